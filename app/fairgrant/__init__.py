@@ -1,0 +1,1 @@
+"""Fairgrant: a fair, fast batch scheduler."""

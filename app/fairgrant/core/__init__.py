@@ -1,0 +1,1 @@
+"""Every scheduling decision. No clock, database, network, threads or randomness."""

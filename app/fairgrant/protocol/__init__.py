@@ -1,0 +1,1 @@
+"""The JSON that crosses HTTP, shared by server, agent and client."""

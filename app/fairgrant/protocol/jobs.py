@@ -1,0 +1,208 @@
+"""The body of POST /jobs."""
+
+import math
+import posixpath
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from fairgrant.protocol import limits, placeholders
+from fairgrant.protocol.fields import (
+    Body,
+    Duration,
+    Environment,
+    Id,
+    Labels,
+    Name,
+    Names,
+    Priority,
+    TaskSize,
+    Text,
+    Title,
+)
+
+Command = Annotated[list[Text], Field(min_length=1, max_length=100_000)]
+
+
+class Speculation(Body):
+    """When slow tasks are copied. `true` stands for these defaults."""
+
+    threshold: float = Field(1.5, ge=1, le=1000, description="Copy at this multiple of the median run time.")
+    quantile: float = Field(0.25, ge=0, le=1, description="The part of the stage that must have succeeded.")
+    min_age: Duration = Field(1.0, description="No younger attempt is copied.")
+    after: Duration | None = Field(
+        None, description="Copy at this age while too few tasks have ended to give a median."
+    )
+    max_copies: int | None = Field(
+        None, ge=1, le=10**6, description="Live copies; by default 10 or a tenth of the stage's grants."
+    )
+    max_per_task: int = Field(2, ge=1, le=10, description="Copies made of one task, one after another.")
+
+
+class StageFields(Body):
+    command: Command | None = Field(None, description="The program and its arguments. No shell reads them.")
+    count: int | None = Field(None, ge=1, le=limits.TASKS_PER_JOB, strict=True)
+    items: list[Text] | None = Field(None, max_length=limits.ITEMS_PER_JOB, description="A task for each.")
+    grid: dict[str, list[Text]] | None = Field(
+        None, max_length=32, description="A task for each combination of the values."
+    )
+    output: Text | None = Field(None, min_length=1, description="Where each task's {output} is published.")
+    skip_existing: bool = Field(False, description="A task whose output exists succeeds without running.")
+    resources: TaskSize = Field({"cpu": 1}, description="What one task needs.")
+    require: Labels = Field({}, description="Labels that the node must have.")
+    prefer: Names = Field([], description="Nodes to wait for, up to `prefer_wait`.")
+    prefer_wait: Duration = Field(3.0, le=3600)
+    exclude: Names = Field([], description="Nodes never to use.")
+    env: Environment = {}
+    cwd: Text | None = None
+    time_limit: Duration | None = Field(None, gt=0, description="For each attempt.")
+    grace: Duration = Field(10.0, description="From SIGTERM to SIGKILL.")
+    retries: int = Field(0, ge=0, le=limits.RETRIES, strict=True)
+    rerun: bool = Field(True, description="If false, no task is ever started a second time by itself.")
+    max_running: int | None = Field(None, ge=1, le=10**9, strict=True)
+    speculate: Speculation | bool = False
+    gang: bool = Field(False, description="Must be false: this version runs no gangs.")
+
+
+class StageSpec(StageFields):
+    name: Name
+    after: Names = Field([], description="Stages that must succeed first.")
+
+    @property
+    def size(self) -> int:
+        if self.grid:
+            return math.prod(len(values) for values in self.grid.values())
+        return len(self.items) if self.items else self.count or 1
+
+    @property
+    def speculation(self) -> Speculation | None:
+        if isinstance(self.speculate, Speculation):
+            return self.speculate
+        return Speculation() if self.speculate else None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_command(self.command, self.env, self.cwd)
+        self._check_tasks()
+        self._check_output()
+        if self.gang:
+            raise ValueError("gang: this version runs no gangs; leave it out")
+        if not self.rerun and (self.retries or self.speculate):
+            raise ValueError("rerun: false forbids retries and speculate; drop one or the other")
+        if both := set(self.prefer) & set(self.exclude):
+            raise ValueError(f"prefer: {min(both)!r} is also excluded; name it once")
+        return self
+
+    def _check_tasks(self) -> None:
+        given = [name for name in ("count", "items", "grid") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise ValueError(f"{given[0]}: give only one of {' and '.join(given)}")
+        if self.items == [] or self.grid == {}:
+            raise ValueError(f"{given[0]}: this is empty, so there is nothing to run; give at least one")
+        for key, values in (self.grid or {}).items():
+            if not (key.isascii() and key.isidentifier()) or key in placeholders.BUILT_IN:
+                raise ValueError(f"grid: {key!r:.80} cannot be a key; use another word of letters and digits")
+            if not values:
+                raise ValueError(f"grid: {key!r} has no values; give at least one")
+        if sum(len(value) + 3 for values in (self.grid or {}).values() for value in values) > limits.MIB:
+            raise ValueError("grid: its values are longer than 1 MiB in all; use items")
+        if self.size > limits.TASKS_PER_JOB:
+            raise ValueError(f"grid: {self.size:,} tasks is past the limit of {limits.TASKS_PER_JOB:,}")
+        used = placeholders.names_in([*(self.command or []), self.output or ""])
+        if self.items is None and (unfilled := used & {"item", "stem"}):
+            name = min(unfilled)
+            raise ValueError(f"command: {{{name}}} needs items; give some, or write {{{{{name}}}}} for text")
+
+    def _check_output(self) -> None:
+        wanted = "output" in placeholders.names_in(self.command or [])
+        if self.output is None:
+            if wanted:
+                raise ValueError("output: the command has {output}; say where to publish it")
+            if self.skip_existing:
+                raise ValueError("skip_existing: this needs an output to look for")
+            return
+        if not wanted:
+            raise ValueError("output: the command has no {output}; put it where the result is written")
+        if "output" in placeholders.names_in([self.output]):
+            raise ValueError("output: this names the final path, so it cannot contain {output}")
+        if self.size > limits.ITEMS_PER_JOB:
+            raise ValueError(f"output: a stage with outputs has up to {limits.ITEMS_PER_JOB:,} tasks")
+
+    def output_path(self, index: int) -> str:
+        values = placeholders.task_values(index, self.items[index] if self.items else None, self.grid)
+        path = posixpath.normpath(placeholders.expand(self.output or "", values))
+        if posixpath.basename(path) in ("", ".", ".."):
+            raise ValueError(f"output: task {index} would replace the folder {path!r}; name a path inside it")
+        return posixpath.normpath(posixpath.join(self.cwd or "", path))
+
+
+def check_command(command: list[str] | None, env: dict[str, str], cwd: str | None) -> None:
+    if not command or not command[0]:
+        raise ValueError('command: name a program, like ["echo", "hello"]')
+    if sum(map(len, [*command, *env, *env.values()])) > limits.COMMAND_BYTES:
+        raise ValueError("command: with its environment it is past the limit of 1 MiB; use a file")
+    if cwd is not None and not cwd.startswith("/"):
+        raise ValueError(f"cwd: {cwd!r:.80} is relative; give an absolute path")
+
+
+class JobSpec(StageFields):
+    """A job. One with a single stage may put that stage's fields at the top."""
+
+    model_config = {  # noqa: RUF012
+        "json_schema_extra": {"examples": [{"command": ["echo", "{index}"], "count": 3}]}
+    }
+
+    name: Title | None = Field(None, description="By default, the program's name.")
+    queue: Title | None = Field(None, description="By default, the placement rules choose.")
+    priority: Priority = 0
+    after_jobs: list[Id] = Field([], max_length=limits.NAMES_IN_A_LIST)
+    held: bool = Field(False, description="Start on hold.")
+    stages: list[StageSpec] = Field([], max_length=limits.STAGES_PER_JOB)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        on_top = self.model_fields_set & StageFields.model_fields.keys()
+        if not self.stages:
+            fields = {name: getattr(self, name) for name in on_top}
+            self.stages = [StageSpec.model_construct(name="main", **fields)]
+            self.stages[0]._check()  # type: ignore[operator]
+        elif on_top:
+            raise ValueError(f"{min(on_top)}: a job with stages takes this inside each stage")
+        self._check_order()
+        self._check_outputs_differ()
+        if (tasks := sum(stage.size for stage in self.stages)) > limits.TASKS_PER_JOB:
+            raise ValueError(f"stages: {tasks:,} tasks is past the limit of {limits.TASKS_PER_JOB:,}")
+        if sum(len(stage.items or ()) for stage in self.stages) > limits.ITEMS_PER_JOB:
+            raise ValueError(f"items: a job has up to {limits.ITEMS_PER_JOB:,}; split it")
+        return self
+
+    def _check_order(self) -> None:
+        after: dict[str, list[str]] = {}
+        for stage in self.stages:
+            if stage.name in after:
+                raise ValueError(f"stages: two are called {stage.name!r}; rename one")
+            after[stage.name] = stage.after
+        for name, earlier in after.items():
+            if unknown := set(earlier) - after.keys():
+                raise ValueError(f"after: stage {name!r} waits for {min(unknown)!r}, which is not a stage")
+        try:
+            TopologicalSorter(after).prepare()
+        except CycleError as error:
+            raise ValueError(f"after: stages wait for each other: {' -> '.join(error.args[1])}") from None
+
+    def _check_outputs_differ(self) -> None:
+        makers: dict[str, tuple[str, int]] = {}
+        for stage in self.stages:
+            if stage.output is None:
+                continue
+            numbered = stage.count is not None and "index" in placeholders.names_in([stage.output])
+            # Numbered paths differ by construction, so a sample keeps a huge stage quick to accept.
+            for index in range(min(stage.size, 1000) if numbered else stage.size):
+                path = stage.output_path(index)
+                name, other = makers.setdefault(path, (stage.name, index))
+                if (name, other) != (stage.name, index):
+                    raise ValueError(
+                        f"output: task {other} of {name} and task {index} of {stage.name} would both make "
+                        f"{path!r}; put {{index}} or {{stem}} in the path"
+                    )

@@ -1,0 +1,26 @@
+"""What the server refuses or cuts. docs/limits.md lists these for users."""
+
+MIB = 1 << 20
+
+BODY_BYTES = 64 * MIB
+TASKS_PER_JOB = 10_000_000
+ITEMS_PER_JOB = 1_000_000
+STAGES_PER_JOB = 1_000
+# Linux refuses to pass a longer argument or variable to a program.
+ARGUMENT_BYTES = 128 * 1024 - 1
+COMMAND_BYTES = MIB
+RETRIES = 1_000
+RESOURCE_KINDS = 32
+NAMES_IN_A_LIST = 10_000
+QUEUES = 10_000
+QUEUE_DEPTH = 16
+PAGE_ITEMS = 1_000
+WAIT_SECONDS = 60
+LONGEST_SECONDS = 3650 * 86_400
+
+# A stream keeps its head and its tail, with a line between them that says how much was cut.
+LOG_HEAD_BYTES = 63 * MIB
+LOG_TAIL_BYTES = MIB
+LOG_BYTES = LOG_HEAD_BYTES + LOG_TAIL_BYTES + 1024
+LOG_INLINE_BYTES = 8 * 1024
+LOG_PUSH_BYTES = 4 * MIB

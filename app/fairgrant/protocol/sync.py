@@ -1,0 +1,155 @@
+"""What an agent and the server say to each other. docs/protocol.md explains the exchange.
+
+A *turn* is one run order: a task, and perhaps a backlog behind it, run one after another under one
+grant. It goes by the number of that order. Times are readings of the agent's monotonic clock, which
+mean something only beside `SyncRequest.clock`.
+"""
+
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+VERSION = 1
+
+# Why an attempt ended, where its exit status alone does not say.
+EndReason = Literal[
+    "stopped",  # by a stop order, or because its turn was stale; whatever its exit status
+    "agent_stopped",  # the agent was made to quit
+    "launch_error",  # the node's own fault, such as a full disk or a runner that died
+    "time_limit",
+    "memory_limit",
+    "bad_command",  # the program is missing or cannot be executed
+    "bad_cwd",
+    "missing_output",
+    "output_error",  # the output's folder cannot be written, or publishing failed
+    "output_exists",  # skipped, which counts as success
+]
+
+
+class Offer(TypedDict):
+    """What a node has. Amounts are in cores and bytes; `capacity["gpu"]` counts whole devices."""
+
+    capacity: dict[str, float]
+    labels: dict[str, str]
+    host: str
+    version: str
+
+
+class Result(TypedDict):
+    """An attempt that has ended, with all its processes gone and all its pushed logs acknowledged."""
+
+    task: int
+    started: float
+    seconds: float
+    cpu_seconds: NotRequired[float]
+    peak_memory: NotRequired[int]
+    exit_code: NotRequired[int]
+    signal: NotRequired[int]
+    reason: NotRequired[EndReason]
+    message: NotRequired[str]
+    # A stream is absent if empty, base64 if it is small and was never pushed, or else its pushed length.
+    stdout: NotRequired[str | int]
+    stderr: NotRequired[str | int]
+
+
+class Running(TypedDict):
+    task: int
+    started: float
+    progress: NotRequired[float]
+    progressed: NotRequired[float]  # when `progress` last changed
+    ready: NotRequired[bool]  # it exited 0 and its output awaits a publish or a stop order
+
+
+class TurnReport(TypedDict):
+    """A turn's history up to some point, with no gaps, less the results already acknowledged.
+
+    The turn is over when it is closed and nothing is running. Tasks that it never started then go back.
+    """
+
+    turn: int
+    results: list[Result]
+    running: NotRequired[Running]
+    closed: bool  # no further task of the turn will start
+
+
+class SyncRequest(TypedDict):
+    """POST /api/v1/nodes/{name}/sync. A 200 acknowledges everything in the request."""
+
+    protocol: int
+    cluster: str | None  # from the first reply onwards
+    agent: str  # the identity kept in the state folder
+    run: int  # rises with each start; a higher one ends every grant of the run before
+    sequence: int  # rises with each request of a run
+    clock: float
+    applied: int  # the highest `through` that this run has seen, or 0
+    offer: Offer
+    state: Literal["ready", "draining", "leaving"]
+    turns: list[TurnReport]  # every turn whose end has not been acknowledged
+    launches: list[str]  # keys of launches that the reply need not repeat
+    hold: bool  # there is no news, so the server may wait until it has an order
+
+
+class Launch(TypedDict):
+    """What all the tasks of a stage have in common."""
+
+    job: int
+    stage: str
+    owner: str
+    command: list[str]
+    env: dict[str, str]
+    cwd: str | None
+    grid: dict[str, list[str]] | None
+    resources: dict[str, float]
+    time_limit: float | None
+    grace: float
+    output: str | None
+    output_key: str  # unique to the cluster and the stage, and safe in a file name
+
+
+class RunOrder(TypedDict):
+    kind: Literal["run"]
+    number: int
+    launch: str
+    tasks: list[tuple[int, int, int]]  # start, stop and attempt number of each range, in running order
+    items: list[str] | None  # one for each task
+    gpus: list[int]  # positions among the devices that the agent offered
+    backlog_seconds: float  # close the turn this long after it starts, or at its first failure
+    skip_existing: bool
+
+
+class TurnOrder(TypedDict):
+    """`recall` closes a turn. `stop` also ends its attempt: SIGTERM, the grace period, SIGKILL."""
+
+    kind: Literal["recall", "stop"]
+    number: int
+    turn: int
+
+
+class PublishOrder(TypedDict):
+    kind: Literal["publish"]
+    number: int
+    turn: int
+    attempts: int  # the task has had this many; remove the others' private paths first
+
+
+Order = RunOrder | TurnOrder | PublishOrder
+
+
+class SyncReply(TypedDict):
+    """Apply the orders numbered above `applied`, in order, then raise `applied` to `through`."""
+
+    cluster: str
+    orders: list[Order]
+    through: int
+    launches: dict[str, Launch]
+    stale: list[int]  # turns of the request that the server does not know: stop them, report their end
+    hold_seconds: float  # the longest that the server holds a request
+
+
+class LogReceipt(TypedDict):
+    """PUT /api/v1/nodes/{name}/logs/{turn}/{task}/{stream}?offset=N answers with the durable size.
+
+    Go on from that size. A 410 means that the turn is stale and its logs are not wanted.
+    """
+
+    size: int

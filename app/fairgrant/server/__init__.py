@@ -1,0 +1,1 @@
+"""The scheduling loop, authentication and the REST routes."""

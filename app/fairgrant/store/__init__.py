@@ -1,0 +1,1 @@
+"""SQL: load the live state, commit changes, query history."""
