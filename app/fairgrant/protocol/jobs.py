@@ -28,46 +28,65 @@ Command = Annotated[list[Text], Field(min_length=1, max_length=100_000)]
 class Speculation(Body):
     """When slow tasks are copied. `true` stands for these defaults."""
 
-    threshold: float = Field(1.5, ge=1, le=1000, description="Copy at this multiple of the median run time.")
-    quantile: float = Field(0.25, ge=0, le=1, description="The part of the stage that must have succeeded.")
-    min_age: Duration = Field(1.0, description="No younger attempt is copied.")
+    threshold: float = Field(
+        default=1.5, ge=1, le=1000, description="Copy at this multiple of the median run time."
+    )
+    quantile: float = Field(
+        default=0.25, ge=0, le=1, description="The part of the stage that must have succeeded."
+    )
+    min_age: Duration = Field(default=1.0, description="No younger attempt is copied.")
     after: Duration | None = Field(
-        None, description="Copy at this age while too few tasks have ended to give a median."
+        default=None, description="Copy at this age while too few tasks have ended to give a median."
     )
     max_copies: int | None = Field(
-        None, ge=1, le=10**6, description="Live copies; by default 10 or a tenth of the stage's grants."
+        default=None,
+        ge=1,
+        le=10**6,
+        description="Live copies; by default 10 or a tenth of the stage's grants.",
     )
-    max_per_task: int = Field(2, ge=1, le=10, description="Copies made of one task, one after another.")
+    max_per_task: int = Field(
+        default=2, ge=1, le=10, description="Copies made of one task, one after another."
+    )
 
 
 class StageFields(Body):
-    command: Command | None = Field(None, description="The program and its arguments. No shell reads them.")
-    count: int | None = Field(None, ge=1, le=limits.TASKS_PER_JOB, strict=True)
-    items: list[Text] | None = Field(None, max_length=limits.ITEMS_PER_JOB, description="A task for each.")
-    grid: dict[str, list[Text]] | None = Field(
-        None, max_length=32, description="A task for each combination of the values."
+    command: Command | None = Field(
+        default=None, description="The program and its arguments. No shell reads them."
     )
-    output: Text | None = Field(None, min_length=1, description="Where each task's {output} is published.")
-    skip_existing: bool = Field(False, description="A task whose output exists succeeds without running.")
-    resources: TaskSize = Field({"cpu": 1}, description="What one task needs.")
-    require: Labels = Field({}, description="Labels that the node must have.")
-    prefer: Names = Field([], description="Nodes to wait for, up to `prefer_wait`.")
-    prefer_wait: Duration = Field(3.0, le=3600)
-    exclude: Names = Field([], description="Nodes never to use.")
-    env: Environment = {}
+    count: int | None = Field(default=None, ge=1, le=limits.TASKS_PER_JOB, strict=True)
+    items: list[Text] | None = Field(
+        default=None, max_length=limits.ITEMS_PER_JOB, description="A task for each."
+    )
+    grid: dict[str, list[Text]] | None = Field(
+        default=None, max_length=32, description="A task for each combination of the values."
+    )
+    output: Text | None = Field(
+        default=None, min_length=1, description="Where each task's {output} is published."
+    )
+    skip_existing: bool = Field(
+        default=False, description="A task whose output exists succeeds without running."
+    )
+    resources: TaskSize = Field(default={"cpu": 1}, description="What one task needs.")
+    require: Labels = Field(default={}, description="Labels that the node must have.")
+    prefer: Names = Field(default=[], description="Nodes to wait for, up to `prefer_wait`.")
+    prefer_wait: Duration = Field(default=3.0, le=3600)
+    exclude: Names = Field(default=[], description="Nodes never to use.")
+    env: Environment = Field(default={})
     cwd: Text | None = None
-    time_limit: Duration | None = Field(None, gt=0, description="For each attempt.")
-    grace: Duration = Field(10.0, description="From SIGTERM to SIGKILL.")
-    retries: int = Field(0, ge=0, le=limits.RETRIES, strict=True)
-    rerun: bool = Field(True, description="If false, no task is ever started a second time by itself.")
-    max_running: int | None = Field(None, ge=1, le=10**9, strict=True)
+    time_limit: Duration | None = Field(default=None, gt=0, description="For each attempt.")
+    grace: Duration = Field(default=10.0, description="From SIGTERM to SIGKILL.")
+    retries: int = Field(default=0, ge=0, le=limits.RETRIES, strict=True)
+    rerun: bool = Field(
+        default=True, description="If false, no task is ever started a second time by itself."
+    )
+    max_running: int | None = Field(default=None, ge=1, le=10**9, strict=True)
     speculate: Speculation | bool = False
-    gang: bool = Field(False, description="Must be false: this version runs no gangs.")
+    gang: bool = Field(default=False, description="Must be false: this version runs no gangs.")
 
 
 class StageSpec(StageFields):
     name: Name
-    after: Names = Field([], description="Stages that must succeed first.")
+    after: Names = Field(default=[], description="Stages that must succeed first.")
 
     @property
     def size(self) -> int:
@@ -153,12 +172,12 @@ class JobSpec(StageFields):
         "json_schema_extra": {"examples": [{"command": ["echo", "{index}"], "count": 3}]}
     }
 
-    name: Title | None = Field(None, description="By default, the program's name.")
-    queue: Title | None = Field(None, description="By default, the placement rules choose.")
+    name: Title | None = Field(default=None, description="By default, the program's name.")
+    queue: Title | None = Field(default=None, description="By default, the placement rules choose.")
     priority: Priority = 0
-    after_jobs: list[Id] = Field([], max_length=limits.NAMES_IN_A_LIST)
-    held: bool = Field(False, description="Start on hold.")
-    stages: list[StageSpec] = Field([], max_length=limits.STAGES_PER_JOB)
+    after_jobs: list[Id] = Field(default=[], max_length=limits.NAMES_IN_A_LIST)
+    held: bool = Field(default=False, description="Start on hold.")
+    stages: list[StageSpec] = Field(default=[], max_length=limits.STAGES_PER_JOB)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

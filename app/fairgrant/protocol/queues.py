@@ -71,33 +71,43 @@ class QueueSettings(Body):
     """A setting left as null is inherited where its description says so, and otherwise off."""
 
     weight: Annotated[int | float, BeforeValidator(_weight)] = 1
-    policy: Title = Field("drf", description="drf, fair, fifo, or a registered policy's name or class.")
-    fair_resource: Annotated[str, AfterValidator(resource_name)] = Field(
-        "memory", description="The one resource that the fair policy shares."
+    policy: Title = Field(
+        default="drf", description="drf, fair, fifo, or a registered policy's name or class."
     )
-    min: Bound = Field({}, description="Amounts, or percentages of the live cluster.")
-    max: Bound = Field({}, description="Amounts, or percentages of the live cluster.")
-    max_task: Amounts = Field({}, description="The largest task accepted here and below.")
+    fair_resource: Annotated[str, AfterValidator(resource_name)] = Field(
+        default="memory", description="The one resource that the fair policy shares."
+    )
+    min: Bound = Field(default={}, description="Amounts, or percentages of the live cluster.")
+    max: Bound = Field(default={}, description="Amounts, or percentages of the live cluster.")
+    max_task: Amounts = Field(default={}, description="The largest task accepted here and below.")
     max_running_jobs: Count | None = None
     max_running_jobs_per_user: Count | None = None
-    preempt_after: Duration | None = Field(None, description="Starved this long, it preempts. Inherited.")
+    preempt_after: Duration | None = Field(
+        default=None, description="Starved this long, it preempts. Inherited."
+    )
     preempt_threshold: float | None = Field(
-        None,
+        default=None,
         ge=0,
         le=1,
         description="Starved means below the minimum, or this part of the fair share. Inherited; 1 at root.",
     )
-    protected: bool = Field(False, description="Nothing here or below is preempted.")
-    half_life: Duration | None = Field(None, ge=1, description="Past usage fades at this rate. Inherited.")
+    protected: bool = Field(default=False, description="Nothing here or below is preempted.")
+    half_life: Duration | None = Field(
+        default=None, ge=1, description="Past usage fades at this rate. Inherited."
+    )
     backfill: Annotated[Literal["easy", "none"] | None, BeforeValidator(_lower)] = Field(
-        None, description="Inherited; easy at root."
+        default=None, description="Inherited; easy at root."
     )
     submitters: Principals | None = Field(
-        None, description="Users, @groups or *. Lists add up down the tree; with none, everyone may."
+        default=None, description="Users, @groups or *. Lists add up down the tree; with none, everyone may."
     )
-    admins: Principals = Field([], description="May submit, and change any job, here and below.")
-    parent: bool = Field(False, description="Holds queues and no jobs, even while it has no children.")
-    child_max: Bound = Field({}, description="The maximum of each child that a placement rule creates.")
+    admins: Principals = Field(default=[], description="May submit, and change any job, here and below.")
+    parent: bool = Field(
+        default=False, description="Holds queues and no jobs, even while it has no children."
+    )
+    child_max: Bound = Field(
+        default={}, description="The maximum of each child that a placement rule creates."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -126,10 +136,10 @@ class PlacementRule(Body):
         Literal["specified", "user", "primary_group", "any_group", "default", "reject"],
         BeforeValidator(_lower),
     ]
-    create: bool = Field(False, description="Create the queue if it does not exist.")
-    queue: QueuePath | None = Field(None, description="For default: the queue, if not root.default.")
+    create: bool = Field(default=False, description="Create the queue if it does not exist.")
+    queue: QueuePath | None = Field(default=None, description="For default: the queue, if not root.default.")
     under: "PlacementRule | None" = Field(
-        None, description="For user and group rules: the rule that names the parent, if not root."
+        default=None, description="For user and group rules: the rule that names the parent, if not root."
     )
 
     @model_validator(mode="after")
@@ -146,19 +156,25 @@ class PlacementRule(Body):
 class Configuration(Body):
     """Every queue, with the rules and limits that span them. Missing parents get default settings."""
 
-    queues: dict[QueuePath, QueueSettings] = Field({}, max_length=limits.QUEUES)
+    queues: dict[QueuePath, QueueSettings] = Field(default={}, max_length=limits.QUEUES)
     placement: list[PlacementRule] = Field(
-        [], max_length=100, description="By default: the queue that the job names, or else root.default."
+        default=[],
+        max_length=100,
+        description="By default: the queue that the job names, or else root.default.",
     )
     max_running_jobs_by_user: dict[Name | Literal["*"], Count] = Field(
-        {}, max_length=limits.NAMES_IN_A_LIST, description="Across all queues; * stands for other users."
+        default={},
+        max_length=limits.NAMES_IN_A_LIST,
+        description="Across all queues; * stands for other users.",
     )
 
     @model_validator(mode="before")
     @classmethod
     def _each_queue_once(cls, data: Any) -> Any:
         queues = data.get("queues") if isinstance(data, dict) else None
-        for path in queues if isinstance(queues, dict) else ():
+        if not isinstance(queues, dict):
+            return data
+        for path in queues:
             if path != "root" and f"root.{path}" in queues:
                 raise ValueError(f"queues: {path!r} and 'root.{path}' are the same queue; name it once")
         return data

@@ -9,7 +9,7 @@ from fairgrant.protocol.views import Role
 class UserSpec(Body):
     name: Name
     role: Role = "user"
-    groups: Names = Field([], description="The first is the primary group.")
+    groups: Names = Field(default=[], description="The first is the primary group.")
 
 
 class UserChange(Body):
