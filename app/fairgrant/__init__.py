@@ -1,1 +1,33 @@
 """Fairgrant: a fair, fast batch scheduler."""
+
+# Every command and every task that reports progress imports this, so it imports nothing, `typing` included.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fairgrant.client.client import Client
+    from fairgrant.client.errors import FairgrantError, Refused, Unavailable
+    from fairgrant.client.job import Job
+    from fairgrant.client.task import progress
+
+__all__ = ["Client", "FairgrantError", "Job", "Refused", "Unavailable", "progress"]
+
+_HOMES = {
+    "Client": "client.client",
+    "FairgrantError": "client.errors",
+    "Job": "client.job",
+    "Refused": "client.errors",
+    "Unavailable": "client.errors",
+    "progress": "client.task",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,95 @@
+"""The `fairgrant` command. A command's module is imported only when that command is used."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from fairgrant.client.errors import FairgrantError
+
+# For each section of the help: the command, the module that defines it under that name, and its summary.
+_SECTIONS = {
+    "Run work": [
+        ("submit", "submit", "Submit a command or a sweep, and print the job's id."),
+        ("run", "submit", "Submit, stream the output, and exit with the command's code."),
+    ],
+    "Follow and control jobs": [
+        ("jobs", "jobs", "List jobs."),
+        ("show", "show", "Describe a job: its stages, progress and failures."),
+        ("wait", "jobs", "Wait for jobs to end."),
+        ("logs", "logs", "Print what a job's tasks wrote."),
+        ("why", "jobs", "Say why a job is waiting."),
+        ("cancel", "jobs", "Stop jobs."),
+        ("retry", "jobs", "Run the unsuccessful tasks of jobs again."),
+        ("hold", "jobs", "Start no more tasks of jobs."),
+        ("release", "jobs", "Let held jobs go on."),
+    ],
+    "Inspect and manage the cluster": [
+        ("queues", "queues", "List and configure queues."),
+        ("nodes", "nodes", "List, drain and resume nodes."),
+        ("users", "users", "Manage users and their tokens."),
+        ("report", "report", "Sum up use and waits by queue and user."),
+        ("attempts", "records", "List the attempts of a job."),
+        ("requests", "records", "List what jobs are asking for."),
+        ("grants", "records", "List the slots that jobs hold."),
+        ("copies", "records", "List speculative copies."),
+        ("preemptions", "records", "List grants that were taken for a starved queue."),
+    ],
+    "Start a cluster": [
+        ("up", "server", "Start a server and an agent on this machine."),
+        ("server", "server", "Start a server."),
+        ("agent", "agent", "Offer this machine to a server."),
+    ],
+}
+_MODULES = {name: module for section in _SECTIONS.values() for name, module, _ in section}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        # httpx imports its own command line, with rich and pygments, unless that import fails.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+        command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULES and not ctx.resilient_parsing:
+            raise click.NoSuchCommand(args[0], possibilities=_MODULES, ctx=ctx)
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, _, summary in commands])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FairgrantError as error:
+            from fairgrant.cli.output import printable
+
+            raise click.ClickException(printable(error.detail)) from None
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="fairgrant", message="fairgrant %(version)s")
+def main() -> None:
+    """A fair, fast batch scheduler.
+
+    \b
+    Example:
+      fairgrant up &
+      fairgrant run --each '*.csv' -- wc -l {item}
+    """

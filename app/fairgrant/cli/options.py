@@ -1,0 +1,71 @@
+"""Options and argument types that commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fairgrant.protocol import units
+
+if TYPE_CHECKING:
+    from fairgrant.client.client import Client
+
+_URL = "fairgrant.url"
+
+
+class Parsed(click.ParamType[Any]):
+    """A value read by a function that raises ValueError with the remedy."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name.strip() and equals):
+        raise ValueError(f"{text!r:.80} is not a pair; write it as NAME=VALUE")
+    return name.strip(), value
+
+
+def _job_id(text: str) -> int:
+    if not (text.strip().isdecimal() and len(text) < 19 and int(text)):
+        raise ValueError(f"{text!r:.80} is not a job's id; `fairgrant jobs` lists them")
+    return int(text)
+
+
+DURATION = Parsed("duration", units.parse_duration)
+SIZE = Parsed("size", units.parse_size)
+NUMBER = Parsed("number", units.parse_number)
+PAIR = Parsed("name=value", _pair)
+JOB = Parsed("job", _job_id)
+
+
+def _remember_url(ctx: click.Context, _: click.Parameter, url: str | None) -> None:
+    if url:
+        ctx.meta[_URL] = url
+
+
+url_option = click.option(
+    "--url",
+    metavar="URL",
+    expose_value=False,
+    callback=_remember_url,
+    help="The server, if not FAIRGRANT_URL or the one on this account.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def connect() -> Client:
+    """The client of the server that `url_option` or the environment names."""
+    from fairgrant.client.client import Client
+
+    return Client(click.get_current_context().meta.get(_URL))

@@ -1,0 +1,118 @@
+"""Results go to standard output and messages to standard error. Users' text is printed as text."""
+
+import json
+import re
+import sys
+from collections.abc import Collection, Iterable, Sequence
+
+import click
+
+# Control characters, line separators, marks that reorder text, and bytes that were not UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {
+    word: colour
+    for colour, words in (
+        ("green", "succeeded ready won"),
+        ("cyan", "running"),
+        ("yellow", "waiting held cancelling draining drained preempted stopping"),
+        ("red", "failed lost quarantined revoked"),
+    )
+    for word in words.split()
+}
+_GAP = "  "
+
+
+def printable(text: object) -> str:
+    """One line that a terminal shows and does not obey."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def coloured(state: str) -> str:
+    """For `click.echo`, which drops the colour unless it writes to a terminal."""
+    return click.style(state, fg=_COLOURS.get(state))
+
+
+def say(line: str = "") -> None:
+    """Print one line of a result."""
+    click.echo(printable(line))
+
+
+def note(line: str) -> None:
+    """Print one line of a message."""
+    # A progress bar replaces sys.stderr, to keep messages above itself.
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_items(items: Iterable[object]) -> None:
+    print_json({"items": list(items)})
+
+
+def print_table(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    right: Collection[str] = (),
+    wrap: Collection[str] = (),
+    optional: Sequence[str] = (),
+    empty: str | None = None,
+) -> None:
+    """Print aligned columns, with a dash for None. Without rows, say `empty` on standard error.
+
+    A pipe gets every cell whole, a row to a line. A narrow terminal drops the `optional` columns, in that
+    order, until the table fits, and then folds the `wrap` columns.
+    """
+    cells = [["-" if cell in (None, "") else printable(cell) for cell in row] for row in rows]
+    if not cells and empty:
+        note(empty)
+        return
+    columns = {heading: [row[place] for row in cells] for place, heading in enumerate(headings)}
+    if sys.stdout.isatty():
+        _print_fitted(columns, right, wrap, optional)
+        return
+    padded = []
+    for heading, column in columns.items():
+        width = max(map(len, [heading, *column]))
+        padded.append(
+            [cell.rjust(width) if heading in right else cell.ljust(width) for cell in [heading, *column]]
+        )
+    click.echo("\n".join(_GAP.join(line).rstrip() for line in zip(*padded, strict=True)))
+
+
+def _print_fitted(
+    columns: dict[str, list[str]], right: Collection[str], wrap: Collection[str], optional: Sequence[str]
+) -> None:
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console()
+    widths = {heading: max(map(cell_len, [heading, *column])) for heading, column in columns.items()}
+    least = {heading: min(width, 20) if heading in wrap else width for heading, width in widths.items()}
+    for heading in optional:
+        if sum(least.values()) + len(_GAP) * (len(least) - 1) > console.width:
+            least.pop(heading, None)
+    is_cramped = sum(least.values()) + len(_GAP) * (len(least) - 1) > console.width
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in least:
+        table.add_column(
+            Text(heading),
+            justify="right" if heading in right else "left",
+            no_wrap=heading not in wrap and not (is_cramped and widths[heading] > 12),
+            overflow="fold",
+        )
+    for row in zip(*(columns[heading] for heading in least), strict=True):
+        styles = [
+            _COLOURS.get(cell, "") if name in ("STATE", "OUTCOME") else ""
+            for name, cell in zip(least, row, strict=True)
+        ]
+        table.add_row(*map(Text, row, styles))
+    console.print(table)

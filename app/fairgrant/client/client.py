@@ -1,0 +1,215 @@
+"""The REST routes as methods."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from urllib.parse import quote
+
+from fairgrant.client.errors import Refused
+from fairgrant.client.job import Job
+from fairgrant.client.transport import Transport
+from fairgrant.protocol.local import find_server
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from fairgrant.protocol import views
+
+
+class Client:
+    """A connection to a cluster, which threads may share.
+
+    `url` and `token` default to FAIRGRANT_URL and FAIRGRANT_TOKEN, then to the server on this account.
+    A call keeps trying to reach a server for `patience` seconds.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, patience: float = 4.0) -> None:
+        self._transport = Transport(*find_server(url, token, "admin"), patience)
+
+    def __repr__(self) -> str:
+        return f"<Client {self.url}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    @property
+    def url(self) -> str:
+        """The server in use."""
+        return self._transport.url
+
+    def submit(
+        self,
+        command: Iterable[str | float | os.PathLike[str]] | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Job:
+        """Submit a job. `fields` are those of POST /jobs, such as `count`, `items`, `queue` and `stages`.
+
+        Tasks run in the current folder unless `cwd` names another, or is None for the agent's choice.
+        Submitting again under the same `idempotency_key` returns the first job.
+        """
+        if isinstance(command, str):
+            raise Refused(f'command: give a list, like ["echo", "hi"], or ["sh", "-c", {command!r:.60}]')
+        cwd = fields.pop("cwd", os.curdir)
+        body = {name: value for name, value in {"command": command, **fields}.items() if value is not None}
+        if isinstance(body.get("stages"), Iterable) and body["stages"]:
+            body["stages"] = [_placed(stage, cwd) for stage in body["stages"]]
+        else:
+            body = _placed(body, cwd)
+        headers = {"Idempotency-Key": quote(idempotency_key or os.urandom(16).hex())}
+        return Job(self._transport, self._transport.call("POST", "/jobs", body, headers=headers))
+
+    def job(self, id: int) -> Job:
+        return Job(self._transport, self._transport.get(f"/jobs/{int(id)}"))
+
+    def jobs(
+        self,
+        *,
+        state: views.JobState | Sequence[views.JobState] | None = None,
+        queue: str | None = None,
+        owner: str | None = None,
+        search: str | None = None,
+        limit: int | None = None,
+    ) -> list[Job]:
+        """Newest first."""
+        found = self._transport.items("/jobs", limit, state=state, queue=queue, owner=owner, search=search)
+        return [Job(self._transport, info) for info in found]
+
+    def queues(self) -> list[views.QueueInfo]:
+        """Parents before their children."""
+        return self._transport.items("/queues")
+
+    def queue(self, path: str) -> views.QueueInfo:
+        return cast("views.QueueInfo", self._transport.get(_at("queues", path)))
+
+    def set_queue(self, path: str, /, **settings: Any) -> views.QueueInfo:
+        """Create the queue, or change the named settings and keep the rest. None restores a default."""
+        return cast("views.QueueInfo", self._transport.call("PATCH", _at("queues", path), settings))
+
+    def replace_queue(self, path: str, /, **settings: Any) -> views.QueueInfo:
+        """Create or replace the queue. Settings that are not named get their defaults."""
+        return cast("views.QueueInfo", self._transport.call("PUT", _at("queues", path), settings))
+
+    def remove_queue(self, path: str) -> None:
+        self._transport.call_once("DELETE", _at("queues", path))
+
+    def configuration(self) -> dict[str, Any]:
+        return cast("dict[str, Any]", self._transport.get("/configuration"))
+
+    def apply_configuration(
+        self, configuration: Mapping[str, Any], *, dry_run: bool = False
+    ) -> views.ConfigurationResult:
+        """Replace every queue, rule and limit, or nothing. With `dry_run`, only say what would change."""
+        result = self._transport.call("PUT", "/configuration", configuration, query={"dry_run": dry_run})
+        return cast("views.ConfigurationResult", result)
+
+    def nodes(self, *, all: bool = False) -> list[views.NodeInfo]:
+        """`all` adds those that are offline."""
+        return self._transport.items("/nodes", all=all)
+
+    def node(self, name: str) -> views.NodeInfo:
+        return cast("views.NodeInfo", self._transport.get(_at("nodes", name)))
+
+    def drain_node(self, name: str) -> views.NodeInfo:
+        """Let its running tasks finish, and start no more."""
+        return cast("views.NodeInfo", self._transport.call("POST", _at("nodes", name, "drain")))
+
+    def resume_node(self, name: str) -> views.NodeInfo:
+        """End its drain and lift its quarantines."""
+        return cast("views.NodeInfo", self._transport.call("POST", _at("nodes", name, "resume")))
+
+    def remove_node(self, name: str) -> None:
+        """Forget a lost or offline node."""
+        self._transport.call_once("DELETE", _at("nodes", name))
+
+    def requests(
+        self, *, job: int | None = None, all: bool = False, limit: int | None = None
+    ) -> list[views.RequestInfo]:
+        """`all` adds those that have ended."""
+        return self._transport.items("/requests", limit, job=job, all=all)
+
+    def grants(
+        self, *, job: int | None = None, node: str | None = None, all: bool = False, limit: int | None = None
+    ) -> list[views.GrantInfo]:
+        """`all` adds those that have ended."""
+        return self._transport.items("/grants", limit, job=job, node=node, all=all)
+
+    def copies(self, *, job: int | None = None, limit: int | None = None) -> list[views.CopyInfo]:
+        """Speculative copies, newest first."""
+        return self._transport.items("/copies", limit, job=job)
+
+    def preemptions(self, *, job: int | None = None, limit: int | None = None) -> list[views.PreemptionInfo]:
+        """Newest first."""
+        return self._transport.items("/preemptions", limit, job=job)
+
+    def report(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        by: Literal["queue", "user", "both"] = "both",
+    ) -> list[views.ReportRow]:
+        """Use and waits, by default over the last 7 days. A time without a zone is local."""
+        return self._transport.items("/report", since=since, until=until, by=by)
+
+    def me(self) -> views.UserInfo:
+        return cast("views.UserInfo", self._transport.get("/me"))
+
+    def users(self) -> list[views.UserInfo]:
+        return self._transport.items("/users")
+
+    def user(self, name: str) -> views.UserInfo:
+        return cast("views.UserInfo", self._transport.get(_at("users", name)))
+
+    def add_user(self, name: str, *, role: views.Role = "user", groups: Sequence[str] = ()) -> views.NewUser:
+        """The reply holds the user's first token, which is never shown again."""
+        body = {"name": name, "role": role, "groups": groups}
+        return cast("views.NewUser", self._transport.call_once("POST", "/users", body))
+
+    def set_user(
+        self, name: str, *, role: views.Role | None = None, groups: Sequence[str] | None = None
+    ) -> views.UserInfo:
+        body = {key: value for key, value in {"role": role, "groups": groups}.items() if value is not None}
+        return cast("views.UserInfo", self._transport.call("PATCH", _at("users", name), body))
+
+    def remove_user(self, name: str) -> None:
+        self._transport.call_once("DELETE", _at("users", name))
+
+    def tokens(self, user: str) -> list[views.TokenInfo]:
+        return self._transport.items(_at("users", user, "tokens"))
+
+    def add_token(self, user: str) -> views.NewToken:
+        return cast("views.NewToken", self._transport.call_once("POST", _at("users", user, "tokens")))
+
+    def remove_token(self, user: str, id: int) -> None:
+        self._transport.call_once("DELETE", _at("users", user, "tokens", str(id)))
+
+
+def _at(*parts: str) -> str:
+    """A route's path. A name that would lead to another route is refused."""
+    for part in parts:
+        if part in ("", ".", "..") or "/" in part:
+            raise Refused(f"{part!r:.80} is not a name; use letters, digits and _ . @ + -")
+    return "".join(f"/{quote(part, errors='replace')}" for part in parts)
+
+
+def _placed(stage: Any, default: object) -> Any:
+    """The stage with an absolute `cwd`. What is malformed is left for the server to describe."""
+    if not isinstance(stage, Mapping):
+        return stage
+    cwd = stage.get("cwd", default)
+    if isinstance(cwd, str | os.PathLike):
+        try:
+            cwd = os.path.abspath(os.path.expanduser(cwd))
+        except FileNotFoundError:
+            raise Refused("cwd: the current folder no longer exists; change to another") from None
+    return {**stage, "cwd": cwd}

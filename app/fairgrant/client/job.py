@@ -1,0 +1,181 @@
+"""A submitted job."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import httpx
+
+from fairgrant.client.transport import PREFIX, WAITING_PATIENCE_SECONDS, Transport
+from fairgrant.protocol import limits
+
+if TYPE_CHECKING:
+    from fairgrant.protocol import views
+
+_RESUME_SECONDS = 0.2
+
+
+class Job:
+    """A handle on a job. `info`, `state` and `tasks` are as of the last reply; `refresh` asks again."""
+
+    def __init__(self, transport: Transport, info: views.JobInfo) -> None:
+        self.info = info
+        self._transport = transport
+        self._path = f"/jobs/{info['id']}"
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id} {self.info['name']!r} {self.state}>"
+
+    def __index__(self) -> int:
+        return self.id
+
+    @property
+    def id(self) -> int:
+        return self.info["id"]
+
+    @property
+    def state(self) -> views.JobState:
+        return self.info["state"]
+
+    @property
+    def tasks(self) -> views.TaskCounts:
+        return self.info["tasks"]
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("waiting", "running")
+
+    def refresh(self) -> Self:
+        self.info = self._transport.get(self._path)
+        return self
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Return once the job has ended, in whatever state. Raises TimeoutError after `timeout` seconds."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while True:
+            left = max(deadline - time.monotonic(), 0)
+            self.info = self._transport.call(
+                "GET",
+                self._path,
+                query={"wait": round(min(left, limits.WAIT_SECONDS), 3)},
+                patience=max(min(left, WAITING_PATIENCE_SECONDS), self._transport.patience),
+            )
+            if self.ended:
+                return self
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"job {self.id} is still {self.state} after {timeout:g} s")
+
+    def cancel(self) -> Self:
+        """Ask for the job to stop. It ends once its processes are gone."""
+        return self._act("cancel")
+
+    def hold(self) -> Self:
+        """Start no more of its tasks. Running ones go on."""
+        return self._act("hold")
+
+    def release(self) -> Self:
+        return self._act("release")
+
+    def retry(self) -> Self:
+        """Reopen the job for its unsuccessful tasks."""
+        self.info = self._transport.call_once("POST", f"{self._path}/retry")
+        return self
+
+    def _act(self, action: str) -> Self:
+        self.info = self._transport.call("POST", f"{self._path}/{action}")
+        return self
+
+    def spec(self) -> dict[str, Any]:
+        """The job as submitted, ready for `Client.submit(**spec)`."""
+        return cast("dict[str, Any]", self._transport.get(f"{self._path}/spec"))
+
+    def why(self) -> views.Why:
+        return cast("views.Why", self._transport.get(f"{self._path}/why"))
+
+    def attempts(
+        self,
+        *,
+        stage: str | None = None,
+        task: int | None = None,
+        state: views.AttemptState | None = None,
+        node: str | None = None,
+        limit: int | None = None,
+    ) -> list[views.AttemptInfo]:
+        """Oldest first."""
+        path = f"{self._path}/attempts"
+        return self._transport.items(path, limit, stage=stage, task=task, state=state, node=node)
+
+    def failures(self) -> list[views.FailureGroup]:
+        """Unsuccessful tasks grouped by cause, largest group first."""
+        return self._transport.items(f"{self._path}/failures")
+
+    def copies(self, *, limit: int | None = None) -> list[views.CopyInfo]:
+        """Speculative copies, newest first."""
+        return self._transport.items("/copies", limit, job=self.id)
+
+    def logs(
+        self,
+        task: int = 0,
+        *,
+        stream: views.Stream = "stdout",
+        stage: str | None = None,
+        attempt: int | None = None,
+        offset: int | None = None,
+        tail: int | None = None,
+    ) -> bytes:
+        """What the task's winning or latest attempt has written so far, or only the last `tail` bytes."""
+        query = {"task": task, "stream": stream, "stage": stage, "attempt": attempt}
+        path = f"{PREFIX}{self._path}/logs"
+        return self._transport.send("GET", path, query={**query, "offset": offset, "tail": tail}).content
+
+    def follow(
+        self,
+        task: int = 0,
+        *,
+        stream: views.Stream = "stdout",
+        stage: str | None = None,
+        attempt: int | None = None,
+        offset: int = 0,
+    ) -> Iterator[bytes]:
+        """One attempt's log, from its start to its end, as it is written. No byte is lost or repeated."""
+        stage = stage or self.info["stages"][0]["name"]
+        is_last_read = False
+        while True:
+            query = {"task": task, "stream": stream, "stage": stage, "attempt": attempt, "offset": offset}
+            response = self._transport.send(
+                "GET",
+                f"{PREFIX}{self._path}/logs",
+                query={**query, "follow": not is_last_read},
+                patience=WAITING_PATIENCE_SECONDS,
+                stream=True,
+            )
+            attempt = attempt or int(response.headers.get("Fairgrant-Attempt", 0)) or None
+            try:
+                for chunk in response.iter_bytes():
+                    offset += len(chunk)
+                    yield chunk
+            except httpx.TransportError:
+                time.sleep(_RESUME_SECONDS)
+                continue
+            finally:
+                response.close()
+            if is_last_read:
+                return
+            # A server that shuts down also ends the reply, so the end of a reply proves nothing.
+            is_last_read = self._is_over(stage, task, attempt)
+            if not is_last_read:
+                time.sleep(_RESUME_SECONDS)
+
+    def _is_over(self, stage: str, task: int, attempt: int | None) -> bool:
+        query = {"stage": stage, "task": task, "limit": limits.PAGE_ITEMS}
+        patience = WAITING_PATIENCE_SECONDS
+        for each in self._transport.call("GET", f"{self._path}/attempts", query=query, patience=patience)[
+            "items"
+        ]:
+            if each["number"] == attempt:
+                return bool(each["state"] != "running")
+        self.info = self._transport.call("GET", self._path, patience=patience)
+        return self.ended

@@ -1,0 +1,248 @@
+"""HTTP to whichever server is scheduling: repeats, paging, and problems turned into exceptions."""
+
+import ipaddress
+import json
+import logging
+import numbers
+import operator
+import os
+import ssl
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import Any, SupportsIndex
+
+import httpx
+
+from fairgrant.client.errors import FairgrantError, Refused, Unavailable
+from fairgrant.protocol import limits
+
+PREFIX = "/api/v1"
+# How long a call keeps trying: while waiting for a job, and once a server has shown that it exists.
+WAITING_PATIENCE_SECONDS = 3600.0
+_BUSY_PATIENCE_SECONDS = 30.0
+_NOTICE_SECONDS = 5.0
+_CONNECT_SECONDS = 3.0
+_REPLY_SECONDS = 60.0
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+_TRY_AGAIN = (502, 503, 504)
+
+Query = Mapping[str, Any]
+
+logger = logging.getLogger("fairgrant.client")
+
+
+class Transport:
+    def __init__(self, urls: list[str], token: str | None, patience: float) -> None:
+        parsed = [_parse(url) for url in urls or [""]]
+        if token and not (token.isascii() and token.isprintable()):
+            raise Refused("the token has characters that no token has; copy it into FAIRGRANT_TOKEN again")
+        self.url = urls[0]
+        self.patience = patience
+        self._urls = urls
+        self._has_token = bool(token)
+        # Loading certificates takes longer than most calls, and plain HTTP needs none.
+        verify = any(url.scheme == "https" for url in parsed) or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # A client that is given its transport reads no proxy from the environment.
+        is_local = any(_is_loopback(url.host) for url in parsed)
+        self._http = httpx.Client(
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            verify=verify,
+            transport=httpx.HTTPTransport(verify=verify) if is_local else None,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self.call("GET", path, query=query)
+
+    def call(self, method: str, path: str, body: object = None, **options: Any) -> Any:
+        """The reply's JSON. `options` are those of `send`."""
+        response = self.send(method, PREFIX + path, body, **options)
+        try:
+            return response.json() if response.content else None
+        except ValueError:
+            raise self._stranger(response) from None
+
+    def call_once(self, method: str, path: str, body: object = None) -> Any:
+        """For a change that must not be made twice: find a server that is ready, then ask it one time."""
+        self.send("GET", "/readyz")
+        return self.call(method, path, body, repeatable=False)
+
+    def pages(self, path: str, query: Query, cursor: str | None = None) -> Iterator[tuple[str | None, Any]]:
+        """The items of each page, with the cursor that reads that page again."""
+        while True:
+            page = self.get(path, **{"limit": limits.PAGE_ITEMS, **query, "cursor": cursor})
+            yield cursor, page["items"]
+            if (cursor := page["next"]) is None:
+                return
+
+    def items(self, path: str, limit: int | None = None, **query: Any) -> list[Any]:
+        found: list[Any] = []
+        for _, page in self.pages(
+            path, {**query, "limit": min(limit or limits.PAGE_ITEMS, limits.PAGE_ITEMS)}
+        ):
+            found += page
+            if limit is not None and len(found) >= limit:
+                break
+        return found[:limit]
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Query | None = None,
+        headers: Mapping[str, str] | None = None,
+        repeatable: bool = True,
+        patience: float | None = None,
+        stream: bool = False,
+    ) -> httpx.Response:
+        """A successful reply. With `stream` its body is unread, and the caller closes it."""
+        content = None if body is None else _encode(body)
+        headers = {**(headers or {}), **({"Content-Type": "application/json"} if content else {})}
+        params = {name: _parameter(value) for name, value in (query or {}).items() if value is not None}
+        timeout = httpx.Timeout(_REPLY_SECONDS + params.get("wait", 0), connect=_CONNECT_SECONDS)
+        outage = _Outage(self.patience if patience is None else patience, extend=patience is None)
+        while True:
+            url = self.url
+            request = self._http.build_request(
+                method, url + path, content=content, params=params, headers=headers, timeout=timeout
+            )
+            try:
+                response = self._http.send(request, stream=stream)
+                if response.is_success:
+                    return response
+                response.read()
+            except httpx.TransportError as error:
+                outage.record(str(error) or "it timed out", reached=not isinstance(error, _NEVER_SENT))
+            else:
+                if response.status_code not in _TRY_AGAIN:
+                    raise self._refusal(response)
+                outage.record(self._refusal(response).detail, reached=True, status=response.status_code)
+            self.url = self._urls[(self._urls.index(url) + 1) % len(self._urls)]
+            tried_all = outage.failures >= len(self._urls)
+            if (outage.reached and not repeatable) or (tried_all and outage.is_too_long):
+                raise outage.error(self._urls, is_change=method != "GET")
+            if tried_all:
+                outage.pause(self._urls)
+
+    def _refusal(self, response: httpx.Response) -> FairgrantError:
+        status = response.status_code
+        try:
+            problem = response.json()
+            detail, code = problem["detail"], problem["code"]
+        except (ValueError, KeyError, TypeError):
+            return self._stranger(response)
+        if status == 401 and not self._has_token:
+            detail = f"{self.url} needs a token; set FAIRGRANT_TOKEN to the one that its admin gave you"
+        return (Refused if status < 500 else FairgrantError)(detail, code, status, problem.get("errors", ()))
+
+    def _stranger(self, response: httpx.Response) -> FairgrantError:
+        answer = f"{self.url} answered {response.status_code} {response.reason_phrase}"
+        if response.is_server_error:
+            return FairgrantError(f"{answer}; see the server's log", "server_error", response.status_code)
+        detail = f"{answer}, but not as a Fairgrant server does; check FAIRGRANT_URL"
+        return FairgrantError(detail, "unexpected_reply", response.status_code)
+
+
+class _Outage:
+    """The failures of one call so far."""
+
+    def __init__(self, patience: float, extend: bool) -> None:
+        self.failures = 0
+        self.reached = False
+        self._patience = patience
+        self._extend = extend and patience > 0
+        self._began = time.monotonic()
+        self._cause = ""
+        self._status: int | None = None
+        self._has_told = False
+
+    def record(self, cause: str, reached: bool, status: int | None = None) -> None:
+        self.failures += 1
+        self._cause, self._status = cause.rstrip("."), status
+        if reached and not self.reached:
+            self.reached = True
+            if self._extend:
+                self._patience = max(self._patience, _BUSY_PATIENCE_SECONDS)
+
+    @property
+    def is_too_long(self) -> bool:
+        return time.monotonic() - self._began >= self._patience
+
+    def pause(self, urls: list[str]) -> None:
+        age = time.monotonic() - self._began
+        if age > _NOTICE_SECONDS and not self._has_told:
+            self._has_told = True
+            logger.warning("No answer from %s (%s); still trying.", ", ".join(urls), self._cause)
+        time.sleep(max(0, min(0.02 + age / 4, 2, self._patience - age)))
+
+    def error(self, urls: list[str], is_change: bool) -> Unavailable:
+        where = f"{', '.join(urls)} ({self._cause})"
+        if self.reached and is_change:
+            detail = f"no answer from {where}; the change may have been made, so look before you repeat it"
+            return Unavailable(detail, "outcome_unknown", self._status)
+        if self._status:
+            return Unavailable(f"no server is ready at {where}; try again later", "not_ready", self._status)
+        remedy = "start one with `fairgrant up`, or set FAIRGRANT_URL to the right address"
+        return Unavailable(f"cannot reach a server at {where}; {remedy}", "unreachable")
+
+
+def _parse(url: str) -> httpx.URL:
+    try:
+        parsed = httpx.URL(url)
+        if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 65536:
+            return parsed
+    except (httpx.InvalidURL, ValueError):
+        pass
+    raise Refused(f"{url!r} is not a server's address; write FAIRGRANT_URL like http://host:8470")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
+def _parameter(value: object) -> Any:
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    return value.astimezone().isoformat() if isinstance(value, datetime) else value
+
+
+def _encode(body: object) -> bytes:
+    try:
+        text = json.dumps(body, default=_plain, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except ValueError:
+        raise Refused("a number is infinite or not a number; give a finite one") from None
+    try:
+        content = text.encode()
+    except UnicodeEncodeError as error:
+        word = text[text.rfind('"', 0, error.start) + 1 : text.find('"', error.end)]
+        shown = word.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        raise Refused(f"'{shown:.200}' is not valid UTF-8; rename it, for instance with convmv") from None
+    if len(content) > limits.BODY_BYTES:
+        raise Refused(f"the request is past the limit of {limits.BODY_BYTES // limits.MIB} MiB; split it")
+    return content
+
+
+def _plain(value: object) -> object:
+    """JSON for what Python programs pass besides: paths, time spans, ranges, NumPy's numbers, jobs."""
+    if isinstance(value, os.PathLike | bytes):
+        return os.fsdecode(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterable):
+        return list(value)
+    if isinstance(value, SupportsIndex):
+        return operator.index(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    raise Refused(f"{value!r:.80} is a {type(value).__name__}, which cannot be sent; give text or a number")
