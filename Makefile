@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: help install up test lint format bench constraints clean
+
+help: ## List these targets
+	@awk -F ':.*## ' 'NF == 2 {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+install: $(VENV)/.dev ## Install Fairgrant and the development tools into .venv
+
+up: $(VENV)/.installed ## Start a server and a local agent; ARGS goes to `fairgrant up`
+	$(BIN)/fairgrant up $(ARGS)
+
+test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.dev ## Check style, types and the import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev ## Mend what ruff can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: $(VENV)/.installed ## Run the benchmarks; ARGS picks some
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: ## Pin every dependency at its newest version
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/python -m pip install --quiet --no-compile --editable '.[dev]'
+	{ echo '# The tested versions. `make constraints` renews them.'; \
+	  build/pins/bin/python -m pip list --format freeze --exclude-editable --exclude pip --exclude setuptools; \
+	} > constraints.txt
+	rm -r build/pins
+
+clean: ## Remove .venv, build products and caches
+	rm -rf .venv build dist *.egg-info .*_cache .hypothesis
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Fairgrant needs Python 3.11 or later; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[postgres]'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
