@@ -102,3 +102,10 @@ def chromium():
     """The path of a browser for Playwright's `executable_path`."""
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     return path or missing("Chromium is not on the PATH; on Debian, apt-get install chromium")
+
+
+@pytest.fixture(scope="session")
+def libfaketime():
+    """The path of a library that, preloaded, shifts a process's wall clock."""
+    path = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None)
+    return path or missing("libfaketime is not installed; on Debian, apt-get install libfaketime")

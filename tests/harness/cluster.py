@@ -1,5 +1,6 @@
 """A server and its agents as real processes, in a private folder and on a free loopback port."""
 
+import contextlib
 import os
 import secrets
 import subprocess
@@ -9,6 +10,7 @@ from typing import ClassVar
 
 import httpx
 
+from tests.harness.gate import Gate
 from tests.harness.link import Link
 from tests.harness.processes import Process, wait_until
 
@@ -29,7 +31,7 @@ class Cluster:
     open: ClassVar[list["Cluster"]] = []  # a failing test's report shows the logs of these
 
     def __init__(self, folder, *, database=None, node_timeout="60s", program=None):
-        self.folder = Path(folder)
+        self.folder = Path(folder).resolve()
         self.data = self.folder / "data"
         self.home = self.folder / "home"
         self.work = self.folder / "work"  # where `cli` runs, and the default cwd of `submit`
@@ -86,8 +88,7 @@ class Cluster:
     def start(self, *arguments, env=None, wrapper=()):
         """Start the server and wait until it schedules. After a kill or a stop it gets its old port."""
         tokens = {"FAIRGRANT_ADMIN_TOKEN": self.admin_token, "FAIRGRANT_AGENT_TOKEN": self.agent_token}
-        url_file = self.data / "url"
-        url_file.unlink(missing_ok=True)
+        (self.data / "url").unlink(missing_ok=True)
         self.server = self.spawn(
             "server",
             *self.server_arguments(port=self.port if self.url else 0),
@@ -98,7 +99,8 @@ class Cluster:
 
         def listens():
             assert self.server.running, f"the server exited:\n{self.server.output()}"
-            return url_file.exists() and url_file.read_text().strip()
+            with contextlib.suppress(OSError):
+                return self.server.path(self.data / "url").read_text().strip()
 
         self.url = wait_until(listens, "the server to listen")
         self.api = self.api_for(self.admin_token)
@@ -157,6 +159,12 @@ class Cluster:
         link = Link(self.port)
         self._closers.append(link.close)
         return link
+
+    def gate(self):
+        """`submit(gate.command())` gives tasks that run until `gate.open()`."""
+        gate = Gate(self.folder / f"gate-{len(self._closers)}")
+        self._closers.append(gate.open)
+        return gate
 
     # Clients
 

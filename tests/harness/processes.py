@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 
@@ -57,6 +58,10 @@ class Process:
 
     def output(self):
         return self.log.read_text(errors="replace")
+
+    def path(self, path):
+        """An absolute path as the process sees it, which differs if it has mounts of its own."""
+        return Path(f"/proc/{self.pid}/root{path}")
 
     def descendants(self):
         """Everything below the process now. `close` ends these too, even once they are orphans."""
