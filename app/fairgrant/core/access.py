@@ -1,0 +1,107 @@
+"""Which queue a job lands in, and who may use a queue."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from fairgrant.core import configure
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.errors import Refusal
+from fairgrant.core.policies import Depth
+from fairgrant.core.queues import Queue
+from fairgrant.core.resources import Shape
+from fairgrant.core.settings import PlacementRule, QueueRules, User
+
+_USUAL_RULES = (PlacementRule("specified"), PlacementRule("default"))
+MOST_QUEUES = 20_000
+
+
+def administers(user: User, queue: Queue) -> bool:
+    return user.admin or any(_listed(user, each.rules.admins) for each in queue.queues)
+
+
+def may_submit(user: User, queue: Queue) -> bool:
+    lists = [each.rules.submitters for each in queue.queues if each.rules.submitters is not None]
+    return not lists or any(_listed(user, names) for names in lists) or administers(user, queue)
+
+
+def _listed(user: User, names: Iterable[str]) -> bool:
+    return any(name in ("*", user.name) or (name[0] == "@" and name[1:] in user.groups) for name in names)
+
+
+def place(cluster: Cluster, user: User, named: str | None, shapes: Iterable[Shape]) -> Queue:
+    """The leaf for a job, created if a rule says so. `named` is the full path that the job asks for."""
+    path = _choose(cluster, user, named)
+    nearest = _nearest(cluster, path)
+    if nearest.path == path and not nearest.is_leaf:
+        below = ", ".join(queue.path for queue in nearest.walk() if queue.is_leaf)[:300]
+        message = f"{path} is a parent, and jobs live in leaves; choose one below it"
+        raise Refusal("invalid", "not_a_leaf", f"{message}: {below}" if below else message, "queue")
+    if nearest.path != path and not _may_grow(cluster, nearest):
+        message = f"{path} cannot be created below {nearest.path}; name another queue"
+        raise Refusal("invalid", "unknown_queue", message, "queue")
+    if not may_submit(user, nearest):
+        message = f"{user.name} may not submit to {path}; choose another queue, or ask an admin for access"
+        raise Refusal("forbidden", "queue_forbidden", message)
+    for shape in shapes:
+        check_size(nearest, shape)
+    for name in path.split(".")[len(nearest.queues) :]:
+        nearest = configure.create(cluster, f"{nearest.path}.{name}", QueueRules(), automatic=True)
+    return nearest
+
+
+def check_size(queue: Queue, shape: Shape) -> None:
+    for each in queue.queues:
+        for name, amount in shape:
+            if amount > (most := each.rules.max_task.get(name, amount)):
+                limit = f"{most / 2**20:g} MiB" if name == "memory" else f"{most / 1000:g}"
+                message = (
+                    f"{each.path} takes tasks of at most {limit} {name}; ask for less, or use another queue"
+                )
+                raise Refusal("invalid", "task_too_large", message, "resources")
+
+
+def _nearest(cluster: Cluster, path: str) -> Queue:
+    while path not in cluster.queues:
+        path = path.rpartition(".")[0]
+    return cluster.queues[path]
+
+
+def _may_grow(cluster: Cluster, queue: Queue) -> bool:
+    depth = Depth.INTERMEDIATE if queue.parent else Depth.ROOT
+    return not queue.is_leaf and depth in queue.rules.policy.depths and len(cluster.queues) < MOST_QUEUES
+
+
+def _choose(cluster: Cluster, user: User, named: str | None) -> str:
+    rules = cluster.rules.placement or _USUAL_RULES
+    for rule in rules:
+        if rule.rule == "specified" and named == configure.DEFAULT and rule is not rules[-1]:
+            continue
+        if rule.rule == "reject":
+            break
+        if path := _name(cluster, rule, user, named):
+            return path
+        if named and rules is _USUAL_RULES:
+            break
+    if named and named not in cluster.queues:
+        near = get_close_matches(
+            named, [path for path, queue in cluster.queues.items() if queue.is_leaf], 1, 0.8
+        )
+        remedy = f"did you mean {near[0]}?" if near else "`fairgrant queues` lists those that exist"
+        raise Refusal("invalid", "unknown_queue", f"there is no queue {named}; {remedy}", "queue")
+    message = f"the placement rules give {user.name} no queue for this job; name one, or ask an admin"
+    raise Refusal("forbidden", "placement_rejected", message)
+
+
+def _name(cluster: Cluster, rule: PlacementRule, user: User, named: str | None) -> str | None:
+    if rule.rule == "specified":
+        paths = [named] if named else []
+    elif rule.rule == "default":
+        paths = [rule.queue or configure.DEFAULT]
+    else:
+        parent = _name(cluster, rule.under, user, named) if rule.under else "root"
+        if parent is None or (parent in cluster.queues and cluster.queues[parent].is_leaf):
+            return None
+        names = {"user": (user.name,), "primary_group": user.groups[:1]}.get(rule.rule, user.groups)
+        paths = [f"{parent}.{name.replace('.', '_dot_')}" for name in names]
+    known = (path for path in paths if path in cluster.queues and not cluster.queues[path].automatic)
+    return next(known, paths[0] if paths and rule.create else None)

@@ -1,0 +1,128 @@
+"""Requests: opening and closing them, and keeping the tree's demand in step with what they want."""
+
+import math
+
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.jobs import Job, Purpose, Request, Stage
+from fairgrant.core.queues import Lane
+from fairgrant.core.ranges import Ranges
+from fairgrant.core.resources import add
+
+
+def open_request(cluster: Cluster, stage: Stage, purpose: Purpose, tasks: Ranges) -> Request:
+    """A new request. Give it its nodes, then call `enlist`."""
+    cluster.counters.request += 1
+    return Request(cluster.counters.request, stage, purpose, tasks, cluster.now)
+
+
+def enlist(cluster: Cluster, request: Request) -> None:
+    stage = request.stage
+    stage.requests[request.id] = request
+    if request.purpose == "first":
+        stage.first = request
+    elif request.purpose == "retry":
+        stage.retries[request.avoid] = request
+    elif request.copy and request.tasks:
+        stage.copies[request.copy.task] = request
+        cluster.copies[request] = None
+    if cluster.now < request.patient_until < math.inf:
+        cluster.at(request.patient_until)
+    update(cluster, request)
+
+
+def update(cluster: Cluster, request: Request) -> None:
+    """Take note that a request's tasks or grants have changed."""
+    stage = request.stage
+    cluster.changes.requests[request] = None
+    cluster.touch_stage(stage)
+    if request.copy and not request.tasks and request in cluster.copies:
+        del cluster.copies[request], stage.copies[request.copy.task]
+    if stage.rules.max_running is None:
+        _want(cluster, request, len(request.tasks))
+    else:
+        _share_out_headroom(cluster, stage, stage.rules.max_running)
+
+
+def close_if_spent(cluster: Cluster, request: Request) -> None:
+    stage = request.stage
+    if request.tasks or request.grants or request.ended_at is not None:
+        return
+    if request is stage.first and stage.ending is None:
+        return
+    request.ended_at = cluster.now
+    cluster.changes.requests[request] = None
+    del stage.requests[request.id]
+    if request is stage.first:
+        stage.first = None
+    elif stage.retries.get(request.avoid) is request:
+        del stage.retries[request.avoid]
+
+
+def empty(cluster: Cluster, request: Request) -> Ranges:
+    """Take back what a request still waits for."""
+    tasks, request.tasks = request.tasks, Ranges()
+    update(cluster, request)
+    if request.copy and request.copy.outcome == "waiting":
+        request.copy.outcome, request.copy.ended_at = "withdrawn", cluster.now
+        cluster.changes.copies[request.copy] = None
+    close_if_spent(cluster, request)
+    return tasks
+
+
+def update_job(cluster: Cluster, job: Job) -> None:
+    """Take note that a job was held, released or admitted."""
+    cluster.changes.jobs[job] = None
+    for stage in job.stages.values():
+        for request in list(stage.requests.values()):
+            _want(cluster, request, 0)
+            update(cluster, request)
+
+
+def admit(cluster: Cluster, job: Job, admitted: bool) -> None:
+    """Count a job against the limits on running jobs, or stop counting it."""
+    if job.admitted == admitted:
+        return
+    job.admitted = admitted
+    for queue in job.queue.queues:
+        for key in (None, job.owner):
+            queue.admitted[key] = queue.admitted.get(key, 0) + (1 if admitted else -1)
+    update_job(cluster, job)
+
+
+def _share_out_headroom(cluster: Cluster, stage: Stage, max_running: int) -> None:
+    headroom = max(max_running - len(stage.grants), 0)
+    for request in sorted(stage.requests.values(), key=lambda each: each.order):
+        if request.purpose != "copy":
+            _want(cluster, request, min(len(request.tasks), headroom))
+            headroom -= request.wanted
+
+
+def _want(cluster: Cluster, request: Request, slots: int) -> None:
+    job = request.stage.job
+    # Copies stand outside the line: they take only what is left when it has been served.
+    if job.held or request.purpose == "copy":
+        slots = 0
+    change = slots - request.wanted
+    if not change:
+        return
+    member, kind = job.member, request.kind
+    if request.lane is None:
+        lane = member.lanes.get((kind, job.admitted))
+        if lane is None:
+            lane = member.lanes[kind, job.admitted] = Lane(member, kind, job.admitted)
+        request.join(lane)
+    assert request.lane is not None
+    lane = request.lane
+    request.wanted = slots
+    lane.wanted += change
+    if not slots:
+        request.leave()
+    if not lane.wanted:
+        del member.lanes[kind, lane.admitted]
+    for holder in member.line:
+        add(holder.pending, kind.shape, change)
+    member.touch()
+    if total := cluster.wanted.get(kind, 0) + change:
+        cluster.wanted[kind] = total
+    else:
+        del cluster.wanted[kind]

@@ -1,0 +1,207 @@
+"""A job from submit to its end: dependencies, hold, cancel and retry."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fairgrant.core import attempts, configure, demand, slots
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.errors import Refusal
+from fairgrant.core.jobs import Ending, Job, Stage
+from fairgrant.core.queues import Member, Queue
+from fairgrant.core.ranges import Ranges
+from fairgrant.core.settings import StageRules
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """What the store knows of a stage's past attempts."""
+
+    succeeded: Ranges
+    attempts: Mapping[int, int]  # of each other task that has had any
+
+
+def submit(
+    cluster: Cluster,
+    owner: str,
+    queue: Queue,
+    stages: Sequence[tuple[StageRules, int]],
+    *,
+    priority: int = 0,
+    held: bool = False,
+    after: Mapping[int, Ending | None] | None = None,
+) -> Job:
+    """Accept a job, given each stage's rules and size, and how each job that it follows has ended."""
+    cluster.counters.job += 1
+    job = Job(cluster.counters.job, owner, queue, member_of(queue, owner), priority, cluster.now, held=held)
+    for rules, size in stages:
+        add_stage(cluster, job, rules, size)
+    enter(cluster, job, after or {})
+    return job
+
+
+def add_stage(cluster: Cluster, job: Job, rules: StageRules, size: int) -> Stage:
+    cluster.counters.stage += 1
+    stage = job.stages[rules.name] = Stage(cluster.counters.stage, job, len(job.stages), rules, size)
+    cluster.touch_stage(stage)
+    return stage
+
+
+def member_of(queue: Queue, user: str) -> Member:
+    if user not in queue.members:
+        # Members outlast their jobs, so that a stream of small jobs does not jump the turn of others.
+        queue.members[user] = Member(user, queue)
+    return queue.members[user]
+
+
+def enter(cluster: Cluster, job: Job, after: Mapping[int, Ending | None]) -> None:
+    """Make a job live: a new one, one loaded at start, or one that is retried."""
+    cluster.jobs[job.id] = job.queue.jobs[job.id] = job
+    for other, ending in after.items():
+        if other in cluster.jobs or ending != "succeeded":
+            job.awaited[other] = None if other in cluster.jobs else ending
+            cluster.dependants.setdefault(other, {})[job] = None
+    for dependant in cluster.dependants.get(job.id, ()):
+        dependant.awaited[job.id] = None
+    cluster.changes.jobs[job] = None
+    cluster.unsettled[job] = None
+
+
+def hold(cluster: Cluster, job: Job, held: bool) -> None:
+    """Stop or resume the starting of tasks. Those that run are left alone."""
+    job.held = held
+    demand.update_job(cluster, job)
+    cluster.unsettled[job] = None
+    for stage in job.stages.values():
+        if held:
+            for grant in stage.grants.values():
+                slots.recall(cluster, grant)
+        elif stage.rules.speculation:
+            cluster.unreviewed[stage] = None
+
+
+def cancel(cluster: Cluster, job: Job) -> None:
+    job.cancelling = True
+    cluster.changes.jobs[job] = None
+    cluster.unsettled[job] = None
+    if job.driver:
+        job.driver.requests.clear()
+        job.driver.version += 1
+    for stage in job.stages.values():
+        if stage.ending is None:
+            _cancel_waiting(cluster, stage)
+        for grant in list(stage.grants.values()):
+            slots.stop(cluster, grant, "cancelled")
+
+
+def _cancel_waiting(cluster: Cluster, stage: Stage) -> None:
+    for request in list(stage.requests.values()):
+        demand.empty(cluster, request)
+    for task in [task for task in stage.histories if task not in stage.running]:
+        del stage.histories[task]
+        cluster.changes.histories[stage, task] = None
+    # Tasks in backlogs are counted when they come back, since they may yet have started.
+    stage.cancelled += stage.waiting - sum(len(grant.backlog) for grant in stage.grants.values())
+    cluster.touch_stage(stage)
+
+
+def check_retry(job: Job) -> None:
+    if job.driver:
+        raise Refusal("conflict", "driver_job", f"job {job.id} belongs to a driver; run the driver again")
+    if job.cancelling:
+        raise Refusal("conflict", "cancelling", f"job {job.id} is still being cancelled; wait, then retry")
+
+
+def retry(cluster: Cluster, job: Job, records: Mapping[int, Record]) -> None:
+    """Reopen a live job's failed and cancelled tasks, each with its full allowance of retries."""
+    job.streaks.clear()
+    cluster.unsettled[job] = None
+    for stage in job.stages.values():
+        if not stage.failed and not stage.cancelled:
+            continue
+        record = records[stage.id]
+        busy = Ranges(record.succeeded.spans)
+        for task in (*stage.running, *stage.histories):
+            busy.add(task, task + 1)
+        for grant in stage.grants.values():
+            busy.update(grant.backlog)
+        if stage.first:
+            busy.update(stage.first.tasks)
+        stage.failed = stage.cancelled = 0
+        stage.ending = None
+        cluster.touch_stage(stage)
+        # A stage that never began is opened whole when its turn comes.
+        if len(busy) or record.attempts:
+            _reopen(cluster, stage, busy, record)
+
+
+def _reopen(cluster: Cluster, stage: Stage, busy: Ranges, record: Record) -> None:
+    for task, number in record.attempts.items():
+        if task not in busy:
+            attempts.history_of(cluster, stage, task, number)
+            attempts.requeue(cluster, stage, task)
+            busy.add(task, task + 1)
+    first = stage.first or demand.open_request(cluster, stage, "first", Ranges())
+    first.tasks.update(busy.complement(stage.size))
+    demand.enlist(cluster, first)
+
+
+def settle(cluster: Cluster) -> None:
+    """End the stages and jobs that are done, and start what was waiting for them."""
+    while cluster.unsettled:
+        jobs, cluster.unsettled = cluster.unsettled, {}
+        for job in jobs:
+            if job.ending is None:
+                _settle_job(cluster, job)
+
+
+def _settle_job(cluster: Cluster, job: Job) -> None:
+    if job.driver is None or job.cancelling:
+        for stage in job.stages.values():
+            if stage.ending is None and _advance(cluster, stage):
+                cluster.unsettled[job] = None
+        if not job.grants and all(stage.ending for stage in job.stages.values()):
+            _end(cluster, job)
+    if job.held and not job.grants:
+        demand.admit(cluster, job, False)
+
+
+def _advance(cluster: Cluster, stage: Stage) -> bool:
+    """Open or end a stage if its time has come, and say whether it ended."""
+    job = stage.job
+    if stage.first is None and stage.finished < stage.size and not job.cancelling:
+        before = [job.stages[name].ending for name in stage.rules.after]
+        if "failed" in before or "cancelled" in before:
+            stage.cancelled = stage.size
+        elif all(before) and not job.awaited:
+            demand.enlist(cluster, demand.open_request(cluster, stage, "first", Ranges([(0, stage.size)])))
+    if stage.finished < stage.size:
+        return False
+    stage.ending = "failed" if stage.failed else "cancelled" if stage.cancelled else "succeeded"
+    cluster.touch_stage(stage)
+    if stage.first:
+        demand.close_if_spent(cluster, stage.first)
+    return True
+
+
+def _end(cluster: Cluster, job: Job) -> None:
+    endings = {stage.ending for stage in job.stages.values()}
+    ending: Ending = "succeeded"
+    if job.driver:
+        ending = job.driver.verdict or "cancelled"
+    elif endings != {"succeeded"}:
+        ending = "cancelled" if job.cancelling or "failed" not in endings else "failed"
+    job.ending, job.ended_at, job.cancelling, job.held = ending, cluster.now, False, False
+    demand.admit(cluster, job, False)
+    cluster.changes.jobs[job] = None
+    del cluster.jobs[job.id], job.queue.jobs[job.id]
+    for other in job.awaited:
+        del cluster.dependants[other][job]
+        if not cluster.dependants[other]:
+            del cluster.dependants[other]
+    for dependant in cluster.dependants.get(job.id, ()):
+        dependant.awaited[job.id] = ending
+    if ending == "succeeded":
+        for dependant in cluster.dependants.pop(job.id, ()):
+            del dependant.awaited[job.id]
+            cluster.unsettled[dependant] = None
+    configure.remove_if_spent(cluster, job.queue)

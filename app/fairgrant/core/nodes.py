@@ -1,0 +1,141 @@
+"""Nodes, and an index that finds the tightest fit among them."""
+
+from bisect import bisect_left, insort
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from fairgrant.core.grants import Grant
+from fairgrant.core.resources import Amounts, Kind, Room, Shape, add, shape_of
+
+if TYPE_CHECKING:
+    from fairgrant.core.reservations import Outlook
+
+NodeState = Literal["ready", "draining", "drained", "quarantined", "lost", "offline"]
+EVERYONE = "*"
+
+_SLOW_RATIO = 1.5
+_SLOW_SAMPLES = 3
+
+
+@dataclass(slots=True)
+class Quarantine:
+    since: float
+    until: float
+    evidence: list[str]
+
+
+@dataclass(slots=True)
+class Suspicion:
+    """One user's unbroken run of failures on a node, or under EVERYONE the agent's own."""
+
+    failures: int = 0
+    evidence: list[str] = field(default_factory=list)
+    quarantines: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    capacity: Amounts
+    labels: dict[str, str] = field(default_factory=dict)
+    host: str = ""
+    version: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    name: str
+    agent: str
+    run: int
+    offer: Offer
+    room: Room
+    presence: Literal["present", "lost", "offline"] = "present"
+    seen_at: float = 0.0
+    drained: bool = False  # by an admin; it outlasts the agent
+    leaving: bool = False  # the agent is shutting down
+    # A lost node is trusted again once it has seen past this order, so that no older one can still start.
+    fence: int = 0
+    grants: dict[int, Grant] = field(default_factory=dict)
+    quarantines: dict[str, Quarantine] = field(default_factory=dict)
+    suspicions: dict[str, Suspicion] = field(default_factory=dict)
+    # Its latest run times, each as a multiple of what the same work takes elsewhere.
+    paces: deque[float] = field(default_factory=lambda: deque(maxlen=_SLOW_SAMPLES))
+    outlooks: dict[Shape, "Outlook"] = field(default_factory=dict)
+    place: tuple[bool, int, int, int, str] | None = None
+
+    @property
+    def state(self) -> NodeState:
+        if self.presence != "present":
+            return self.presence
+        if self.drained or self.leaving:
+            return "draining" if self.grants else "drained"
+        return "quarantined" if EVERYONE in self.quarantines else "ready"
+
+    @property
+    def slow(self) -> bool:
+        return len(self.paces) == _SLOW_SAMPLES and min(self.paces) > _SLOW_RATIO
+
+    def has_labels(self, kind: Kind) -> bool:
+        return all(self.offer.labels.get(key) == value for key, value in kind.labels)
+
+    def could_hold(self, kind: Kind) -> bool:
+        return self.has_labels(kind) and all(
+            self.offer.capacity.get(name, 0) >= amount for name, amount in kind.shape
+        )
+
+
+class Nodes:
+    """Every node by name. Those that take grants are also kept sorted, fullest first and GPU nodes last."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Node] = {}
+        self.capacity: Amounts = {}
+        self._open: dict[str, Shape] = {}
+        self._sorted: list[tuple[bool, int, int, int, str]] = []
+        self._suitable: dict[Kind, list[Node]] = {}
+
+    def review(self, node: Node) -> bool:
+        """Take note of a change to a node's state or offer, and say whether the live cluster changed."""
+        self.by_name[node.name] = node
+        offered = shape_of(node.offer.capacity) if node.state == "ready" else None
+        if offered == self._open.get(node.name):
+            return False
+        self.capacity = dict(self.capacity)
+        add(self.capacity, self._open.pop(node.name, ()), -1)
+        if offered is not None:
+            self._open[node.name] = offered
+            add(self.capacity, offered)
+        self._suitable.clear()
+        self.resort(node)
+        return True
+
+    def resort(self, node: Node) -> None:
+        """Take note of a change to a node's free room."""
+        node.outlooks.clear()
+        if node.place is not None:
+            del self._sorted[bisect_left(self._sorted, node.place)]
+            node.place = None
+        if node.name in self._open:
+            free = node.room.free
+            has_gpus = bool(node.room.devices)
+            node.place = (has_gpus, free.get("gpu", 0), free.get("cpu", 0), free.get("memory", 0), node.name)
+            insort(self._sorted, node.place)
+
+    def with_room(self, kind: Kind) -> Iterator[Node]:
+        """Nodes where a slot fits now, tightest first."""
+        wants = dict(kind.shape)
+        lowest = (True, wants["gpu"]) if "gpu" in wants else (False, 0, wants.get("cpu", 0))
+        for place in range(bisect_left(self._sorted, lowest), len(self._sorted)):
+            node = self.by_name[self._sorted[place][-1]]
+            if node.room.fits(kind.shape) and (not kind.labels or node.has_labels(kind)):
+                yield node
+
+    def suitable(self, kind: Kind) -> list[Node]:
+        """Nodes that take grants and would fit a slot if they were empty."""
+        if kind not in self._suitable:
+            if len(self._suitable) > 4096:
+                self._suitable.clear()
+            nodes = (self.by_name[name] for name in sorted(self._open))
+            self._suitable[kind] = [node for node in nodes if node.could_hold(kind)]
+        return self._suitable[kind]

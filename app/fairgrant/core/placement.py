@@ -1,0 +1,87 @@
+"""Choosing a node: the tightest fit that the request may use, and would like."""
+
+from collections.abc import Callable, Iterator
+
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.jobs import Request
+from fairgrant.core.nodes import Node
+from fairgrant.core.reasons import AwaitsBetterNode, NoNodeSuits, NoRoom, Reserved
+from fairgrant.core.resources import Amounts
+
+_NONE: frozenset[str] = frozenset()
+
+
+def objection(cluster: Cluster, request: Request, node: Node) -> str | None:
+    """What bars this request from a node that others of its kind could use."""
+    job = request.stage.job
+    if node.name in request.exclude:
+        return "excluded"
+    if job.owner in node.quarantines:
+        return f"quarantined for {job.owner}"
+    if job.streaks and (streak := job.streaks.get(node.name)) and streak.shunned_until > cluster.now:
+        return "set aside because this job keeps failing there"
+    if request.copy and node.slow:
+        return "slow"
+    return None
+
+
+def usable(cluster: Cluster, request: Request) -> Iterator[Node]:
+    """The nodes that could ever hold the request, as things stand."""
+    for node in cluster.nodes.suitable(request.kind):
+        if objection(cluster, request, node) is None:
+            yield node
+
+
+def choose(
+    cluster: Cluster, request: Request, reserved: Callable[[Request, Node], Reserved | None]
+) -> Node | NoRoom | Reserved | AwaitsBetterNode:
+    suspects = cluster.suspects.get(request.stage.job.owner, _NONE)
+    if request.copy:
+        suspects = suspects | _nodes_with_stragglers(request)
+    best: tuple[tuple[bool, ...], Node] | None = None
+    barrier = None
+    for node in cluster.nodes.with_room(request.kind):
+        if objection(cluster, request, node):
+            continue
+        if found := reserved(request, node):
+            barrier = barrier or found
+            continue
+        name = node.name
+        flaws = (name in request.avoid, bool(request.prefer) and name not in request.prefer, name in suspects)
+        if not any(flaws):
+            return node
+        if best is None or flaws < best[0]:
+            best = flaws, node
+    if best is None:
+        return barrier or NoRoom(request.kind)
+    (avoided, unpreferred, _), node = best
+    if cluster.now < request.patient_until:
+        names = {other.name for other in usable(cluster, request)} - request.avoid
+        wants_preferred = unpreferred and request.copy is None and not names.isdisjoint(request.prefer)
+        if (avoided and names) or wants_preferred:
+            return barrier or AwaitsBetterNode(
+                request.prefer, request.avoid, request.patient_until - cluster.now
+            )
+    return node
+
+
+def _nodes_with_stragglers(request: Request) -> frozenset[str]:
+    stage = request.stage
+    copied = (live[0] for task, live in stage.running.items() if len(live) > 1 or task in stage.copies)
+    return frozenset(attempt.grant.node.name for attempt in copied)
+
+
+def explain_unsuited(cluster: Cluster, request: Request) -> NoNodeSuits:
+    kind, nodes = request.kind, list(cluster.nodes.by_name.values())
+    ready = [node for node in nodes if node.state == "ready"]
+    labelled = [node for node in ready if node.has_labels(kind)]
+    largest: Amounts = {
+        name: max((node.offer.capacity.get(name, 0) for node in labelled), default=0)
+        for name, _ in kind.shape
+    }
+    unavailable = tuple(
+        (node.name, objection(cluster, request, node) or node.state)
+        for node in nodes
+        if node.could_hold(kind) and node.state != "offline"
+    )
+    return NoNodeSuits(kind, len(ready), len(labelled), largest, unavailable)

@@ -1,0 +1,192 @@
+"""Queues, the users within a leaf, and what each holds and wants."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from fairgrant.core.policies import UNIT_WEIGHT, Contender
+from fairgrant.core.resources import Amounts, Kind, Shape, add, plus
+from fairgrant.core.settings import QueueRules, resolve
+from fairgrant.core.tree import Branch, Key
+
+if TYPE_CHECKING:
+    from fairgrant.core.grants import Grant
+    from fairgrant.core.jobs import Job, Request
+
+# Past usage is an average, so it needs finer steps than usage does.
+_FINE = 1 << 20
+
+
+@dataclass(slots=True)
+class Past:
+    """Usage averaged over time, with older moments fading."""
+
+    at: float
+    average: dict[str, float] = field(default_factory=dict)
+
+    def advance(self, now: float, usage: Amounts, half_life: float) -> None:
+        kept = 0.5 ** (max(now - self.at, 0) / half_life)
+        self.average = {
+            name: value
+            for name in sorted(self.average.keys() | usage.keys())
+            if (value := self.average.get(name, 0) * kept + usage.get(name, 0) * (1 - kept)) * _FINE >= 1
+        }
+        self.at = now
+
+
+class Holder(Branch):
+    """A queue, or a user within a leaf: something that competes with its siblings."""
+
+    __slots__ = ("line", "minimum", "name", "parent", "pending", "served", "usage", "weight")
+
+    def __init__(self, name: str, parent: "Queue | None") -> None:
+        super().__init__(parent)
+        self.name = name
+        self.parent = parent
+        self.line: tuple[Holder, ...] = (self, *parent.line) if parent else (self,)
+        self.usage: Amounts = {}
+        self.pending: Amounts = {}
+        self.minimum: Amounts = {}
+        self.weight = UNIT_WEIGHT
+        self.served = 0
+
+    def contender(self, head: "Request") -> Contender:
+        charged = self.usage
+        if self.parent and self.parent.half_life:
+            past = self.parent.pasts.get(self.name)
+            faded = {name: int(value * _FINE) for name, value in past.average.items()} if past else {}
+            charged = plus(faded, {name: amount * _FINE for name, amount in self.usage.items()})
+        job = head.stage.job
+        return Contender(
+            name=self.name,
+            usage=self.usage,
+            demand=plus(self.usage, self.pending),
+            charged=charged,
+            weight=self.weight,
+            minimum=self.minimum,
+            wants=dict(head.kind.shape),
+            priority=job.priority,
+            submitted=job.id,
+            served=self.served,
+            has_children=isinstance(self, Queue) and bool(self.children),
+        )
+
+    def remember(self, now: float) -> None:
+        """Fold the time since the last change of usage into the past."""
+        if self.parent and self.parent.half_life:
+            past = self.parent.pasts.setdefault(self.name, Past(now))
+            past.advance(now, self.usage, self.parent.half_life)
+
+
+class Queue(Holder):
+    __slots__ = (
+        "admitted",
+        "automatic",
+        "backfill",
+        "capacity",
+        "children",
+        "grants",
+        "half_life",
+        "jobs",
+        "maximum",
+        "members",
+        "pasts",
+        "path",
+        "preempt_after",
+        "preempt_threshold",
+        "protected",
+        "queues",
+        "rules",
+        "running_jobs",
+        "starved_since",
+    )
+
+    def __init__(self, name: str, parent: "Queue | None", rules: QueueRules, automatic: bool = False) -> None:
+        super().__init__(name, parent)
+        self.path: str = f"{parent.path}.{name}" if parent else name
+        # This queue and those above it.
+        self.queues: tuple[Queue, ...] = (self, *parent.queues) if parent else (self,)
+        self.rules = rules
+        self.automatic = automatic
+        self.children: dict[str, Queue] = {}
+        self.members: dict[str, Member] = {}
+        self.jobs: dict[int, Job] = {}
+        self.grants: dict[int, Grant] = {}
+        self.running_jobs = 0
+        # Jobs here and below that count against limits on running jobs: by user, and in all under None.
+        self.admitted: dict[str | None, int] = {}
+        self.pasts: dict[str, Past] = {}
+        self.starved_since: float | None = None
+        self.settle({})
+
+    def settle(self, capacity: Amounts) -> None:
+        """Work out what the rules come to, given the parent's and the size of the cluster."""
+        rules, parent = self.rules, self.parent
+        self.capacity = capacity
+        self.weight = rules.weight
+        self.maximum: Amounts = resolve(
+            parent.rules.child_maximum if parent and self.automatic else rules.maximum, capacity
+        )
+        self.minimum = {
+            name: min(amount, self.maximum.get(name, amount))
+            for name, amount in resolve(rules.minimum, capacity).items()
+        }
+        self.protected: bool = rules.protected or bool(parent and parent.protected)
+        self.backfill: str = rules.backfill or (parent.backfill if parent else "easy")
+        self.half_life: float | None = rules.half_life or (parent.half_life if parent else None)
+        self.preempt_after: float | None = parent.preempt_after if parent else None
+        if rules.preempt_after is not None:
+            self.preempt_after = rules.preempt_after
+        self.preempt_threshold: float = parent.preempt_threshold if parent else 1.0
+        if rules.preempt_threshold is not None:
+            self.preempt_threshold = rules.preempt_threshold
+        for holder in self.holders():
+            holder.touch()
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.parent is not None and not self.children and not self.rules.parent
+
+    def holders(self) -> list[Holder]:
+        return [*self.children.values(), *self.members.values()]
+
+    def walk(self) -> Iterator["Queue"]:
+        """This queue and all below it, parents first."""
+        yield self
+        for name in sorted(self.children):
+            yield from self.children[name].walk()
+
+    def rank(self, child: Holder, head: "Request") -> Key:
+        return self.rules.policy.key(child.contender(head), self.capacity), child.name
+
+
+class Member(Holder):
+    """One user's part of a leaf. However many jobs they submit, they compete as one."""
+
+    __slots__ = ("lanes",)
+
+    def __init__(self, name: str, leaf: Queue) -> None:
+        super().__init__(name, leaf)
+        self.lanes: dict[tuple[Kind, bool], Lane] = {}
+
+    def charge(self, shape: Shape, times: int, now: float) -> None:
+        for holder in self.line:
+            holder.remember(now)
+            add(holder.usage, shape, times)
+        self.touch()
+
+
+class Lane(Branch):
+    """One user's waiting requests that the same obstacle would stop, so a round can skip them at once."""
+
+    __slots__ = ("admitted", "kind", "wanted")
+
+    def __init__(self, member: Member, kind: Kind, admitted: bool) -> None:
+        super().__init__(member)
+        self.kind = kind
+        self.admitted = admitted
+        self.wanted = 0
+
+    def heads(self) -> Iterator["Request"]:
+        if self.ranked:
+            yield self.ranked[0][2]

@@ -1,0 +1,137 @@
+"""Why something waits. These are the values that the deciding checks return; the server words them."""
+
+from dataclasses import dataclass
+
+from fairgrant.core.resources import Amounts, Kind
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitsJob:
+    job: int
+    ending: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitsStages:
+    stages: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class RetryDelay:
+    tasks: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class AtMaxRunning:
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class InBacklog:
+    tasks: int
+
+
+@dataclass(frozen=True, slots=True)
+class JobLimit:
+    queue: str | None  # None for a user's limit across all queues
+    user: str | None  # None for a queue's limit over all users
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class QueueAtMaximum:
+    queue: str
+    resource: str
+    maximum: int
+    used: int
+    wanted: int
+
+
+@dataclass(frozen=True, slots=True)
+class NoNodeSuits:
+    kind: Kind
+    nodes: int  # that take grants
+    labelled: int  # of those, the ones with the required labels
+    largest: Amounts  # the most of each resource on any of these
+    unavailable: tuple[tuple[str, str], ...]  # nodes that would do, each with what rules it out
+
+
+@dataclass(frozen=True, slots=True)
+class NoRoom:
+    kind: Kind
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitsBetterNode:
+    prefer: frozenset[str]
+    avoid: frozenset[str]
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Reserved:
+    """Room exists, but is kept for another request."""
+
+    job: int
+    place: str
+    in_queue: bool  # the room is under a queue's maximum, and not on a node
+    seconds: float  # until the reserved start; infinite if tasks in the way have no time limit
+
+
+@dataclass(frozen=True, slots=True)
+class HoldsReservation:
+    node: str
+    seconds: float
+    preempting: bool
+
+
+@dataclass(frozen=True, slots=True)
+class NoBackfill:
+    queue: str
+    job: int
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    name: str
+    used: float  # its dominant part of the cluster
+    entitled: float  # the part that its weight gives it among the siblings that want any
+    below_minimum: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Behind:
+    """Another queue, or another user in the same leaf, is served first."""
+
+    ours: Standing
+    theirs: Standing
+    others: int
+    users: bool
+
+
+@dataclass(frozen=True, slots=True)
+class BehindJobs:
+    first: int
+    count: int
+
+
+Obstacle = JobLimit | QueueAtMaximum | NoNodeSuits | NoRoom | AwaitsBetterNode | Reserved
+Reason = (
+    Obstacle
+    | Held
+    | AwaitsJob
+    | AwaitsStages
+    | RetryDelay
+    | AtMaxRunning
+    | InBacklog
+    | HoldsReservation
+    | NoBackfill
+    | Behind
+    | BehindJobs
+)

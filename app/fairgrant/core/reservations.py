@@ -1,0 +1,190 @@
+"""Keeping room for a request that does not fit yet, and letting other work use the gap (EASY backfilling).
+
+Nothing is stored: each round works out afresh where and when the request can start, from the time limits of
+the tasks in its way.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fairgrant.core import placement
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.grants import Grant
+from fairgrant.core.jobs import Request
+from fairgrant.core.nodes import Node
+from fairgrant.core.queues import Queue
+from fairgrant.core.reasons import Reserved
+from fairgrant.core.resources import Room, Shape
+
+# Requests for separate hardware each get a reservation, up to this many.
+MOST_RESERVATIONS = 8
+# Under a queue's maximum GPUs are an amount like any other, not devices.
+_AMOUNT = "amount of "
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """When a slot will fit, and what will be left beside it then."""
+
+    start: float
+    in_the_way: int
+    spare: Room
+
+
+@dataclass(slots=True)
+class Reservation:
+    request: Request
+    place: Node | Queue
+    start: float
+    spare: Room
+    turned_away: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """Room that preemption is freeing for a starved queue."""
+
+    request: Request
+    node: Node
+
+
+def outlook(room: Room, holders: Iterable[tuple[Grant, Shape, tuple[int, ...]]], shape: Shape) -> Outlook:
+    """Free the holders, soonest first, until the slot fits.
+
+    Those with no time limit go oldest first, so newcomers never join the set that the request waits for.
+    """
+    room, start, count = room.copy(), -math.inf, 0
+    for grant, held, devices in sorted(holders, key=lambda each: (each[0].deadline, each[0].turn)):
+        if room.fits(shape) and (grant.deadline > start or start == math.inf):
+            break
+        if room.fits(shape) or not _no_use(room, held, shape):
+            start, count = grant.deadline, count + 1
+        elif grant.deadline == math.inf:
+            continue
+        room.give(held, devices)
+    room.take(shape)
+    return Outlook(start, count, room)
+
+
+def _no_use(room: Room, held: Shape, shape: Shape) -> bool:
+    short = {name for name, amount in shape if not room.fits(((name, amount),))}
+    return all(name not in short for name, _ in held)
+
+
+def after_stops(node: Node, claims: Iterable[Claim]) -> Room:
+    """A node's room once its stopping grants have gone and its claims have been met."""
+    room = node.room.copy()
+    for grant in node.grants.values():
+        if grant.stop:
+            room.give(grant.shape, grant.devices)
+    for claim in claims:
+        if claim.node is node:
+            room.take(claim.request.kind.shape)
+    return room
+
+
+class Reservations:
+    """The reservations of one round. Each is worked out only when other work would otherwise pass it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._unplaced: list[Request] = []
+        self._capped: dict[Queue, Request] = {}
+        self._contested: set[Node] = set()
+        self._considered = 0
+        self.made: dict[Node | Queue, Reservation] = {}
+
+    def hold_claims(self) -> None:
+        for claim in self._cluster.claims:
+            if claim.node not in self.made:
+                spare = after_stops(claim.node, self._cluster.claims)
+                self.made[claim.node] = Reservation(claim.request, claim.node, -math.inf, spare)
+
+    def wait_for_node(self, request: Request) -> None:
+        if self._considered < MOST_RESERVATIONS:
+            self._considered += 1
+            self._unplaced.append(request)
+
+    def wait_under_maximum(self, request: Request, queue: Queue) -> None:
+        self._capped.setdefault(queue, request)
+
+    def work_out(self) -> None:
+        for request in self._unplaced:
+            self._reserve_node(request)
+        self._unplaced.clear()
+
+    def barrier(self, request: Request, node: Node) -> Reserved | None:
+        """The reservation that a grant on this node would delay."""
+        for reservation in self._touched(request, node):
+            if not reservation.spare.fits(_as_seen_by(reservation.place, request.kind.shape)):
+                reservation.turned_away = True
+                place = reservation.place
+                name = place.path if isinstance(place, Queue) else place.name
+                seconds = max(reservation.start - self._cluster.now, 0)
+                return Reserved(reservation.request.stage.job.id, name, isinstance(place, Queue), seconds)
+        return None
+
+    def note_grant(self, request: Request, node: Node) -> None:
+        for reservation in self._touched(request, node):
+            reservation.spare.take(_as_seen_by(reservation.place, request.kind.shape))
+
+    def near(self, request: Request, node: Node) -> bool:
+        """Whether a grant stands in a reservation's gap, where a backlog could outstay its welcome."""
+        return node in self.made or any(queue in self.made for queue in request.stage.job.queue.queues)
+
+    def _touched(self, request: Request, node: Node) -> list[Reservation]:
+        """The reservations that a grant would still be running at the start of."""
+        if not (self.made or self._unplaced or self._capped):
+            return []
+        self.work_out()
+        places: list[Node | Queue] = [node]
+        for queue in request.stage.job.queue.queues:
+            if queue in self._capped:
+                places.append(queue)
+                if queue not in self.made:
+                    self._reserve_headroom(queue, self._capped[queue])
+        limit = request.stage.rules.time_limit
+        end = math.inf if limit is None else self._cluster.now + limit
+        return [
+            reservation
+            for place in places
+            if (reservation := self.made.get(place))
+            and reservation.request is not request
+            and not end <= reservation.start < math.inf
+        ]
+
+    def _reserve_node(self, request: Request) -> None:
+        shape, now = request.kind.shape, self._cluster.now
+        nodes = list(placement.usable(self._cluster, request))
+        best = None
+        for node in nodes:
+            if node in self._contested or node in self.made:
+                continue
+            if shape not in node.outlooks:
+                holders = ((grant, grant.shape, grant.devices) for grant in node.grants.values())
+                node.outlooks[shape] = outlook(node.room, holders, shape)
+            view = node.outlooks[shape]
+            # Staying put on a tie is what lets a node drain when no task has a time limit.
+            count = view.in_the_way if view.start == math.inf else 0
+            rank = (max(view.start, now), count, node is not request.reserved, bool(node.room.devices))
+            if best is None or rank < best[0]:
+                best = rank, node, view
+        self._contested.update(nodes)
+        if best:
+            _, node, view = best
+            request.reserved = node
+            self.made[node] = Reservation(request, node, view.start, view.spare.copy())
+
+    def _reserve_headroom(self, queue: Queue, request: Request) -> None:
+        free = {_AMOUNT + name: most - queue.usage.get(name, 0) for name, most in queue.maximum.items()}
+        grants = (grant for leaf in queue.walk() for grant in leaf.grants.values())
+        holders = ((grant, _as_seen_by(queue, grant.shape), ()) for grant in grants)
+        view = outlook(Room(free), holders, _as_seen_by(queue, request.kind.shape))
+        self.made[queue] = Reservation(request, queue, view.start, view.spare)
+
+
+def _as_seen_by(place: Node | Queue, shape: Shape) -> Shape:
+    if isinstance(place, Node):
+        return shape
+    return tuple((_AMOUNT + name, amount) for name, amount in shape if name in place.maximum)

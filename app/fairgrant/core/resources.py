@@ -1,0 +1,94 @@
+"""Named amounts, as integers: bytes of memory and thousandths of everything else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+Amounts = dict[str, int]
+# The size of one slot: its amounts above zero, sorted by name so that equal sizes compare equal.
+Shape = tuple[tuple[str, int], ...]
+
+DEVICE = 1000
+
+
+class Kind(NamedTuple):
+    """Requests of one kind suit the same nodes, so what holds for one holds for all."""
+
+    shape: Shape
+    labels: tuple[tuple[str, str], ...] = ()
+
+
+def shape_of(amounts: Mapping[str, int]) -> Shape:
+    return tuple(sorted((name, amount) for name, amount in amounts.items() if amount))
+
+
+def add(total: Amounts, shape: Shape, times: int = 1) -> None:
+    for name, amount in shape:
+        if value := total.get(name, 0) + amount * times:
+            total[name] = value
+        else:
+            total.pop(name, None)
+
+
+def plus(first: Mapping[str, int], second: Mapping[str, int]) -> Amounts:
+    total = dict(first)
+    for name, amount in second.items():
+        total[name] = total.get(name, 0) + amount
+    return total
+
+
+def ratio(numerator: int, denominator: int) -> int:
+    """A fraction as an integer that sorts exactly as the fraction would, and far faster.
+
+    Two fractions with denominators under 2**128 are equal or differ by more than 2**-256.
+    """
+    return (numerator << 256) // (denominator or 1)
+
+
+def dominant(amounts: Mapping[str, int], capacity: Mapping[str, int]) -> str:
+    """The resource of which these amounts are the largest part."""
+    return max(amounts, key=lambda name: (ratio(amounts[name], capacity.get(name, 0)), name))
+
+
+@dataclass(slots=True)
+class Room:
+    """What is free on a node. GPUs are also counted by device, since a fraction never spans two."""
+
+    free: Amounts
+    devices: list[int] = field(default_factory=list)
+
+    @classmethod
+    def empty(cls, capacity: Mapping[str, int]) -> "Room":
+        return cls(dict(capacity), [DEVICE] * (capacity.get("gpu", 0) // DEVICE))
+
+    def copy(self) -> "Room":
+        return Room(dict(self.free), list(self.devices))
+
+    def fits(self, shape: Shape) -> bool:
+        for name, amount in shape:
+            if self.free.get(name, 0) < amount or (name == "gpu" and not self._choose(amount)):
+                return False
+        return True
+
+    def take(self, shape: Shape, devices: tuple[int, ...] | None = None) -> tuple[int, ...]:
+        """Occupy a slot, and say which devices it has."""
+        if devices is None:
+            devices = next((self._choose(amount) for name, amount in shape if name == "gpu"), ())
+        self._shift(shape, devices, -1)
+        return devices
+
+    def give(self, shape: Shape, devices: tuple[int, ...]) -> None:
+        self._shift(shape, devices, 1)
+
+    def _shift(self, shape: Shape, devices: tuple[int, ...], sign: int) -> None:
+        for name, amount in shape:
+            self.free[name] = self.free.get(name, 0) + sign * amount
+            if name == "gpu":
+                for device in devices:
+                    self.devices[device] += sign * min(amount, DEVICE)
+
+    def _choose(self, amount: int) -> tuple[int, ...]:
+        part = min(amount, DEVICE)
+        fullest_first = sorted((free, device) for device, free in enumerate(self.devices) if free >= part)
+        count = amount // part
+        return tuple(device for _, device in fullest_first[:count]) if len(fullest_first) >= count else ()

@@ -1,0 +1,201 @@
+"""One round of scheduling: serve the waiting line in policy order until nothing more fits."""
+
+from fairgrant.core import configure, health, lifecycle, limits, placement, preemption, slots, speculation
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.grants import Grant
+from fairgrant.core.jobs import Request
+from fairgrant.core.nodes import Node
+from fairgrant.core.queues import Holder
+from fairgrant.core.reasons import JobLimit, NoRoom, Obstacle, QueueAtMaximum, Reserved
+from fairgrant.core.reservations import Reservations
+from fairgrant.core.resources import Kind
+from fairgrant.core.tree import Twig
+
+# A request that others have passed for this long, and this often, keeps its reservation whatever the order.
+PATIENCE_SECONDS = 600.0
+PATIENCE_GRANTS = 50
+# How many requests a round tries to fit into the gap before a reservation.
+BACKFILL_DEPTH = 1000
+
+
+def schedule(cluster: Cluster) -> None:
+    """Act on the events applied since the last round, and on the passing of time."""
+    cluster.fire_timers()
+    while True:
+        configure.settle_queues(cluster)
+        lifecycle.settle(cluster)
+        round_ = Round(cluster)
+        round_.serve_line()
+        speculation.review(cluster)
+        round_.serve_copies()
+        slots.end_idle_grants(cluster)
+        preemption.review(cluster)
+        if not cluster.unsettled:
+            break
+    # New copies have deadlines of their own to watch.
+    speculation.review(cluster)
+
+
+def examine(cluster: Cluster, request: Request, reservations: Reservations) -> Node | Obstacle:
+    """The node that a request would get now, or what stops it."""
+    return (
+        limits.job_limit(cluster, request.stage.job)
+        or limits.queue_maximum(request)
+        or placement.choose(cluster, request, reservations.barrier)
+    )
+
+
+def line_of(request: Request) -> Holder:
+    """Whose requests this one stands among in order of priority."""
+    job = request.stage.job
+    return job.member if job.queue.rules.policy.separates_users else job.queue
+
+
+class Round:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._reservations = cluster.reservations = Reservations(cluster)
+        self._parked: list[Twig] = []
+        self._granted: list[Grant] = []
+        self._full: set[Kind] = set()
+        self._reserving: set[Kind] = set()
+        # The first request of each line that could not be served, with the count of grants by then.
+        self._blocked: dict[Holder, tuple[Request, int]] = {}
+        self._tries = 0
+
+    def serve_line(self) -> None:
+        cluster = self._cluster
+        self._serve_claims()
+        self._serve_firm()
+        while (request := cluster.root.refresh()) is not None:
+            answer = examine(cluster, request, self._reservations)
+            if isinstance(answer, Node):
+                self._grant(request, answer)
+            elif not self._pass_over(request, answer):
+                break
+        for twig in self._parked:
+            twig.parked = False
+            twig.touch()
+        self._watch_for_starvation()
+        for grant in self._granted:
+            if not self._reservations.near(grant.request, grant.node):
+                slots.lease_backlog(cluster, grant)
+
+    def serve_copies(self) -> None:
+        """Copies get what is left, and never what a reservation is keeping."""
+        for request in list(self._cluster.copies):
+            stage = request.stage
+            if stage.job.held or len(stage.grants) >= (stage.rules.max_running or 1 << 62):
+                continue
+            answer = examine(self._cluster, request, self._reservations)
+            if isinstance(answer, Node):
+                self._grant(request, answer)
+
+    def _grant(self, request: Request, node: Node) -> None:
+        self._reservations.note_grant(request, node)
+        self._granted.append(slots.give(self._cluster, request, node))
+
+    def _serve_claims(self) -> None:
+        cluster = self._cluster
+        claims, cluster.claims = cluster.claims, []
+        for claim in claims:
+            request, node = claim.request, claim.node
+            kept = sum(other.request is request for other in cluster.claims)
+            if (
+                request.wanted <= kept
+                or node.state != "ready"
+                or limits.job_limit(cluster, request.stage.job)
+            ):
+                continue
+            if node.room.fits(request.kind.shape) and not limits.queue_maximum(request):
+                self._grant(request, node)
+            elif any(grant.stop for grant in node.grants.values()):
+                cluster.claims.append(claim)
+        self._reservations.hold_claims()
+
+    def _serve_firm(self) -> None:
+        cluster = self._cluster
+        request, cluster.firm = cluster.firm, None
+        if request is None or not request.wanted:
+            return
+        cluster.root.refresh()
+        first = line_of(request).refresh()
+        if first and first.stage.job.priority > request.stage.job.priority and self._could_start(first):
+            return
+        answer = examine(cluster, request, self._reservations)
+        if isinstance(answer, Node):
+            self._grant(request, answer)
+        elif self._wait_for_room(request, answer):
+            cluster.firm = request
+
+    def _could_start(self, request: Request) -> bool:
+        cap = limits.queue_maximum(request)
+        too_large = cap is not None and cap.wanted > cap.maximum
+        return (
+            not too_large
+            and not limits.job_limit(self._cluster, request.stage.job)
+            and self._has_node(request)
+        )
+
+    def _has_node(self, request: Request) -> bool:
+        return any(placement.usable(self._cluster, request))
+
+    def _wait_for_room(self, request: Request, obstacle: Obstacle) -> bool:
+        """Reserve for a request that lacks only room, and say whether it is one."""
+        if not isinstance(obstacle, QueueAtMaximum | NoRoom | Reserved) or not self._could_start(request):
+            return False
+        if isinstance(obstacle, QueueAtMaximum):
+            self._reservations.wait_under_maximum(request, self._cluster.queues[obstacle.queue])
+        elif request.kind not in self._reserving and not (
+            isinstance(obstacle, Reserved) and obstacle.in_queue
+        ):
+            self._reserving.add(request.kind)
+            self._reservations.wait_for_node(request)
+        return True
+
+    def _pass_over(self, request: Request, obstacle: Obstacle) -> bool:
+        """Set aside all that the obstacle stops, and say whether the round should go on."""
+        cluster, job = self._cluster, request.stage.job
+        if job.streaks and isinstance(obstacle, NoRoom) and not self._has_node(request):
+            shunning = any(streak.shunned_until > cluster.now for streak in job.streaks.values())
+            health.forgive(job)
+            if shunning:
+                return True
+        waits = self._wait_for_room(request, obstacle)
+        if waits:
+            self._blocked.setdefault(line_of(request), (request, len(self._granted)))
+        whole_lane = isinstance(obstacle, JobLimit | QueueAtMaximum) or self._is_full(request.kind)
+        self._tries += isinstance(obstacle, Reserved)
+        twig: Twig | None = request
+        if waits and job.queue.backfill == "none":
+            twig = job.queue
+        elif (whole_lane and (waits or not request.exclude)) or self._tries > BACKFILL_DEPTH:
+            twig = request.lane
+        assert twig is not None
+        twig.parked = True
+        twig.touch()
+        self._parked.append(twig)
+        # Go on at least until the first request that lacks only room is known.
+        return not self._blocked or not all(self._is_full(kind) for kind in cluster.wanted)
+
+    def _is_full(self, kind: Kind) -> bool:
+        if kind not in self._full and not any(self._cluster.nodes.with_room(kind)):
+            self._full.add(kind)
+        return kind in self._full
+
+    def _watch_for_starvation(self) -> None:
+        """Make a reservation firm where the changing order of the queues could keep taking it away."""
+        cluster = self._cluster
+        kept_idle = {each.request for each in self._reservations.made.values() if each.turned_away}
+        for place, (request, granted_before) in enumerate(self._blocked.values()):
+            job = request.stage.job
+            if not request.wanted or not all(queue.weight for queue in job.queue.queues):
+                continue
+            if request.passed_since is None and (place == 0 or len(self._granted) > granted_before):
+                request.passed_since = cluster.now, cluster.root.served
+            since, served = request.passed_since or (cluster.now, cluster.root.served)
+            overdue = (
+                cluster.now - since >= PATIENCE_SECONDS and cluster.root.served - served >= PATIENCE_GRANTS
+            )
+            if cluster.firm is None and (overdue or (request in kept_idle and not job.member.usage)):
+                cluster.firm = request

@@ -1,0 +1,90 @@
+"""What each queue is entitled to. Shares are shown and drive preemption; the order of service needs none."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from fairgrant.core import limits
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.queues import Queue
+from fairgrant.core.resources import Amounts, add, ratio
+
+
+class Stake(NamedTuple):
+    weight: int
+    floor: int
+    ceiling: int
+
+
+def divide(total: int, stakes: Sequence[Stake]) -> list[int]:
+    """Find the level at which weight times level, held between floor and ceiling, adds up to the total.
+
+    Floors that add up to more are scaled down. Parts are rounded down, so they never exceed the total.
+    """
+    floors = [min(stake.floor, stake.ceiling) for stake in stakes]
+    fixed = sum(floors)
+    if fixed >= total:
+        return [floor * total // fixed if fixed else 0 for floor in floors]
+    # As the level rises each part starts to grow at its floor and stops at its ceiling.
+    bends = sorted(
+        (ratio(amount, stake.weight), sign < 0, amount, stake.weight, sign)
+        for stake, floor in zip(stakes, floors, strict=True)
+        if stake.weight
+        for amount, sign in ((floor, 1), (stake.ceiling, -1))
+    )
+    growing = 0
+    for _, _, amount, weight, sign in bends:
+        if growing and fixed * weight + growing * amount >= total * weight:
+            return [
+                min(max(stake.weight * (total - fixed) // growing, floor), stake.ceiling)
+                for stake, floor in zip(stakes, floors, strict=True)
+            ]
+        fixed -= sign * amount
+        growing += sign * weight
+    return [stake.ceiling if stake.weight else floor for stake, floor in zip(stakes, floors, strict=True)]
+
+
+def split(root: Queue, capacity: Amounts, demands: Mapping[Queue, Amounts] | None) -> dict[Queue, Amounts]:
+    """Divide each resource down the tree. With no demands every queue counts, which gives steady shares."""
+    queues = list(root.walk())
+    shares: dict[Queue, Amounts] = {queue: {} for queue in queues}
+    for name, total in capacity.items():
+        ceilings: dict[Queue, int] = {}
+        for queue in reversed(queues):
+            if demands is None:
+                wanted = total
+            elif queue.children:
+                wanted = sum(ceilings[child] for child in queue.children.values())
+            else:
+                wanted = demands.get(queue, {}).get(name, 0)
+            ceilings[queue] = min(wanted, queue.maximum.get(name, wanted))
+        shares[root][name] = min(total, ceilings[root])
+        for queue in queues:
+            if children := list(queue.children.values()):
+                stakes = [Stake(each.weight, each.minimum.get(name, 0), ceilings[each]) for each in children]
+                for child, part in zip(children, divide(shares[queue][name], stakes), strict=True):
+                    shares[child][name] = part
+    return shares
+
+
+def real_demands(cluster: Cluster) -> dict[Queue, Amounts]:
+    """What each leaf holds and could be given. Work that cannot start must not earn its queue a share."""
+    cluster.root.refresh()
+    demands = {}
+    for queue in cluster.queues.values():
+        if not queue.jobs:
+            continue
+        demands[queue] = dict(queue.usage)
+        for head in queue.heads():
+            cap = limits.queue_maximum(head)
+            barred = limits.job_limit(cluster, head.stage.job) or (cap and cap.wanted > cap.maximum)
+            if head.lane and not barred and cluster.nodes.suitable(head.kind):
+                add(demands[queue], head.kind.shape, head.lane.wanted)
+    return demands
+
+
+def fair_shares(cluster: Cluster) -> dict[Queue, Amounts]:
+    return split(cluster.root, cluster.nodes.capacity, real_demands(cluster))
+
+
+def steady_shares(cluster: Cluster) -> dict[Queue, Amounts]:
+    return split(cluster.root, cluster.nodes.capacity, None)
