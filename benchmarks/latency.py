@@ -1,0 +1,107 @@
+"""How long a person waits: for one task, for a huge job to be accepted, for a share, and for help."""
+
+import subprocess
+import sys
+import time
+import venv
+from pathlib import Path
+
+import psutil
+
+from benchmarks.measure import Figure, in_turns, ratios, require, seconds
+from tests.harness import wait_until
+
+
+def one_task(cluster, rounds):
+    def ours():
+        elapsed, job = seconds(lambda: cluster.client.submit(["/bin/true"]).wait())
+        require(job.state == "succeeded", "the task to succeed")
+        return elapsed * 1000
+
+    cluster.start().add_agent("a", cpu=2)
+    mine, bare = in_turns(40 * rounds, _when_idle(ours), _when_idle(lambda: _milliseconds("/bin/true")))
+    return [
+        Figure("One task, submit to result", "ms", mine),
+        Figure("  subprocess.call", "ms", bare),
+        Figure("  ratio", "times", ratios(mine, bare), at_most=20),
+    ]
+
+
+def million_tasks(cluster, rounds):
+    """Memory is the server's growth from before the first such job to when each has begun to run."""
+    cluster.start().add_agent("a", cpu=2)
+    cluster.wait(cluster.submit(["/bin/true"], count=10))
+    server = psutil.Process(cluster.server.pid)
+    before = server.memory_info().rss
+
+    def accept():
+        elapsed, job = seconds(lambda: cluster.submit(["/bin/true"], count=1_000_000))
+        wait_until(lambda: cluster.job(job)["tasks"]["succeeded"], "the job to run")
+        growth = server.memory_info().rss - before
+        cluster.act(job, "cancel")
+        require(sum(cluster.wait(job)["tasks"].values()) == 1_000_000, "a million tasks")
+        return elapsed * 1000, growth / 1e6
+
+    times, growths = zip(*(accept() for _ in range(rounds)), strict=True)
+    return [
+        Figure("A million tasks, accepted", "ms", list(times), at_most=100),
+        Figure("  more server memory", "MB", list(growths), at_most=10),
+    ]
+
+
+def new_queue(cluster, rounds):
+    """Twelve slots are full of 0.2 s tasks, and a queue of equal weight arrives."""
+
+    def holds(path, cpus):
+        return cluster.get(f"/queues/{path}")["used"].get("cpu", 0) >= cpus
+
+    def arrive():
+        goal = cluster.job(first)["tasks"]["succeeded"] + 36
+        wait_until(lambda: cluster.job(first)["tasks"]["succeeded"] >= goal and holds("default", 12))
+        started = time.perf_counter()
+        job = cluster.submit(["sleep", "0.2"], count=1_000_000, queue="late")
+        while not holds("late", 6):
+            require(time.perf_counter() - started < 30, "the queue to get its share")
+            time.sleep(0.01)
+        elapsed = time.perf_counter() - started
+        wait_until(lambda: cluster.job(job)["tasks"]["succeeded"] >= 6, "the new queue's tasks to run")
+        cluster.act(job, "cancel")
+        cluster.wait(job)
+        return elapsed * 1000
+
+    cluster.start().add_agents("a", "b", cpu=6)
+    cluster.put_queue("late")
+    first = cluster.submit(["sleep", "0.2"], count=1_000_000)
+    return [Figure("A new queue has its share", "ms", in_turns(2 * rounds, arrive)[0], at_most=1000)]
+
+
+def help_text(cluster, rounds):
+    program = Path(sys.executable).with_name("fairgrant")
+    require(b"submit" in subprocess.check_output([program, "--help"]), "the help to list the commands")
+    # In an empty environment, because an editable install slows every start of this one's Python.
+    venv.create(cluster.folder / "empty", symlinks=True)
+    python = cluster.folder / "empty/bin/python"
+    ours, bare = in_turns(
+        6 * rounds, lambda: _milliseconds(program, "--help"), lambda: _milliseconds(python, "-c", "pass")
+    )
+    return [
+        Figure("fairgrant --help", "ms", ours),
+        Figure("  python -c pass", "ms", bare),
+        Figure("  ratio", "times", ratios(ours, bare), at_most=8),
+    ]
+
+
+def _milliseconds(*command):
+    elapsed, status = seconds(lambda: subprocess.call(command, stdout=subprocess.DEVNULL))
+    require(status == 0, f"{command[0]} to succeed")
+    return elapsed * 1000
+
+
+def _when_idle(contender):
+    """Let what the other contender left running end first, or it would be charged to this one."""
+
+    def after_a_pause():
+        time.sleep(0.02)
+        return contender()
+
+    return after_a_pause
