@@ -1,5 +1,6 @@
 """The `fairgrant` command. A command's module is imported only when that command is used."""
 
+import errno
 import sys
 from importlib import import_module
 from typing import Any
@@ -12,7 +13,7 @@ from fairgrant.client.errors import FairgrantError
 _SECTIONS = {
     "Run work": [
         ("submit", "submit", "Submit a command or a sweep, and print the job's id."),
-        ("run", "submit", "Submit, stream the output, and exit with the command's code."),
+        ("run", "run", "Submit, stream the output, and exit with the command's code."),
     ],
     "Follow and control jobs": [
         ("jobs", "jobs", "List jobs."),
@@ -77,6 +78,10 @@ class _LazyGroup(click.Group):
             from fairgrant.cli.output import printable
 
             raise click.ClickException(printable(error.detail)) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise click.ClickException(f"cannot write: {error}; free some space") from None
         except KeyboardInterrupt:
             ctx.exit(130)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -36,6 +36,11 @@ def _pair(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
+def split_names(values: Iterable[str]) -> list[str]:
+    """The names in a repeatable option, each of whose values may hold several with commas."""
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
 def _job_id(text: str) -> int:
     if not (text.strip().isdecimal() and len(text) < 19 and int(text)):
         raise ValueError(f"{text!r:.80} is not a job's id; `fairgrant jobs` lists them")
@@ -62,6 +67,9 @@ url_option = click.option(
     help="The server, if not FAIRGRANT_URL or the one on this account.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+limit_option = click.option(
+    "--limit", "-n", type=click.IntRange(1), metavar="N", help="List no more than this many."
+)
 
 
 def connect() -> Client:

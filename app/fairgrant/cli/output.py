@@ -3,7 +3,8 @@
 import json
 import re
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeVar
 
 import click
 
@@ -20,6 +21,9 @@ _COLOURS = {
     for word in words.split()
 }
 _GAP = "  "
+_SCREENFUL = 40
+
+Item = TypeVar("Item")
 
 
 def printable(text: object) -> str:
@@ -39,8 +43,7 @@ def say(line: str = "") -> None:
 
 def note(line: str) -> None:
     """Print one line of a message."""
-    # A progress bar replaces sys.stderr, to keep messages above itself.
-    print(printable(line), file=sys.stderr, flush=True)
+    click.echo(printable(line), err=True)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -49,6 +52,19 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
+
+
+def print_limited(
+    fetch: Callable[[int | None], list[Item]], limit: int | None, show: Callable[[list[Item]], None]
+) -> None:
+    """Show up to `limit` items. Without one, a terminal gets a screenful and a pipe gets them all."""
+    if limit or not sys.stdout.isatty():
+        show(fetch(limit))
+        return
+    items = fetch(_SCREENFUL + 1)
+    show(items[:_SCREENFUL])
+    if len(items) > _SCREENFUL:
+        note(f"There are more than these {_SCREENFUL}; raise --limit, or pipe the output to get them all.")
 
 
 def print_items(items: Iterable[object]) -> None:

@@ -45,6 +45,14 @@ class Client:
         """The server in use."""
         return self._transport.url
 
+    @property
+    def patience(self) -> float:
+        return self._transport.patience
+
+    @patience.setter
+    def patience(self, seconds: float) -> None:
+        self._transport.patience = seconds
+
     def submit(
         self,
         command: Iterable[str | float | os.PathLike[str]] | None = None,

@@ -9,7 +9,8 @@ import os
 import ssl
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
+from datetime import time as clock_time
 from typing import Any, SupportsIndex
 
 import httpx
@@ -237,6 +238,8 @@ def _plain(value: object) -> object:
         return os.fsdecode(value)
     if isinstance(value, timedelta):
         return value.total_seconds()
+    if isinstance(value, date | clock_time):
+        return value.isoformat()
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Iterable):

@@ -1,0 +1,130 @@
+"""`fairgrant nodes`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from fairgrant.cli import words
+from fairgrant.cli.options import connect, json_option, url_option
+from fairgrant.cli.output import note, print_items, print_table, say
+from fairgrant.protocol.units import format_amount
+
+if TYPE_CHECKING:
+    from fairgrant.protocol.views import NodeInfo
+
+_USUAL = ("cpu", "memory", "gpu")
+
+_names = click.argument("names", metavar="NODE...", nargs=-1, required=True)
+
+
+@click.group(invoke_without_command=True)
+@click.option("--all", "-a", is_flag=True, help="Also those that are offline.")
+@json_option
+@url_option
+@click.pass_context
+def nodes(ctx: click.Context, all: bool, as_json: bool) -> None:
+    """List nodes, with what is granted of what they offer, and any quarantines.
+
+    \b
+    Examples:
+      fairgrant nodes
+      fairgrant nodes drain gpu1
+    """
+    if ctx.invoked_subcommand:
+        return
+    found = connect().nodes(all=all)
+    if as_json:
+        print_items(found)
+        return
+    print_table(
+        ["NAME", "STATE", "CPU", "MEMORY", "GPU", "GRANTS", "SEEN", "OTHER", "LABELS"],
+        map(_row, found),
+        right=["CPU", "MEMORY", "GPU", "GRANTS", "SEEN"],
+        wrap=["OTHER", "LABELS"],
+        optional=["SEEN", "GRANTS", "LABELS", "OTHER"],
+        empty="No nodes. Start one with `fairgrant agent`.",
+    )
+    for node in found:
+        _print_troubles(node)
+
+
+def _row(node: NodeInfo) -> list[object]:
+    others = [f"{name} {_use(node, name)}" for name in node["capacity"] if name not in _USUAL]
+    return [
+        node["name"],
+        node["state"],
+        *(_use(node, name) for name in _USUAL),
+        node["grants"],
+        words.lasted(node["last_seen_at"]),
+        ", ".join(others),
+        " ".join(f"{key}={value}" for key, value in node["labels"].items()),
+    ]
+
+
+def _use(node: NodeInfo, resource: str) -> str | None:
+    capacity, used = node["capacity"].get(resource), node["used"].get(resource, 0)
+    if not capacity:
+        return None
+    return f"{format_amount(resource, used) if used else 0}/{format_amount(resource, capacity)}"
+
+
+def _print_troubles(node: NodeInfo) -> None:
+    if node["slow"]:
+        say()
+        say(f"{node['name']} is slow, so it gets no speculative copies.")
+    for quarantine in node["quarantines"]:
+        until = words.local_time(quarantine["until"])
+        say()
+        say(f"{node['name']} is quarantined for {quarantine['user'] or 'everyone'} until {until}:")
+        for line in quarantine["evidence"]:
+            say(f"  - {line}")
+        say(f"  To lift it now: fairgrant nodes resume {node['name']}")
+
+
+@nodes.command()
+@_names
+@url_option
+def drain(names: Sequence[str]) -> None:
+    """Let running tasks finish, and start no more.
+
+    \b
+    Example:
+      fairgrant nodes drain gpu1 gpu2
+    """
+    client = connect()
+    for name in names:
+        note(f"Node {name} is {client.drain_node(name)['state']}.")
+
+
+@nodes.command()
+@_names
+@url_option
+def resume(names: Sequence[str]) -> None:
+    """End a drain, and lift any quarantine.
+
+    \b
+    Example:
+      fairgrant nodes resume gpu1
+    """
+    client = connect()
+    for name in names:
+        note(f"Node {name} is {client.resume_node(name)['state']}.")
+
+
+@nodes.command()
+@_names
+@url_option
+def remove(names: Sequence[str]) -> None:
+    """Forget nodes that are lost or offline.
+
+    \b
+    Example:
+      fairgrant nodes remove old1
+    """
+    client = connect()
+    for name in names:
+        client.remove_node(name)
+        note(f"Node {name} is removed.")

@@ -1,0 +1,133 @@
+"""`fairgrant run`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fairgrant.cli import words
+from fairgrant.cli.job_options import JobCommand, job_fields
+from fairgrant.cli.logs import LogPrinter
+from fairgrant.cli.options import connect, url_option
+from fairgrant.cli.screen import STDOUT, Screen
+from fairgrant.cli.submit import send
+from fairgrant.cli.watch import be_patient, watching
+from fairgrant.client.errors import FairgrantError
+from fairgrant.client.ordered import InOrder
+
+if TYPE_CHECKING:
+    from fairgrant import Job
+    from fairgrant.protocol.views import AttemptInfo, StageInfo
+
+
+@click.command(cls=JobCommand)
+@url_option
+def run(**options: Any) -> None:
+    """Submit a command or a sweep, stream its output, and exit with its code. Ctrl-C cancels it.
+
+    A sweep prints each task's output whole, in the order of the tasks, and exits with the code of the
+    lowest task that failed. The options are those of `submit`.
+
+    \b
+    Examples:
+      fairgrant run --gpu 1 -- python train.py
+      fairgrant run --each 'data/**' -- sha256sum {item} > sums.txt
+    """
+    fields = job_fields(options)
+    client = connect()
+    screen = Screen()
+    interrupts = _Interrupts()
+    job = send(client, fields, options["file"])
+    usual_patience = client.patience
+    try:
+        interrupts.allow()
+        be_patient(client)
+        with watching(job, screen):
+            culprit = _stream(job, screen)
+    except (KeyboardInterrupt, OSError) as error:
+        client.patience = usual_patience
+        if isinstance(error, KeyboardInterrupt):
+            _cancel(job, screen)
+            sys.exit(128 + interrupts.received[0])
+        job.cancel()  # Nothing can take its output, which would also end a local command.
+        if isinstance(error, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        raise
+    sys.exit(_conclude(job, culprit, screen))
+
+
+class _Interrupts:
+    """SIGINT and SIGTERM raise KeyboardInterrupt. The first waits until there is a job's id to cancel."""
+
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self._is_allowed = False
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._receive)
+
+    def _receive(self, number: int, _: object) -> None:
+        self.received.append(number)
+        if self._is_allowed or len(self.received) > 1:
+            raise KeyboardInterrupt
+
+    def allow(self) -> None:
+        self._is_allowed = True
+        if self.received:
+            raise KeyboardInterrupt
+
+
+def _stream(job: Job, screen: Screen) -> AttemptInfo | None:
+    """Print the job's output to its end. Returns the last attempt of the lowest unsuccessful task."""
+    printer = LogPrinter(job, screen)
+    failed = cancelled = None
+    for stage in job.info["stages"]:
+        attempts = InOrder(job, stage["name"]).to_the_end(live=_is_live(stage))
+        for attempt in printer.print_each(attempts, follow=True):
+            if attempt["state"] in ("failed", "lost"):
+                failed = failed or attempt
+            elif attempt["state"] == "cancelled":
+                cancelled = cancelled or attempt
+    if not job.ended:
+        job.wait()
+    return failed or cancelled
+
+
+def _is_live(stage: StageInfo) -> bool:
+    """Whether to print an attempt before it is known to be the last. A file or a pipe must get only one."""
+    return stage["count"] == 1 and (os.isatty(STDOUT) or not (stage["retries"] or stage["speculate"]))
+
+
+def _cancel(job: Job, screen: Screen) -> None:
+    try:
+        job.cancel()
+    except FairgrantError as error:
+        if error.status != 409:  # It ended by itself meanwhile.
+            screen.note(
+                f"Job {job.id} may still be running: {error.detail}. Run `fairgrant cancel {job.id}`."
+            )
+        return
+    try:
+        job.wait(1)
+    except TimeoutError:
+        screen.note(f"Job {job.id} is stopping. Press Ctrl-C again to leave it to that.")
+        job.wait()
+    screen.note(words.ending(job.info))
+
+
+def _conclude(job: Job, culprit: AttemptInfo | None, screen: Screen) -> int:
+    if job.state == "succeeded":
+        return 0
+    is_sweep = words.total(job.tasks) > 1
+    # A lone command's own exit code speaks for itself, as it does in a shell.
+    if culprit and culprit["state"] != "cancelled" and (is_sweep or words.is_unusual(culprit)):
+        name = words.task_name(job.info, culprit).replace("task", "Task", 1) if is_sweep else f"Job {job.id}"
+        screen.note(f"{name} failed on {culprit['node']}: {words.full_cause(culprit)}")
+    if is_sweep or job.state == "cancelled":
+        screen.note(words.ending(job.info))
+    if culprit is None:
+        return 1
+    return 128 + culprit["signal"] if culprit["signal"] else culprit["exit_code"] or 1

@@ -1,0 +1,62 @@
+"""`fairgrant submit`."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fairgrant.cli import sweeps, words
+from fairgrant.cli.job_options import Fields, JobCommand, job_fields, uses_items
+from fairgrant.cli.options import connect, url_option
+from fairgrant.cli.output import note, say
+from fairgrant.client.errors import FairgrantError, Refused
+
+if TYPE_CHECKING:
+    from fairgrant import Client, Job
+
+# Reasons that no amount of waiting removes.
+_HOPELESS = ("no_nodes", "no_node_fits", "no_matching_label", "exceeds_queue_max")
+
+
+@click.command(cls=JobCommand)
+@url_option
+def submit(**options: Any) -> None:
+    """Submit a command or a sweep, and print the job's id.
+
+    No shell reads the command. In each of its arguments, {index}, {item}, {stem}, {output} and the keys of
+    a grid are replaced for each task.
+
+    \b
+    Examples:
+      fairgrant submit --cpu 4 --memory 8G -- python train.py
+      fairgrant submit --each 'raw/*.wav' --output 'flac/{stem}.flac' \\
+          -- flac {item} -o {output}
+      fairgrant submit --grid lr=0.1,0.01 --grid depth=4,8 -- ./fit {lr} {depth}
+      fairgrant submit --file job.toml
+    """
+    fields = job_fields(options)
+    client = connect()
+    job = send(client, fields, options["file"])
+    say(str(job.id))
+    if job.state != "waiting":
+        return
+    # The job is in, so nothing from here on may look like a failure to submit it.
+    client.patience = 0
+    with contextlib.suppress(FairgrantError):
+        for reason in job.why()["reasons"]:
+            if reason["code"] in _HOPELESS:
+                note(f"Job {job.id} cannot start as things stand: {words.wait_reason(job.info, reason)}")
+
+
+def send(client: Client, fields: Fields, file: str | None) -> Job:
+    try:
+        job = client.submit(**fields)
+    except Refused as error:
+        if file is None or error.status not in (None, 422):
+            raise
+        raise Refused(f"{sweeps.source_name(file)}: {error.detail}") from None
+    if "items" in fields and not uses_items(fields) and "FAIRGRANT_" not in str(fields["command"]):
+        note("The command has no {item}, so its tasks learn their items only from $FAIRGRANT_ITEM.")
+    return job

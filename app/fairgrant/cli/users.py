@@ -1,0 +1,180 @@
+"""`fairgrant users`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from fairgrant.cli import words
+from fairgrant.cli.options import connect, json_option, split_names, url_option
+from fairgrant.cli.output import note, print_items, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from fairgrant.protocol.views import NewToken, NewUser, Role, UserInfo
+
+_ROLE = click.Choice(["user", "admin", "agent"], case_sensitive=False)
+
+_groups_option = click.option(
+    "--group", "groups", metavar="GROUP,...", multiple=True, help="The first is the primary group."
+)
+_user_option = click.option("--user", metavar="NAME", help="Whose token, if not yours. For admins.")
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@url_option
+@click.pass_context
+def users(ctx: click.Context, as_json: bool) -> None:
+    """List users, or manage them and their tokens.
+
+    \b
+    Examples:
+      fairgrant users
+      fairgrant users add ana --group bio
+    """
+    if ctx.invoked_subcommand:
+        return
+    found = connect().users()
+    if as_json:
+        print_items(found)
+    else:
+        _print_users(found)
+
+
+def _print_users(found: list[UserInfo]) -> None:
+    rows = [
+        [user["name"], user["role"], ",".join(user["groups"]), words.local_time(user["created_at"])]
+        for user in found
+    ]
+    print_table(["NAME", "ROLE", "GROUPS", "CREATED"], rows, wrap=["GROUPS"])
+
+
+def _hand_over(secret: NewUser | NewToken, user: str, as_json: bool) -> None:
+    if as_json:
+        print_json(secret)
+        return
+    say(secret["token"])
+    note(f"This token is shown only once. {user} sets it as FAIRGRANT_TOKEN.")
+
+
+@users.command()
+@json_option
+@url_option
+def me(as_json: bool) -> None:
+    """Say whose token is in use.
+
+    \b
+    Example:
+      fairgrant users me
+    """
+    user = connect().me()
+    if as_json:
+        print_json(user)
+    else:
+        _print_users([user])
+
+
+@users.command()
+@click.argument("name")
+@click.option("--role", type=_ROLE, default="user", show_default=True)
+@_groups_option
+@json_option
+@url_option
+def add(name: str, role: Role, groups: Sequence[str], as_json: bool) -> None:
+    """Add a user, and print their token.
+
+    \b
+    Example:
+      fairgrant users add ana --group bio,ml > ana.token
+    """
+    _hand_over(connect().add_user(name, role=role, groups=split_names(groups)), name, as_json)
+
+
+@users.command("set")
+@click.argument("name")
+@click.option("--role", type=_ROLE)
+@_groups_option
+@url_option
+def set_user(name: str, role: Role | None, groups: Sequence[str]) -> None:
+    """Change a user's role, or replace their groups.
+
+    \b
+    Examples:
+      fairgrant users set ana --role admin
+      fairgrant users set ana --group ''
+    """
+    if not (role or groups):
+        raise click.UsageError("say what to change, with --role or --group")
+    _print_users([connect().set_user(name, role=role, groups=split_names(groups) if groups else None)])
+
+
+@users.command()
+@click.argument("name")
+@url_option
+def remove(name: str) -> None:
+    """Remove a user and their tokens.
+
+    \b
+    Example:
+      fairgrant users remove ana
+    """
+    connect().remove_user(name)
+    note(f"User {name} is removed.")
+
+
+@users.group("token", invoke_without_command=True)
+@_user_option
+@json_option
+@url_option
+@click.pass_context
+def tokens(ctx: click.Context, user: str | None, as_json: bool) -> None:
+    """List a user's tokens, or add and remove them.
+
+    \b
+    Example:
+      fairgrant users token --user ana
+    """
+    if ctx.invoked_subcommand:
+        ctx.default_map = {ctx.invoked_subcommand: {"user": user}}
+        return
+    client = connect()
+    found = client.tokens(user or client.me()["name"])
+    if as_json:
+        print_items(found)
+        return
+    rows = [[token["id"], token["user"], words.local_time(token["created_at"])] for token in found]
+    print_table(["ID", "USER", "CREATED"], rows, right=["ID"], empty="No tokens.")
+
+
+@tokens.command("add")
+@_user_option
+@json_option
+@url_option
+def add_token(user: str | None, as_json: bool) -> None:
+    """Make another token, and print it.
+
+    \b
+    Example:
+      fairgrant users token add --user ana
+    """
+    client = connect()
+    token = client.add_token(user or client.me()["name"])
+    _hand_over(token, token["user"], as_json)
+
+
+@tokens.command("remove")
+@click.argument("token_id", metavar="ID", type=click.IntRange(1))
+@_user_option
+@url_option
+def remove_token(token_id: int, user: str | None) -> None:
+    """Revoke a token, by the id that `users token` lists.
+
+    \b
+    Example:
+      fairgrant users token remove 4 --user ana
+    """
+    client = connect()
+    client.remove_token(user or client.me()["name"], token_id)
+    note(f"Token {token_id} is revoked.")
