@@ -33,6 +33,7 @@ def refusal(reader, path):
         ("<maxResources></maxResources>", "not a resource string"),
         ("<maxResources>,=</maxResources>", "not allowed"),
         ("<maxResources>1 mb, 2 mb</maxResources>", "twice"),
+        pytest.param(f"<maxResources>{'1' * 4001}</maxResources>", "limit of 4,000", id="long"),
         ("<maxResources>150%</maxResources>", "more than the whole cluster"),
         ("<minResources>vcores=4</minResources><maxResources>vcores=2</maxResources>", "above the maximum"),
         ("<schedulingPolicy>os.system</schedulingPolicy>", "os.system"),
@@ -111,6 +112,7 @@ BAD_TOML = {
     "utf-16": ("[queues.a]".encode("utf-16"), "save it as UTF-8"),
     "deep queues": ("[queues" + ".a" * 16 + "]", "limit of 16"),
     "deep key": ("a." * 1_000_000 + "a = 1", "more than 64 parts"),
+    "many tables": ("\n[a]" * 100_001, "limit of 100,000"),
     "deep array": ("a = " + "[" * 100_000, "nested too deeply"),
     "large": (" " * (8 * 2**20 + 1), "limit of 8 MiB"),
 }

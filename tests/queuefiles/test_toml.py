@@ -70,3 +70,8 @@ def test_sizes_and_durations_are_written_with_units():
 def test_a_queue_may_be_spelt_in_several_ways(write, text):
     queues = read_toml(write(text, "queues.toml"))["queues"]
     assert {path: own for path, own in queues.items() if own} == {"root.a.b": {"max": {"memory": 2**32}}}
+
+
+def test_a_duration_like_a_clock_needs_no_quotes(write):
+    queues = read_toml(write("[queues.a]\npreempt_after = 01:30:00", "queues.toml"))["queues"]
+    assert queues["root.a"] == {"preempt_after": 5400}

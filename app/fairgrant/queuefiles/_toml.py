@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from datetime import time
 from typing import Any
 
 import tomli_w
@@ -15,6 +16,7 @@ from fairgrant.queuefiles._files import FilePath, build_configuration, plain, re
 AMOUNT_SETTINGS = ("min", "max", "max_task", "child_max")
 _DURATION_SETTINGS = ("preempt_after", "half_life")
 _KEY_PARTS = 64
+_TABLES = 100_000
 # tomllib takes quadratic time over a key with very many dots.
 _LONG_KEY = re.compile(
     rf"""(?:^|[\[{{,])[ \t]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.){{0,2100}}+"|'[^'\n]{{0,2100}}+')"""
@@ -80,6 +82,8 @@ def _parse(data: bytes) -> dict[str, Any]:
         raise ValueError("is not UTF-8 text; save it as UTF-8") from None
     if text.lstrip().startswith("<"):
         raise ValueError("is XML, not TOML; read an allocation file with `fairgrant queues import`")
+    if text.count("\n[") > _TABLES:
+        raise ValueError(f"has more tables than the limit of {_TABLES:,}")
     if _LONG_KEY.search(text):
         raise ValueError(f"a key has more than {_KEY_PARTS} parts; queues nest {limits.QUEUE_DEPTH} deep")
     try:
@@ -107,6 +111,10 @@ def _collect(name: str, table: object, queues: dict[str, dict[str, Any]]) -> Non
         if settings and queues.get(path):
             raise ValueError("it has two tables; put its settings in one")
         check_memory_units(settings)
+    for key in _DURATION_SETTINGS:
+        # Without quotes, TOML reads 01:30:00 as a time of day.
+        if isinstance(settings.get(key), time):
+            settings[key] = settings[key].isoformat()
     queues[path] = settings or queues.get(path, {})
     for key, child in children.items():
         _collect(f"{path}.{key}", child, queues)

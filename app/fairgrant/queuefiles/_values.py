@@ -11,6 +11,7 @@ Warn = Callable[[str], None]
 Bound = dict[str, float | str]
 
 _MOST_JOBS = 10**9
+_LONGEST_RESOURCE_STRING = 4_000
 _DECIMAL = r"\d{1,30}(?:\.\d{0,30})?|\.\d{1,30}"
 _JAVA_DECIMAL = re.compile(rf"([+-]?(?:{_DECIMAL})(?:e[+-]?\d{{1,3}})?)[fd]?", re.IGNORECASE | re.ASCII)
 _TERM = re.compile(rf"({_DECIMAL})\s*(%\s*(?:cpu|memory)|vcores?|[mgt]i?b)[\s,]*", re.ASCII)
@@ -66,6 +67,8 @@ def boolean(text: str, warn: Warn) -> bool:
 def resources(text: str, warn: Warn) -> Bound:
     """Cores, bytes and percentages, from any of YARN's forms."""
     text = " ".join(text.lower().split())
+    if len(text) > _LONGEST_RESOURCE_STRING:
+        raise ValueError(f"it is longer than the limit of {_LONGEST_RESOURCE_STRING:,} characters")
     if re.search(r"(?<![a-z])-\s?[\d.]", text):
         raise ValueError(f"{text!r:.80} is negative; give amounts of 0 or more")
     if share := _PERCENTAGE.fullmatch(text):
