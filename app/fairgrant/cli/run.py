@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import sys
 from typing import TYPE_CHECKING, Any
@@ -128,6 +129,14 @@ def _conclude(job: Job, culprit: AttemptInfo | None, screen: Screen) -> int:
         screen.note(f"{name} failed on {culprit['node']}: {words.full_cause(culprit)}")
     if is_sweep or job.state == "cancelled":
         screen.note(words.ending(job.info))
-    if culprit is None:
-        return 1
-    return 128 + culprit["signal"] if culprit["signal"] else culprit["exit_code"] or 1
+    return _exit_code(culprit) if culprit else 1
+
+
+def _exit_code(attempt: AttemptInfo) -> int:
+    """As a shell would give it."""
+    if attempt["reason"] == "bad_command":
+        is_missing = re.search(
+            r"(was not found( on PATH)?|: No such file or directory);", attempt["message"] or ""
+        )
+        return 127 if is_missing else 126
+    return 128 + attempt["signal"] if attempt["signal"] else attempt["exit_code"] or 1
