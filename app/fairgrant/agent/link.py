@@ -1,0 +1,132 @@
+"""HTTP to the server. Threads do the waiting, and their answers are handled on the agent's one loop."""
+
+import json
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from fairgrant.agent.notices import AgentError
+
+Locate = Callable[[], tuple[list[str], str | None]]
+
+PUSHES_AT_ONCE = 4
+_THREADS = PUSHES_AT_ONCE + 3  # news, a held poll, and one that was given up
+_CONNECT_SECONDS = 3
+_LOOPBACK = ("all://127.0.0.1", "all://localhost", "all://[::1]")
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    url: str
+    token: str | None
+    status: int  # 0 if no server answered, or what answered was not Fairgrant
+    body: dict[str, Any]
+
+    @property
+    def code(self) -> object:
+        return self.body.get("code")
+
+    @property
+    def detail(self) -> str:
+        text = str(self.body.get("detail") or f"HTTP status {self.status}")[:500].rstrip(".")
+        return "".join(character if character.isprintable() else " " for character in text)
+
+
+class Link:
+    def __init__(self, node: str, locate: Locate) -> None:
+        self._route = f"/api/v1/nodes/{quote(node, safe='')}"
+        self._locate = locate
+        self._urls, self._token = _checked(*locate())
+        self.url = self._urls[0]
+        # No proxy can reach this machine's loopback.
+        self._client = httpx.Client(mounts=dict.fromkeys(_LOOPBACK))
+        self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._answers: SimpleQueue[tuple[Callable[[Answer], None], Answer]] = SimpleQueue()
+        self.bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        for _ in range(_THREADS):
+            threading.Thread(target=self._work, daemon=True).start()
+
+    def sync(self, request: object, seconds: float, then: Callable[[Answer], None]) -> None:
+        body = json.dumps(request, separators=(",", ":")).encode()
+        self._call("POST", "/sync", "application/json", body, seconds, "through", then)
+
+    def push(self, path: str, data: bytes, then: Callable[[Answer], None]) -> None:
+        self._call("PUT", path, "application/octet-stream", data, 30, "size", then)
+
+    def deliver(self, _events: int) -> None:
+        """Call when the bell is readable."""
+        os.eventfd_read(self.bell)
+        while not self._answers.empty():
+            then, answer = self._answers.get()
+            then(answer)
+
+    def try_elsewhere(self, failed: Answer) -> bool:
+        """Move on to the next URL. True if the token has changed since that request was made."""
+        # A server on this account may have started meanwhile, or moved to another port.
+        self._urls, self._token = _checked(*self._locate())
+        if self.url not in self._urls:
+            self.url = self._urls[0]
+        elif self.url == failed.url:
+            self.url = self._urls[(self._urls.index(self.url) + 1) % len(self._urls)]
+        return self._token != failed.token
+
+    def _call(
+        self,
+        method: str,
+        path: str,
+        content_type: str,
+        content: bytes,
+        seconds: float,
+        expected_field: str,
+        then: Callable[[Answer], None],
+    ) -> None:
+        url, token = self.url, self._token
+        headers = {"Content-Type": content_type} | ({"Authorization": f"Bearer {token}"} if token else {})
+        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
+
+        def call() -> None:
+            try:
+                response = self._client.request(
+                    method, url + self._route + path, content=content, headers=headers, timeout=timeout
+                )
+                status, body = _read(response, expected_field)
+            except (httpx.HTTPError, OSError, UnicodeError) as error:
+                status, body = 0, {"detail": str(error) or type(error).__name__}
+            self._answers.put((then, Answer(url, token, status, body)))
+            os.eventfd_write(self.bell, 1)
+
+        self._calls.put(call)
+
+    def _work(self) -> None:
+        while True:
+            self._calls.get()()
+
+
+def _read(response: httpx.Response, expected_field: str) -> tuple[int, dict[str, Any]]:
+    try:
+        body = response.json()
+    except ValueError:
+        body = None
+    if isinstance(body, dict) and (expected_field if response.status_code == 200 else "code") in body:
+        return response.status_code, body
+    return 0, {"detail": f"what answered, with status {response.status_code}, is not a Fairgrant server"}
+
+
+def _checked(urls: list[str], token: str | None) -> tuple[list[str], str | None]:
+    for url in urls or [""]:
+        try:
+            parts = httpx.URL(url)
+            usable = parts.scheme in ("http", "https") and parts.host and 0 < (parts.port or 80) < 65536
+        except (httpx.InvalidURL, UnicodeError):
+            usable = False
+        if not usable:
+            raise AgentError(f"{url!r:.200} is not a server's address; write it like http://host:8470")
+    if token and not (token.isascii() and token.isprintable()):
+        raise AgentError("the token has characters that no token has; copy it again, alone on one line")
+    return urls, token

@@ -1,0 +1,98 @@
+"""From a run order to the plan that a runner follows: arguments, environment and output paths."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+
+from fairgrant.agent.runner import outputs, wire
+from fairgrant.protocol import placeholders
+from fairgrant.protocol.sync import Launch, RunOrder
+
+THREAD_CAPS = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+
+def public_environment() -> dict[bytes, bytes]:
+    """The agent's environment without Fairgrant's own settings, among which are its secrets."""
+    return {
+        name: value
+        for name, value in os.environb.items()
+        if name and not name.upper().startswith(b"FAIRGRANT_")
+    }
+
+
+class Planner:
+    def __init__(self, node: str, devices: Sequence[str], environment: Mapping[bytes, bytes]) -> None:
+        self._node = node
+        self._devices = devices
+        self._inherited = dict(environment)
+        if devices and b"CUDA_VISIBLE_DEVICES" not in environment:
+            # The numbers are then those of nvidia-smi, where CUDA would put the fastest first.
+            self._inherited.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
+        home = os.path.expanduser("~")
+        self._home = home if os.path.isdir(home) and os.access(home, os.X_OK) else "/"
+
+    def plan(self, order: RunOrder, launch: Launch, spool: str) -> wire.Plan:
+        cwd = os.path.join(self._home, launch["cwd"]) if launch["cwd"] else self._home
+        tasks, output = _tasks(order, launch, cwd)
+        return {
+            "tasks": tasks,
+            "command": [argument.encode() for argument in launch["command"]],
+            "env": self._environment(order, launch, cwd),
+            "cwd": cwd,
+            "time_limit": launch["time_limit"],
+            "grace": launch["grace"],
+            "memory": int(launch["resources"].get("memory", 0)),
+            "backlog_seconds": order["backlog_seconds"],
+            "output": output,
+            "spool": spool,
+        }
+
+    def _environment(self, order: RunOrder, launch: Launch, cwd: str) -> dict[bytes, bytes]:
+        threads = str(max(1, int(launch["resources"].get("cpu", 1))))
+        devices = dict.fromkeys(self._devices[position] for position in order["gpus"])
+        added = {
+            **dict.fromkeys(THREAD_CAPS, threads),
+            "PWD": cwd,
+            **launch["env"],
+            "CUDA_VISIBLE_DEVICES": ",".join(devices),
+            "FAIRGRANT_JOB": str(launch["job"]),
+            "FAIRGRANT_STAGE": launch["stage"],
+            "FAIRGRANT_NODE": self._node,
+        }
+        return self._inherited | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
+
+
+def _tasks(order: RunOrder, launch: Launch, cwd: str) -> tuple[list[wire.Task], wire.Output | None]:
+    numbered = [(index, attempt) for start, stop, attempt in order["tasks"] for index in range(start, stop)]
+    items: Sequence[str | None] = order["items"] or [None] * len(numbered)
+    varying = {place: argument for place, argument in enumerate(launch["command"]) if "{" in argument}
+    grid = launch["grid"]
+    tasks: list[wire.Task] = []
+    output: wire.Output | None = None
+    for (index, attempt), item in zip(numbered, items, strict=True):
+        values = placeholders.task_values(index, item, grid) if varying or launch["output"] else {}
+        if launch["output"]:
+            final = PurePosixPath(cwd, placeholders.expand(launch["output"], values))
+            output = {
+                "final": str(final),
+                "prefix": str(final.parent / f".fairgrant-{launch['output_key']}-{index}-"),
+                "attempt": attempt,
+                "skip_existing": order["skip_existing"],
+            }
+            values["output"] = outputs.private_path(output)
+        described = placeholders.describe_task(index, item, grid)
+        arguments = {place: os.fsencode(placeholders.expand(text, values)) for place, text in varying.items()}
+        tasks.append((index, attempt, None if described is None else described.encode(), arguments))
+        if output:
+            break
+    return tasks, output

@@ -1,0 +1,152 @@
+"""The processes of one attempt: their limits, their end and what they used."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+
+from fairgrant.agent.runner import linux, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fairgrant.protocol.sync import EndReason, Result
+
+NEVER = float("inf")
+# What a command leaves behind has this long to finish by itself, as the tee in `> >(tee log)` must.
+_LINGER_SECONDS = 0.1
+_KILL_AGAIN_SECONDS = 0.02
+_FIRST_SAMPLE_SECONDS = 0.02
+
+
+class Attempt:
+    """Every descendant of the runner belongs to its one attempt."""
+
+    # A child's ru_maxrss is never below that of the process that spawned it.
+    _inherited_peak = 0
+
+    def __init__(self, plan: wire.Plan, task: int, pid: int, started: float) -> None:
+        self.task = task
+        self.started = started
+        self.gone = False
+        self._plan = plan
+        self._pid = pid
+        self._status: int | None = None
+        self._seconds = 0.0
+        self._cpu_seconds = 0.0
+        self._largest_process = 0
+        self._sampled_peak = 0
+        self._reason: EndReason | None = None
+        self._sample_at = started + _FIRST_SAMPLE_SECONDS
+        self._expire_at = started + plan["time_limit"] if plan["time_limit"] else NEVER
+        self._kill_at = NEVER
+        self.check_at = min(self._sample_at, self._expire_at)
+
+    def reap(self) -> None:
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                self.gone = True
+                return
+            if not pid:
+                break
+            self._cpu_seconds += usage.ru_utime + usage.ru_stime
+            self._largest_process = max(self._largest_process, usage.ru_maxrss * 1024)
+            if pid == self._pid and self._status is None:
+                self._status = status
+                self._seconds = time.monotonic() - self.started
+        if self._status is not None and self._kill_at == NEVER:
+            self._kill_in(_LINGER_SECONDS)
+
+    def stop(self, reason: EndReason) -> None:
+        """SIGTERM now, and SIGKILL after the grace period, even if the command itself has exited by then."""
+        if self._reason or self._status is not None:
+            return
+        self._reason = reason
+        processes = linux.descendants()
+        linux.send(processes, signal.SIGTERM)
+        linux.send(processes, signal.SIGCONT)
+        self._kill_in(self._plan["grace"])
+
+    def check(self, now: float) -> None:
+        if now >= self._expire_at:
+            self._expire_at = NEVER
+            self.stop("time_limit")
+        if now >= self._sample_at:
+            self._sample(now)
+        if now >= self._kill_at:
+            linux.send(linux.descendants(), signal.SIGKILL)
+            self._kill_at = now + _KILL_AGAIN_SECONDS
+        self.check_at = min(self._sample_at, self._expire_at, self._kill_at)
+
+    def result(self) -> Result:
+        assert self._status is not None
+        result: Result = {
+            "task": self.task,
+            "started": self.started,
+            "seconds": round(self._seconds, 6),
+            "cpu_seconds": round(self._cpu_seconds, 6),
+        }
+        if os.WIFSIGNALED(self._status):
+            result["signal"] = os.WTERMSIG(self._status)
+        else:
+            result["exit_code"] = os.WEXITSTATUS(self._status)
+        if peak := self._peak_memory():
+            result["peak_memory"] = peak
+        if self._reason:
+            result["reason"] = self._reason
+            if self._reason in ("time_limit", "memory_limit"):
+                result["message"] = self._limit_message()
+        return result
+
+    def _kill_in(self, seconds: float) -> None:
+        self._kill_at = time.monotonic() + seconds
+        self.check_at = min(self.check_at, self._kill_at)
+
+    def _sample(self, now: float) -> None:
+        limit = self._plan["memory"]
+        used = linux.memory_used(linux.descendants(), exactly_above=min(self._sampled_peak, limit or 1 << 62))
+        if 0 < limit < used:
+            # A process that forks or exits while it is measured can be counted twice.
+            used = min(used, linux.memory_used(linux.descendants(), exactly_above=limit))
+        self._sampled_peak = max(self._sampled_peak, used)
+        if 0 < limit < used:
+            if self._status is None:
+                self._reason = self._reason or "memory_limit"
+            self._kill_at = now
+        shortest, longest = (0.02, 0.25) if limit else (0.1, 2)
+        pause = min(max((now - self.started) / 20, shortest), longest)
+        # However large the tree, measuring it takes a small part of the time.
+        self._sample_at = now + max(pause, min(20 * (time.monotonic() - now), 5))
+
+    def _peak_memory(self) -> int:
+        if self._largest_process > Attempt._inherited_peak:
+            # The kernel's counters lag, hence the margin.
+            Attempt._inherited_peak = linux.own_peak_memory() + (1 << 20)
+        if self._largest_process > Attempt._inherited_peak:
+            return max(self._sampled_peak, self._largest_process)
+        return self._sampled_peak
+
+    def _limit_message(self) -> str:
+        from fairgrant.protocol.units import format_duration, format_size
+
+        if self._reason == "time_limit":
+            limit = format_duration(self._plan["time_limit"] or 0)
+            return f"it ran past its time limit of {limit}; ask for more with --time-limit"
+        return (
+            f"it used more memory than its limit of {format_size(self._plan['memory'])}; "
+            "ask for more with --memory"
+        )
+
+
+def kill_descendants() -> None:
+    """Kill at once, and return when all are gone."""
+    while True:
+        linux.send(linux.descendants(), signal.SIGKILL)
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return
+        time.sleep(0.005)

@@ -1,0 +1,104 @@
+"""Starting a task's command, and saying why it would not start."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+
+from fairgrant.agent.runner import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fairgrant.protocol.sync import EndReason
+
+_NODE_FAULTS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ENOSPC)
+
+
+class Refusal(Exception):
+    """An attempt that ends without running."""
+
+    def __init__(self, reason: EndReason, message: str) -> None:
+        self.reason = reason
+        self.message = message
+
+
+class Spawner:
+    """Does once a turn whatever need not be done once a task."""
+
+    def __init__(self, plan: wire.Plan, progress_file: str, stdout: int, stderr: int) -> None:
+        self._cwd = plan["cwd"]
+        self._command = plan["command"]
+        self._env = {**plan["env"], b"FAIRGRANT_PROGRESS": os.fsencode(progress_file)}
+        self._pipes = stdout, stderr
+        self._actions = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
+        self._programs: dict[bytes, bytes] = {}
+
+    def enter_cwd(self) -> None:
+        try:
+            os.chdir(self._cwd)
+        except OSError as error:
+            raise Refusal(
+                "bad_cwd",
+                f"cannot enter the working folder {self._cwd!r:.300}: {error.strerror}; "
+                "give a cwd that exists on the node",
+            ) from None
+
+    def start(self, task: wire.Task) -> int:
+        index, attempt, item, arguments = task
+        command, env = self._command, self._env
+        for position, argument in arguments.items():
+            command[position] = argument
+        env[b"FAIRGRANT_TASK"] = b"%d" % index
+        env[b"FAIRGRANT_ATTEMPT"] = b"%d" % attempt
+        if item is not None:
+            env[b"FAIRGRANT_ITEM"] = item
+        # The task before may have left them non-blocking, as Node.js does.
+        os.set_blocking(self._pipes[0], True)
+        os.set_blocking(self._pipes[1], True)
+        program = self._programs.get(command[0]) or self._find(command[0])
+        try:
+            return os.posix_spawn(
+                program,
+                command,
+                env,
+                file_actions=self._actions,
+                setsid=True,
+                setsigmask=(),
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+            )
+        except OSError as error:
+            raise _explain(os.fsdecode(program), error) from None
+
+    def _find(self, name: bytes) -> bytes:
+        if b"/" in name:
+            return name
+        folders = self._env.get(b"PATH", os.fsencode(os.defpath)).split(b":")
+        for path in (os.path.join(folder or b".", name) for folder in folders):
+            if os.access(path, os.X_OK) and os.path.isfile(path):
+                self._programs[name] = path
+                return path
+        shown = os.fsdecode(name)
+        remedy = "install it on the node or give its full path"
+        if os.path.isfile(name):
+            remedy = f"to run the one in the working folder, write {'./' + shown!r:.300}"
+        elif " " in shown:
+            remedy = "give the program and its arguments separately, or run it with sh -c"
+        raise Refusal("bad_command", f"the program {shown!r:.300} was not found on PATH; {remedy}")
+
+
+def _explain(program: str, error: OSError) -> Refusal:
+    problem = f"cannot run {program!r:.300}: {error.strerror}"
+    if error.errno in _NODE_FAULTS:
+        return Refusal("launch_error", f"{problem}; check the node's memory and its limits")
+    remedy = "check the path, which must exist on the node"
+    if error.errno == errno.ENOENT and os.path.exists(program):
+        problem = f"cannot run {program!r:.300}: its interpreter was not found"
+        remedy = "check its #! line, and that it has no Windows line endings"
+    elif error.errno == errno.ENOEXEC:
+        remedy = "start a script with a #! line, with no byte-order mark before it"
+    elif error.errno == errno.EACCES:
+        remedy = "it must be a file that is executable (chmod +x)"
+    elif error.errno == errno.E2BIG:
+        remedy = "pass the long arguments in a file"
+    return Refusal("bad_command", f"{problem}; {remedy}")

@@ -1,0 +1,73 @@
+"""Messages between an agent and its runners. Both are the same Python, so marshal will do."""
+
+from __future__ import annotations
+
+import marshal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Literal, TypeAlias, TypedDict
+
+    from fairgrant.protocol.sync import EndReason, Result, Running
+
+    Stream: TypeAlias = Literal["stdout", "stderr"]
+    # Index, attempt number, FAIRGRANT_ITEM, and the arguments that vary, by position.
+    Task: TypeAlias = tuple[int, int, bytes | None, dict[int, bytes]]
+
+    class Output(TypedDict):
+        final: str
+        prefix: str  # an attempt's private folder is this and its number
+        attempt: int
+        skip_existing: bool
+
+    class Plan(TypedDict):
+        """A turn, ready to run."""
+
+        tasks: list[Task]
+        command: list[bytes]
+        env: dict[bytes, bytes]
+        cwd: str
+        time_limit: float | None
+        grace: float
+        memory: int
+        backlog_seconds: float
+        output: Output | None  # only in a turn of one task
+        spool: str  # how the names of the turn's log files begin
+
+    class Update(TypedDict):
+        """What has happened in a turn since the last update."""
+
+        results: list[Result]
+        running: Running | None
+        closed: bool
+        # Task, stream, the size of its file, and last bytes that the disk would not take.
+        logs: list[tuple[int, Stream, int, bytes]]
+        disk_error: str | None
+
+    Command: TypeAlias = (
+        tuple[Literal["run"], Plan]
+        | tuple[Literal["recall"], None]
+        | tuple[Literal["stop"], EndReason]
+        | tuple[Literal["publish"], int]
+    )
+
+READ_BYTES = 1 << 16
+_HEADER_BYTES = 4
+
+
+def encode(message: Any) -> bytes:
+    body = marshal.dumps(message)
+    return len(body).to_bytes(_HEADER_BYTES) + body
+
+
+def decode(buffer: bytearray) -> list[Any]:
+    """Take the whole messages off the front of the buffer."""
+    messages = []
+    while len(buffer) >= (end := _HEADER_BYTES + int.from_bytes(buffer[:_HEADER_BYTES])):
+        messages.append(marshal.loads(buffer[_HEADER_BYTES:end]))
+        del buffer[:end]
+    return messages
+
+
+def log_path(spool: str, task: int, stream: Stream) -> str:
+    return f"{spool}-{task}.{stream}"

@@ -1,0 +1,125 @@
+"""Carrying out a run's orders: the turns, their runners, their journal and their logs."""
+
+from __future__ import annotations
+
+import selectors
+from collections.abc import Callable
+from time import monotonic
+
+from fairgrant.agent import shipping
+from fairgrant.agent.journal import Journal, disk_message
+from fairgrant.agent.link import Link
+from fairgrant.agent.notices import Notice
+from fairgrant.agent.plans import Planner
+from fairgrant.agent.pool import Pool
+from fairgrant.agent.runner import outputs, wire
+from fairgrant.agent.session import Outcome
+from fairgrant.agent.state import StateFolder
+from fairgrant.agent.turns import Haste, Log, Turn
+from fairgrant.protocol import sync
+
+
+class Work:
+    def __init__(
+        self,
+        selector: selectors.BaseSelector,
+        folder: StateFolder,
+        link: Link,
+        planner: Planner,
+        on_news: Callable[[Haste], None],
+    ) -> None:
+        self.turns: dict[int, Turn] = {}
+        self._folder = folder
+        self._planner = planner
+        self._on_news = on_news
+        self._disk_trouble = Notice()
+        self._journal = Journal(folder.journal, self._disk_trouble)
+        self._shipper = shipping.Shipper(link, self._log_caught_up)
+        self._pool = Pool(selector, folder.progress, self._update, self._runner_failed)
+        self._pool.warm()
+
+    @property
+    def busy(self) -> bool:
+        return self._pool.busy
+
+    @property
+    def last_push_at(self) -> float:
+        return self._shipper.last_push_at
+
+    def recover(self) -> None:
+        """Clear up after the run before, and take on the results that it did not get to report."""
+        if self._folder.run:
+            self._folder.kill_survivors()
+        for turn in self._journal.load().values():
+            if turn.private_folder:
+                outputs.remove(turn.private_folder)
+            if turn.results:
+                self.turns[turn.number] = turn
+                self._shipper.offer(turn.logs.values())
+
+    def forget(self) -> None:
+        """Drop all that an earlier run left. Nothing may be running."""
+        for turn in self.turns.values():
+            turn.disown()
+        self.turns.clear()
+        self._journal.compact([])
+        self._folder.clear_scratch()
+
+    def carry_out(self, outcome: Outcome, *, draining: bool) -> None:
+        stopped = {order["turn"] for order in outcome.orders if order["kind"] == "stop"}
+        for order in outcome.orders:
+            if order["kind"] == "run":
+                self._start(order, outcome.launches[order["launch"]], stopped=order["number"] in stopped)
+                if draining:
+                    self._pool.tell(order["number"], ("recall", None))
+            elif order["kind"] == "publish":
+                self._pool.tell(order["turn"], ("publish", order["attempts"]))
+            elif order["kind"] == "stop":
+                self._pool.tell(order["turn"], ("stop", "stopped"))
+            else:
+                self._pool.tell(order["turn"], ("recall", None))
+        for turn in outcome.stale:
+            self._pool.tell(turn.number, ("stop", "stopped"))
+        self._journal.compact(self.turns.values())
+        shipping.discard(outcome.finished_logs)
+
+    def tell_all(self, command: wire.Command) -> None:
+        for number in self.turns:
+            self._pool.tell(number, command)
+
+    def tend(self, now: float) -> float:
+        return min(self._pool.tend(now), self._shipper.tend(now))
+
+    def close(self) -> None:
+        self._pool.close()
+        self._journal.close()
+
+    def _start(self, order: sync.RunOrder, launch: sync.Launch, *, stopped: bool) -> None:
+        number = order["number"]
+        turn = self.turns[number] = Turn(number, f"{self._folder.logs}/{self._folder.run}-{number}")
+        if stopped:
+            turn.closed = True
+            self._on_news(Haste.NOW)
+            return
+        plan = self._planner.plan(order, launch, turn.spool)
+        turn.tasks = [task[0] for task in plan["tasks"]]
+        if plan["output"]:
+            turn.private_folder = outputs.private_folder(plan["output"])
+            self._journal.record(turn, [])
+        self._pool.start(number, plan)
+
+    def _update(self, number: int, update: wire.Update) -> None:
+        turn = self.turns[number]
+        self._on_news(turn.update(update))
+        if not turn.stale and (update["results"] or turn.over):
+            self._journal.record(turn, update["results"])
+        self._shipper.offer(turn.logs[task, stream] for task, stream, _, _ in update["logs"])
+        if update["disk_error"]:
+            self._disk_trouble.say(disk_message(self._folder.path, update["disk_error"]))
+
+    def _runner_failed(self, number: int, message: str) -> None:
+        self._update(number, self.turns[number].failure(message, monotonic()))
+
+    def _log_caught_up(self, log: Log) -> None:
+        if (turn := self.turns.get(log.turn)) and turn.results:
+            self._on_news(Haste.NOW if turn.closed else Haste.SOON)

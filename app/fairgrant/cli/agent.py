@@ -1,0 +1,117 @@
+"""`fairgrant agent`."""
+
+import re
+from pathlib import Path
+
+import click
+
+from fairgrant.cli.options import PAIR, Parsed
+from fairgrant.protocol import limits, units
+
+_ENV = "FAIRGRANT_AGENT_"
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.@+-]{0,127}", text):
+        raise ValueError(f"{text!r:.80} is not allowed; use up to 128 letters, digits and _ . @ + -")
+    return text
+
+
+def _amount(resource: str, text: str) -> float:
+    amount = units.parse_amount(resource, text)
+    if resource == "memory" and 0 < amount < limits.MIB:
+        raise ValueError(f"{amount} bytes is too little; give a unit, like 512M or 8G")
+    if resource == "gpu" and (amount % 1 or amount > 1024):
+        raise ValueError(f"{text!r:.60} is not a number of devices; give a whole number, up to 1024")
+    return amount
+
+
+def _resource(text: str) -> tuple[str, float]:
+    name, value = PAIR(text)
+    return name.lower(), _amount(name.lower(), value)
+
+
+@click.command()
+@click.option(
+    "--url", help="The server, or several with commas, if not FAIRGRANT_URL or the one on this account."
+)
+@click.option(
+    "--token-file",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    envvar=f"{_ENV}TOKEN_FILE",
+    help="A file that holds the agent token, if FAIRGRANT_TOKEN does not.",
+)
+@click.option(
+    "--name", type=Parsed("name", _name), envvar=f"{_ENV}NAME", help="The node's name. [default: the host's]"
+)
+@click.option(
+    "--state",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar=f"{_ENV}STATE",
+    help="For the node's identity and unsent results. [default: ~/.local/state/fairgrant/agents/NAME]",
+)
+@click.option(
+    "--cpu", type=Parsed("n", lambda text: _amount("cpu", text)), envvar=f"{_ENV}CPU", help="Cores to offer."
+)
+@click.option(
+    "--memory",
+    type=Parsed("size", lambda text: _amount("memory", text)),
+    envvar=f"{_ENV}MEMORY",
+    help="Memory to offer, like 8G.",
+)
+@click.option(
+    "--gpu", type=Parsed("n", lambda text: _amount("gpu", text)), envvar=f"{_ENV}GPU", help="GPUs to offer."
+)
+@click.option(
+    "--resource",
+    "resources",
+    type=Parsed("name=n", _resource),
+    multiple=True,
+    envvar=f"{_ENV}RESOURCES",
+    help="Another resource to offer. Repeatable.",
+)
+@click.option(
+    "--label",
+    "labels",
+    type=PAIR,
+    multiple=True,
+    envvar=f"{_ENV}LABELS",
+    help="A label that jobs can --require. Repeatable.",
+)
+@click.option("--exit-with-parent", is_flag=True, hidden=True)
+def agent(
+    url: str | None,
+    token_file: Path | None,
+    name: str | None,
+    state: Path | None,
+    cpu: float | None,
+    memory: float | None,
+    gpu: float | None,
+    resources: tuple[tuple[str, float], ...],
+    labels: tuple[tuple[str, str], ...],
+    exit_with_parent: bool,
+) -> None:
+    """Offer this machine to a server, and run its tasks.
+
+    The agent detects what it is not told, and believes what it is told. SIGTERM or Ctrl-C lets running
+    tasks finish and then leaves; a second one stops them.
+
+    \b
+    Example:
+      fairgrant agent --url http://head:8470 --token-file agent.token --label disk=ssd
+    """
+    import logging
+
+    from fairgrant.agent.main import Settings, run
+    from fairgrant.agent.notices import AgentError, log
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s agent: %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    told = {"cpu": cpu, "memory": memory, "gpu": gpu}
+    amounts = dict(resources) | {resource: amount for resource, amount in told.items() if amount is not None}
+    try:
+        run(Settings(url, token_file, name, state, amounts, dict(labels), exit_with_parent))
+    except AgentError as error:
+        raise click.ClickException(str(error)) from None
