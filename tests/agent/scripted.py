@@ -104,7 +104,8 @@ class ScriptedServer(ThreadingHTTPServer):
         with self.changed:
             if self.refusal:
                 return self.refusal
-            if request["cluster"] not in (None, self.cluster):
+            cluster = self.cluster
+            if request["cluster"] not in (None, cluster):
                 return problem(409, "other_cluster")
             if request["run"] > self._run:
                 self._run, self._forgotten = request["run"], len(self.orders)
@@ -120,7 +121,7 @@ class ScriptedServer(ThreadingHTTPServer):
             return self.refusal or (
                 200,
                 {
-                    "cluster": self.cluster,
+                    "cluster": cluster,
                     "orders": orders,
                     "through": len(self.orders),
                     "launches": {key: self.launches[key] for key in keys},

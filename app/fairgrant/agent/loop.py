@@ -21,8 +21,9 @@ from fairgrant.agent.turns import Haste
 from fairgrant.agent.work import Work
 from fairgrant.protocol import sync, units
 
-# How long an agent that has been asked to go, and runs nothing, waits for a silent server.
-_FAREWELL_SECONDS = 2
+# How long an agent that has been asked to go, and runs nothing, waits for the server.
+_UNREACHABLE_SECONDS = 2
+_SLOW_SECONDS = 10
 _PARENT_CHECK_SECONDS = 0.5
 _REMEDIES = {
     "name_taken": "Give this agent another --name, or the --state folder that the name was used with",
@@ -66,7 +67,7 @@ class Agent:
         self._joined = False
         self._interruptions = 0
         self._drain_answered = False
-        self._give_up_at = math.inf
+        self._waiting_since = math.inf
         self._done = False
 
     def run(self) -> None:
@@ -96,7 +97,7 @@ class Agent:
 
     def _consider_leaving(self, now: float) -> float:
         if self._work.busy:
-            self._give_up_at = math.inf
+            self._waiting_since = math.inf
             return math.inf
         if self._parent and not self._interruptions:
             if os.getppid() == self._parent:
@@ -104,8 +105,9 @@ class Agent:
             self._interrupt()
         if not self._interruptions:
             return math.inf
-        self._give_up_at = min(self._give_up_at, now + _FAREWELL_SECONDS)
-        give_up_at = max(self._give_up_at, self._work.last_push_at + _FAREWELL_SECONDS)
+        self._waiting_since = min(self._waiting_since, now)
+        patience = _SLOW_SECONDS if self._pacing.in_contact else _UNREACHABLE_SECONDS
+        give_up_at = max(self._waiting_since, self._work.last_push_at) + patience
         if now >= give_up_at:
             if self._work.turns:
                 log.warning("leaving with results that the server has not taken; the next start sends them")
@@ -173,7 +175,7 @@ class Agent:
         if exchange.cut or outcome.stale or self._state() == "leaving":
             self._news(Haste.NOW)
         if any(report["results"] for report in exchange.request["turns"]):
-            self._give_up_at = math.inf
+            self._waiting_since = math.inf
 
     def _note_contact(self, cluster: str) -> None:
         if self._joined:

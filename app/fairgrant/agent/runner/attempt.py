@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import signal
 import time
 
 from fairgrant.agent.runner import linux, wire
+from fairgrant.agent.runner.linux import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

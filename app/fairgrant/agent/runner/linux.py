@@ -3,7 +3,13 @@
 import ctypes
 import errno
 import os
-import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal as signal
+else:
+    # The public module only wraps this one in enums, which would be a third of a runner's start.
+    import _signal as signal
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_CHILD_SUBREAPER = 36
@@ -21,7 +27,7 @@ def become_subreaper() -> None:
 def child_exits() -> int:
     """A descriptor that is readable once a child has exited. SIGCHLD must be blocked."""
     mask = ctypes.create_string_buffer(128)
-    _libc.sigaddset(mask, int(signal.SIGCHLD))
+    _libc.sigaddset(mask, signal.SIGCHLD)
     return _checked(_libc.signalfd(-1, mask, os.O_CLOEXEC | os.O_NONBLOCK))
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import signal
 
 from fairgrant.agent.runner import linux, wire
 from fairgrant.agent.runner.attempt import kill_descendants
+from fairgrant.agent.runner.linux import signal
 from fairgrant.agent.runner.turn import Turn
 
 

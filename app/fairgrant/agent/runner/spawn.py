@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import errno
 import os
-import signal
 
 from fairgrant.agent.runner import wire
+from fairgrant.agent.runner.linux import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
