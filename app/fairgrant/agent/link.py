@@ -4,7 +4,9 @@ import json
 import os
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
+from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any
 from urllib.parse import quote
@@ -18,7 +20,7 @@ Locate = Callable[[], tuple[list[str], str | None]]
 PUSHES_AT_ONCE = 4
 _THREADS = PUSHES_AT_ONCE + 3  # news, a held poll, and one that was given up
 _CONNECT_SECONDS = 3
-_LOOPBACK = ("all://127.0.0.1", "all://localhost", "all://[::1]")
+_parsed = lru_cache(maxsize=16)(httpx.URL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +46,8 @@ class Link:
         self._locate = locate
         self._urls, self._token = _checked(*locate())
         self.url = self._urls[0]
-        # No proxy can reach this machine's loopback.
-        self._client = httpx.Client(mounts=dict.fromkeys(_LOOPBACK))
+        # Not a Client, whose cookies, redirects and merging of settings are on every task's path.
+        self._transport = httpx.HTTPTransport()
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._answers: SimpleQueue[tuple[Callable[[Answer], None], Answer]] = SimpleQueue()
         self.bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -88,13 +90,16 @@ class Link:
     ) -> None:
         url, token = self.url, self._token
         headers = {"Content-Type": content_type} | ({"Authorization": f"Bearer {token}"} if token else {})
-        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
+        extensions = {"timeout": httpx.Timeout(seconds, connect=_CONNECT_SECONDS).as_dict()}
 
         def call() -> None:
             try:
-                response = self._client.request(
-                    method, url + self._route + path, content=content, headers=headers, timeout=timeout
+                address = _parsed(url + self._route + path)
+                request = httpx.Request(
+                    method, address, content=content, headers=headers, extensions=extensions
                 )
+                with closing(self._transport.handle_request(request)) as response:
+                    response.read()
                 status, body = _read(response, expected_field)
             except (httpx.HTTPError, OSError, UnicodeError) as error:
                 status, body = 0, {"detail": str(error) or type(error).__name__}
