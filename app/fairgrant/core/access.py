@@ -30,23 +30,31 @@ def _listed(user: User, names: Iterable[str]) -> bool:
 
 def place(cluster: Cluster, user: User, named: str | None, shapes: Iterable[Shape]) -> Queue:
     """The leaf for a job, created if a rule says so. `named` is the full path that the job asks for."""
-    path = _choose(cluster, user, named)
-    nearest = _nearest(cluster, path)
-    if nearest.path == path and not nearest.is_leaf:
-        below = ", ".join(queue.path for queue in nearest.walk() if queue.is_leaf)[:300]
+    return _enter(cluster, user, _choose(cluster, user, named), shapes)
+
+
+def place_again(cluster: Cluster, user: User, path: str) -> Queue:
+    """The leaf for a job that is retried: its own, or if that has gone what the rules now give."""
+    return _enter(cluster, user, path, ()) if path in cluster.queues else place(cluster, user, path, ())
+
+
+def _enter(cluster: Cluster, user: User, path: str, shapes: Iterable[Shape]) -> Queue:
+    queue = nearest(cluster, path)
+    if queue.path == path and not queue.is_leaf:
+        below = ", ".join(each.path for each in queue.walk() if each.is_leaf)[:300]
         message = f"{path} is a parent, and jobs live in leaves; choose one below it"
         raise Refusal("invalid", "not_a_leaf", f"{message}: {below}" if below else message, "queue")
-    if nearest.path != path and not _may_grow(cluster, nearest):
-        message = f"{path} cannot be created below {nearest.path}; name another queue"
+    if queue.path != path and not _may_grow(cluster, queue):
+        message = f"{path} cannot be created below {queue.path}; name another queue"
         raise Refusal("invalid", "unknown_queue", message, "queue")
-    if not may_submit(user, nearest):
+    if not may_submit(user, queue):
         message = f"{user.name} may not submit to {path}; choose another queue, or ask an admin for access"
         raise Refusal("forbidden", "queue_forbidden", message)
     for shape in shapes:
-        check_size(nearest, shape)
-    for name in path.split(".")[len(nearest.queues) :]:
-        nearest = configure.create(cluster, f"{nearest.path}.{name}", QueueRules(), automatic=True)
-    return nearest
+        check_size(queue, shape)
+    for name in path.split(".")[len(queue.queues) :]:
+        queue = configure.create(cluster, f"{queue.path}.{name}", QueueRules(), automatic=True)
+    return queue
 
 
 def check_size(queue: Queue, shape: Shape) -> None:
@@ -60,7 +68,8 @@ def check_size(queue: Queue, shape: Shape) -> None:
                 raise Refusal("invalid", "task_too_large", message, "resources")
 
 
-def _nearest(cluster: Cluster, path: str) -> Queue:
+def nearest(cluster: Cluster, path: str) -> Queue:
+    """The queue at a path, or the lowest that exists above it."""
     while path not in cluster.queues:
         path = path.rpartition(".")[0]
     return cluster.queues[path]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from fairgrant.core import attempts, configure, demand, slots
 from fairgrant.core.cluster import Cluster
-from fairgrant.core.errors import Refusal
 from fairgrant.core.jobs import Ending, Job, Stage
 from fairgrant.core.queues import Member, Queue
 from fairgrant.core.ranges import Ranges
@@ -102,13 +101,6 @@ def _cancel_waiting(cluster: Cluster, stage: Stage) -> None:
     # Tasks in backlogs are counted when they come back, since they may yet have started.
     stage.cancelled += stage.waiting - sum(len(grant.backlog) for grant in stage.grants.values())
     cluster.touch_stage(stage)
-
-
-def check_retry(job: Job) -> None:
-    if job.driver:
-        raise Refusal("conflict", "driver_job", f"job {job.id} belongs to a driver; run the driver again")
-    if job.cancelling:
-        raise Refusal("conflict", "cancelling", f"job {job.id} is still being cancelled; wait, then retry")
 
 
 def retry(cluster: Cluster, job: Job, records: Mapping[int, Record]) -> None:

@@ -41,7 +41,8 @@ def greet(cluster: Cluster, name: str, agent: str, run: int, offer: Offer) -> No
     """Find the node that an agent speaks for, making or restarting it if need be."""
     node = cluster.nodes.by_name.get(name)
     if node is None:
-        node = Node(name, agent, run, offer, Room.empty(offer.capacity))
+        # It may be a forgotten node with stale work, so it takes grants only once it has been heard.
+        node = Node(name, agent, run, offer, Room.empty(offer.capacity), presence="lost")
         cluster.touch_node(node)
     elif node.agent != agent and node.presence == "present":
         message = f"another agent is already running as {name!r}; stop it, or choose another --name"

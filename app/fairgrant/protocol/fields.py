@@ -10,6 +10,9 @@ from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
 from fairgrant.protocol import limits, units
 
+# Pydantic puts these in an error's location, for a dict's key and for the arms of `speculate`.
+_NOT_FIELDS = ("[key]", "bool", "Speculation")
+
 
 class Body(BaseModel):
     """A request body. A misspelt field is refused, with the nearest right name."""
@@ -33,7 +36,7 @@ def describe_errors(errors: Any) -> list[tuple[str, str]]:
     """The field and the message of pydantic's first few errors."""
     return [
         (
-            ".".join(str(part) for part in error["loc"] if part != "[key]"),
+            ".".join(str(part) for part in error["loc"] if part not in _NOT_FIELDS),
             error["msg"].removeprefix("Value error, "),
         )
         for error in errors[:10]

@@ -175,6 +175,6 @@ class Configuration(Body):
         if not isinstance(queues, dict):
             return data
         for path in queues:
-            if path != "root" and f"root.{path}" in queues:
+            if path.split(".")[0] != "root" and f"root.{path}" in queues:
                 raise ValueError(f"queues: {path!r} and 'root.{path}' are the same queue; name it once")
         return data

@@ -289,6 +289,39 @@ class ReportRow(TypedDict):
     memory_hours_used: float  # each attempt's peak for its whole run, in GiB-hours
 
 
+class DriverGrant(TypedDict):
+    request: int  # the driver's own id
+    grant: int
+    type: str
+    node: str
+    gpus: list[int]
+    task: int | None  # of the command that is running under it
+
+
+class Revocation(TypedDict):
+    request: int
+    cause: Literal["preempted", "node_lost"]
+
+
+class DriverState(TypedDict):
+    """All of a driver's requests, so that a lost reply loses nothing."""
+
+    job: int
+    version: int  # rises with each grant, revocation, release, and start or end of a command
+    open: bool
+    waiting: list[int]
+    grants: list[DriverGrant]
+    revoked: list[Revocation]  # until the driver releases them
+    peak_grants: dict[str, int]  # by type
+
+
+class DriverTask(TypedDict):
+    """Where to find a command among the job's attempts and logs."""
+
+    stage: str
+    task: int
+
+
 class UserInfo(TypedDict):
     name: str
     role: Role

@@ -1,0 +1,80 @@
+"""The FastAPI application: routes, documentation, and the tasks that run beside them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from fairgrant.protocol import views
+from fairgrant.server import problems
+from fairgrant.server.context import Server
+from fairgrant.server.gate import API, Gate
+from fairgrant.server.routes import agents, drivers, jobs, logs, nodes, queues, records, submit, users
+
+_PROBLEM: dict[int | str, dict[str, Any]] = {
+    "default": {"model": views.Problem, "description": "A problem document (RFC 9457)."}
+}
+
+
+def create_app(server: Server) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        loop, silence = asyncio.create_task(server.loop.run()), asyncio.create_task(server.silence.run())
+        yield
+        silence.cancel()
+        server.loop.stop()
+        await loop
+
+    app: FastAPI = FastAPIOffline(
+        title="Fairgrant",
+        summary="A fair, fast batch scheduler.",
+        version=version("fairgrant"),
+        redoc_url=None,
+        # The viewer would otherwise send the document to a public validator.
+        swagger_ui_parameters={"validatorUrl": None},
+        generate_unique_id_function=lambda route: route.name,
+        lifespan=lifespan,
+    )
+    app.state.server = server
+    app.add_middleware(Gate, accounts=server.accounts)
+    problems.install(app)
+    # Routes are tried in order, so the busiest come first.
+    for module in (agents, submit, jobs, logs, queues, nodes, records, drivers, users):
+        app.include_router(module.router, prefix=API, responses=_PROBLEM)
+
+    @app.get("/healthz", tags=["health"])
+    async def healthz() -> dict[str, str]:
+        """200 while the process serves."""
+        return {"status": "ok"}
+
+    @app.get("/readyz", tags=["health"], responses=_PROBLEM)
+    async def readyz() -> dict[str, str]:
+        """200 only while this server is scheduling."""
+        if server.loop.trouble:
+            raise problems.Problem(503, "unavailable", "the server is not scheduling; its log says why")
+        return {"status": "ready"}
+
+    _complete_documentation(app)
+    return app
+
+
+def _complete_documentation(app: FastAPI) -> None:
+    """Add what FastAPI cannot see: the token that the gate checks, and the media type of problems."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = generate()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        for path, operations in document["paths"].items():
+            for operation in operations.values():
+                operation["security"] = [{"token": []}] if path.startswith(API) else []
+                if problem := operation["responses"].get("default"):
+                    schema = {"$ref": "#/components/schemas/Problem"}
+                    problem["content"] = {problems.MEDIA_TYPE: {"schema": schema}}
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]

@@ -1,0 +1,96 @@
+"""Queues and nodes as the REST routes show them, read from the core."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from fairgrant.core import configure, shares
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.nodes import EVERYONE, Node
+from fairgrant.core.queues import Queue
+from fairgrant.core.resources import DEVICE, Amounts, plus
+from fairgrant.core.settings import QueueRules
+from fairgrant.protocol.queues import QueueSettings
+from fairgrant.protocol.units import to_outer
+from fairgrant.protocol.views import NodeInfo, QueueInfo
+from fairgrant.store.views import maybe_timestamp, timestamp
+
+_DEFAULTS = QueueSettings().model_dump()
+
+
+def queues(cluster: Cluster) -> list[QueueInfo]:
+    """Every queue, parents first."""
+    return _describe(cluster, cluster.root)
+
+
+def queues_if(cluster: Cluster, tree: Mapping[str, QueueRules]) -> list[QueueInfo]:
+    """The queues as they would stand under other settings, with the present work."""
+    trial = Cluster(cluster.now)
+    trial.nodes = cluster.nodes
+    configure.apply(trial, tree)
+    for path, queue in sorted(cluster.queues.items()):
+        if queue.automatic and path not in trial.queues and path.rpartition(".")[0] in trial.queues:
+            configure.create(trial, path, queue.rules, automatic=True)
+    for queue in trial.root.walk():
+        queue.settle(cluster.nodes.capacity)
+    return _describe(cluster, trial.root)
+
+
+def _describe(cluster: Cluster, root: Queue) -> list[QueueInfo]:
+    capacity, tree = cluster.nodes.capacity, list(root.walk())
+    real = {queue.path: demand for queue, demand in shares.real_demands(cluster).items()}
+    fair = shares.split(root, capacity, {queue: real[queue.path] for queue in tree if queue.path in real})
+    steady = shares.split(root, capacity, None)
+    nothing = dict.fromkeys(sorted({"cpu", "memory", *capacity}), 0)
+    infos: dict[Queue, dict[str, Any]] = {}
+    for queue in reversed(tree):
+        live = cluster.queues.get(queue.path, queue)
+        below = [infos[child] for child in queue.children.values()]
+        by_user: dict[str, Amounts] = {}
+        for leaf in live.walk():
+            for name, member in leaf.members.items():
+                if member.usage:
+                    by_user[name] = plus(by_user.get(name, {}), member.usage)
+        infos[queue] = {
+            "path": queue.path,
+            **_DEFAULTS,
+            **queue.rules.written,
+            "leaf": queue.is_leaf,
+            "automatic": queue.automatic,
+            "used": to_outer(nothing | live.usage),
+            "demand": to_outer(nothing | plus(live.usage, live.pending)),
+            "fair_share": to_outer(nothing | fair[queue]),
+            "steady_share": to_outer(nothing | steady[queue]),
+            "min_amounts": to_outer(queue.minimum),
+            "max_amounts": to_outer(queue.maximum),
+            "used_by_user": {name: to_outer(usage) for name, usage in sorted(by_user.items())},
+            "running_jobs": live.running_jobs + sum(each["running_jobs"] for each in below),
+            "waiting_jobs": len(live.jobs) - live.running_jobs + sum(each["waiting_jobs"] for each in below),
+            "starved_since": maybe_timestamp(live.starved_since),
+        }
+    return [cast(QueueInfo, infos[queue]) for queue in tree]
+
+
+def node(node: Node) -> NodeInfo:
+    capacity = node.offer.capacity
+    return {
+        "name": node.name,
+        "state": node.state,
+        "capacity": to_outer(capacity),
+        "used": to_outer({name: amount - node.room.free[name] for name, amount in capacity.items()}),
+        "labels": dict(node.offer.labels),
+        "gpus": [(DEVICE - free) / DEVICE for free in node.room.devices],
+        "grants": len(node.grants),
+        "slow": node.slow,
+        "quarantines": [
+            {
+                "user": None if user == EVERYONE else user,
+                "since": timestamp(each.since),
+                "until": timestamp(each.until),
+                "evidence": list(each.evidence),
+            }
+            for user, each in node.quarantines.items()
+        ],
+        "host": node.offer.host,
+        "version": node.offer.version,
+        "last_seen_at": timestamp(node.seen_at),
+    }

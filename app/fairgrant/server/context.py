@@ -1,0 +1,70 @@
+"""The parts of a running server that routes share."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+
+from fairgrant.protocol.views import Role
+from fairgrant.server.accounts import Accounts
+from fairgrant.server.log_files import LogFiles
+from fairgrant.server.loop import OUTAGES, Loop
+from fairgrant.server.problems import unavailable
+from fairgrant.server.signals import Signals
+from fairgrant.server.silence import Silence
+from fairgrant.store.database import Database
+
+Answer = TypeVar("Answer")
+Arguments = ParamSpec("Arguments")
+
+_REMEMBERED = 512
+
+
+class Server:
+    def __init__(self, database: Database, data: Path, tokens: dict[Role, str], node_timeout: float) -> None:
+        self.database = database
+        self.node_timeout = node_timeout
+        self.accounts = Accounts(database, tokens)
+        self.signals = Signals()
+        self.loop = Loop(database, self.signals)
+        self.silence = Silence(self.loop, node_timeout)
+        self.logs = LogFiles(data / "logs" / self.loop.cluster_id)
+        # Requests in flight that a repeat of the same one must wait for.
+        self.in_flight: dict[Hashable, asyncio.Event] = {}
+        self._remembered: OrderedDict[Hashable, Any] = OrderedDict()
+
+    async def read(
+        self,
+        query: Callable[Concatenate[Connection, Arguments], Answer],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Answer:
+        """Run a query on a connection and a thread of its own."""
+
+        def work() -> Answer:
+            with self.database.engine.connect() as connection:
+                return query(connection, *arguments, **keywords)
+
+        try:
+            return await asyncio.to_thread(work)
+        except (*OUTAGES, PoolTimeout) as error:
+            raise unavailable(self.database.describe(error)) from None
+
+    async def recall(self, query: Callable[..., Answer], *arguments: Hashable) -> Answer:
+        """Like `read`, for rows that never change once they are written."""
+        answer: Answer | None = self._remembered.get((query, *arguments))
+        if answer is None:
+            answer = await self.read(query, *arguments)
+        self.remember(answer, query, *arguments)
+        return answer
+
+    def remember(self, answer: Answer, query: Callable[..., Answer], *arguments: Hashable) -> None:
+        key = (query, *arguments)
+        self._remembered[key] = answer
+        self._remembered.move_to_end(key)
+        if len(self._remembered) > _REMEMBERED:
+            self._remembered.popitem(last=False)

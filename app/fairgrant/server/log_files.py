@@ -1,0 +1,55 @@
+"""Logs too large for a row: append-only files, named by turn, task and stream."""
+
+import os
+import threading
+from pathlib import Path
+
+_TURNS_PER_FOLDER = 4096
+
+
+class LogFiles:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # A push that was given up on may still be writing when its repeat arrives.
+        self._locks = [threading.Lock() for _ in range(64)]
+
+    def path(self, turn: int, task: int, stream: str) -> Path:
+        return self._folder / str(turn // _TURNS_PER_FOLDER) / f"{turn}-{task}.{stream}"
+
+    def append(self, turn: int, task: int, stream: str, offset: int, data: bytes) -> int:
+        """Add whatever is new, durably, and give the size. Bytes past a gap are not taken."""
+        path = self.path(turn, task, stream)
+        with self._locks[turn % len(self._locks)]:
+            created = [each for each in (path, *path.parents[:3]) if not each.exists()]
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with path.open("ab") as file:
+                if offset <= file.tell():
+                    file.write(data[file.tell() - offset :])
+                file.flush()
+                os.fdatasync(file.fileno())
+                size = file.tell()
+            for each in created:
+                _sync_folder(each.parent)
+        return size
+
+    def size(self, turn: int, task: int, stream: str) -> int:
+        try:
+            return self.path(turn, task, stream).stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def read(self, turn: int, task: int, stream: str, offset: int, most: int) -> bytes:
+        try:
+            with self.path(turn, task, stream).open("rb") as file:
+                file.seek(offset)
+                return file.read(most)
+        except FileNotFoundError:
+            return b""
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,261 @@
+"""The scheduling loop: apply a batch of events, schedule, commit once, and only then answer.
+
+It alone changes the core. It runs on the event loop and commits on a thread, so while a commit is in flight
+the core holds changes that may never land, and nobody else looks at it.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
+
+from fairgrant.core.cluster import Changes, Cluster
+from fairgrant.core.errors import Refusal
+from fairgrant.core.scheduler import schedule
+from fairgrant.server.problems import Problem, unavailable
+from fairgrant.server.signals import Signals
+from fairgrant.store.commit import Writer
+from fairgrant.store.database import Database, StoreError
+from fairgrant.store.load import load
+from fairgrant.store.rows import Additions
+
+Made = TypeVar("Made")
+Answer = TypeVar("Answer")
+
+BATCH_EVENTS = 256
+INBOX_EVENTS = 20_000
+# The database is at fault, and not the events of the batch.
+OUTAGES = (OperationalError, InterfaceError, InternalError, StoreError)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Batch:
+    cluster: Cluster
+    additions: Additions = field(default_factory=Additions)
+    fetched: Any = None  # for the event that is being applied
+    changes: Changes = field(default_factory=Changes)  # once they are committed
+
+
+@dataclass(slots=True, eq=False)
+class _Event(Generic[Made, Answer]):
+    apply: Callable[[Batch], Made]
+    finish: Callable[[Batch, Made], Answer]
+    fetch: Callable[[Connection], Any] | None
+    future: "asyncio.Future[Answer]"
+    alone: bool = False  # it was in a batch that failed, and may be the cause
+    fetched: Any = None
+    made: Any = None
+    refusal: Problem | None = None
+
+    def fail(self, problem: Problem) -> None:
+        if not self.future.done():
+            self.future.set_exception(problem)
+
+
+class Loop:
+    def __init__(self, database: Database, signals: Signals) -> None:
+        self._database = database
+        self._signals = signals
+        self._thread = ThreadPoolExecutor(1, "commit")
+        self._inbox: deque[_Event[Any, Any]] = deque()
+        self._onlookers: list[asyncio.Future[None]] = []
+        self._wake = asyncio.Event()
+        self._busy = False
+        self._stopping = False
+        self._clock_offset = time.time() - time.monotonic()
+        self._writer: Writer = load(database.writer(), self.now())
+        self.cluster_id = self._writer.cluster_id
+        self.trouble: str | None = None
+
+    @property
+    def epoch(self) -> int:
+        return self._writer.epoch
+
+    def now(self) -> float:
+        """The wall clock as it was set at start, so that a later jump upsets no deadline."""
+        return self._clock_offset + time.monotonic()
+
+    async def change(
+        self,
+        apply: Callable[[Batch], Made],
+        finish: Callable[[Batch, Made], Answer],
+        fetch: Callable[[Connection], Any] | None = None,
+    ) -> Answer:
+        """Run `apply` in the next batch, and `finish` once that is committed.
+
+        `apply` may refuse, but only before it has changed anything. `fetch` reads SQL just before the batch,
+        and `apply` finds what it read in `batch.fetched`.
+        """
+        if self.trouble or len(self._inbox) >= INBOX_EVENTS:
+            raise unavailable(self.trouble or "the server is overloaded")
+        event = _Event(apply, finish, fetch, asyncio.get_running_loop().create_future())
+        self._inbox.append(event)
+        self._wake.set()
+        return await event.future
+
+    async def inspect(self, look: Callable[[Cluster], Answer]) -> Answer:
+        """Look at the core as last committed. `look` must keep nothing that can change."""
+        while self._busy and not self.trouble:
+            turn = asyncio.get_running_loop().create_future()
+            self._onlookers.append(turn)
+            await turn
+        if self.trouble:
+            raise unavailable(self.trouble)
+        self._writer.cluster.now = self.now()
+        try:
+            return look(self._writer.cluster)
+        except Refusal as refusal:
+            raise Problem.of(refusal) from None
+
+    async def run(self) -> None:
+        while not self._stopping:
+            await self._step(self._take())
+            if self._inbox:
+                # Let onlookers in before the core is busy again.
+                await asyncio.sleep(0)
+                continue
+            deadline = self._writer.cluster.next_deadline
+            self._wake.clear()
+            timer = None
+            if deadline is not None:
+                delay = max(deadline - self.now(), 0) + 0.001
+                timer = asyncio.get_running_loop().call_later(delay, self._wake.set)
+            if not self._stopping:
+                await self._wake.wait()
+            if timer:
+                timer.cancel()
+        self._give_up("the server is shutting down", [])
+        self._thread.shutdown()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+
+    def _take(self) -> list[_Event[Any, Any]]:
+        events = [self._inbox.popleft()] if self._inbox else []
+        while self._inbox and len(events) < BATCH_EVENTS and not (events[0].alone or self._inbox[0].alone):
+            events.append(self._inbox.popleft())
+        # What an event fetched is true only until others have been applied.
+        return sorted(events, key=lambda event: event.fetch is None)
+
+    async def _step(self, events: list[_Event[Any, Any]]) -> None:
+        try:
+            batch = await self._commit(events)
+        except OUTAGES as error:
+            self._give_up(self._database.describe(error), events)
+            await self._reload()
+        except Exception:
+            log.exception("a batch of %d events failed; reloading", len(events))
+            self._isolate(events)
+            await self._reload(pause=0 if events else 1)
+        else:
+            self._answer(batch, events)
+        self._busy = False
+        self._admit_onlookers()
+
+    async def _commit(self, events: list[_Event[Any, Any]]) -> Batch:
+        if events and events[0].fetch:
+            await self._in_thread(self._fetch, events)
+        self._busy = True
+        batch = Batch(self._writer.cluster)
+        batch.cluster.now = self.now()
+        for event in events:
+            batch.fetched, event.refusal = event.fetched, None
+            try:
+                event.made = event.apply(batch)
+            except Refusal as refusal:
+                event.refusal = Problem.of(refusal)
+            except Problem as problem:
+                event.refusal = problem
+        schedule(batch.cluster)
+        batch.changes = batch.cluster.take_changes()
+        if batch.changes:
+            await self._in_thread(self._writer.commit, batch.changes, batch.additions)
+        return batch
+
+    def _fetch(self, events: list[_Event[Any, Any]]) -> None:
+        with self._writer.connection.begin():
+            for event in events:
+                if event.fetch:
+                    event.fetched = event.fetch(self._writer.connection)
+
+    def _answer(self, batch: Batch, events: list[_Event[Any, Any]]) -> None:
+        for event in events:
+            if event.refusal:
+                event.fail(event.refusal)
+            elif not event.future.done():
+                try:
+                    event.future.set_result(event.finish(batch, event.made))
+                except Exception as error:
+                    event.future.set_exception(error)
+        for name in batch.changes.ordered:
+            self._signals.send("orders", name)
+        for job in batch.changes.jobs:
+            self._signals.send("job", job.id)
+            if job.ending:
+                self._signals.send("ended", job.id)
+        if batch.changes:
+            self._signals.send("commit")
+
+    def _isolate(self, events: list[_Event[Any, Any]]) -> None:
+        """Refuse the event that broke a batch, or else replay the batch singly to find it."""
+        if len(events) == 1:
+            events[0].fail(
+                Problem(500, "internal", "this could not be applied; the server's log has the cause")
+            )
+            return
+        for event in reversed(events):
+            event.alone = True
+            self._inbox.appendleft(event)
+
+    def _give_up(self, cause: str, events: list[_Event[Any, Any]]) -> None:
+        if cause != self.trouble and not self._stopping:
+            log.error("%s", cause)
+        self.trouble = cause
+        for event in (*events, *self._inbox):
+            event.fail(unavailable(cause))
+        self._inbox.clear()
+        self._admit_onlookers()
+
+    async def _reload(self, pause: float = 0) -> None:
+        self._busy = True
+        while not self._stopping:
+            # After an outage, so that a full disk is not met with a reload for every request.
+            await asyncio.sleep(0.5 if self.trouble else pause)
+            try:
+                self._writer = await self._in_thread(self._load)
+            except Exception as error:
+                self._give_up(self._database.describe(error), [])
+                continue
+            if self.trouble:
+                log.warning("the database answers again")
+            self.trouble = None
+            self._signals.send_all()
+            # The reloaded state needs a round, and has lost the last one's timers.
+            self._writer.cluster.at(0)
+            return
+
+    def _load(self) -> Writer:
+        with suppress(*OUTAGES):
+            self._database.drop_writer()
+        self._database.engine.dispose()
+        return load(self._database.writer(), self.now())
+
+    def _admit_onlookers(self) -> None:
+        for turn in self._onlookers:
+            if not turn.done():
+                turn.set_result(None)
+        self._onlookers.clear()
+
+    async def _in_thread(self, work: Callable[..., Answer], *arguments: Any) -> Answer:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)

@@ -1,0 +1,149 @@
+"""Starting and stopping a server process."""
+
+import errno
+import gc
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import uvicorn
+
+from fairgrant import translate
+from fairgrant.protocol import local
+from fairgrant.protocol.views import Role
+from fairgrant.server.app import create_app
+from fairgrant.server.context import Server
+from fairgrant.server.loop import OUTAGES
+from fairgrant.store import users
+from fairgrant.store.database import Database, StoreError
+
+_ROLES: tuple[Literal["admin"], Literal["agent"]] = ("admin", "agent")
+
+
+class CannotStart(Exception):
+    """The message names the cause and the remedy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    data: Path
+    database: str | None
+    host: str
+    port: int
+    node_timeout: float
+
+
+class Process(uvicorn.Server):
+    """A server that has its port, its database and its state, and is ready to `serve`."""
+
+    def __init__(self, server: Server, listener: socket.socket, url: str, tokens: dict[Role, str]) -> None:
+        config = uvicorn.Config(
+            create_app(server),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws="none",
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=5,
+        )
+        super().__init__(config)
+        self.server = server
+        self.listener = listener
+        self.url = url
+        self.tokens = tokens
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the caller's, since `up` must stop its agent first."""
+        yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.server.signals.close()
+        await super().shutdown(sockets)
+
+
+@contextmanager
+def start(options: Options) -> Iterator[Process]:
+    _set_up_logging()
+    with ExitStack() as stack:
+        try:
+            options.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+            database = Database(options.database or f"sqlite:///{options.data / 'fairgrant.db'}")
+            database.open()
+            stack.callback(database.close)
+            listener = stack.enter_context(_listen(options.host, options.port))
+            translate.register_installed_policies()
+            tokens = _tokens(options.data)
+            server = Server(database, options.data, tokens, options.node_timeout)
+            url = _url(listener)
+            _write(options.data / local.URL_FILE, url)
+        except StoreError as error:
+            raise CannotStart(str(error)) from None
+        except OUTAGES as error:
+            raise CannotStart(database.describe(error)) from None
+        except OSError as error:
+            remedy = "free some space" if error.errno == errno.ENOSPC else "choose another with --data"
+            raise CannotStart(
+                f"the data folder {options.data} cannot be used ({error.strerror}); {remedy}"
+            ) from None
+        process = Process(server, listener, url, tokens)
+        # What is loaded now lasts as long as the process, so the collector need not keep walking it.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        yield process
+
+
+def _set_up_logging() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    # Breaking off a followed log is how the server tells a client that it is not complete.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing" not in str(record.msg))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = (
+            socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0] if ":" in host else socket.AF_INET
+        )
+        return socket.create_server((host, port), family=family, backlog=4096)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise CannotStart(
+                f"port {port} on {host} is in use; stop what holds it, or choose another --port"
+            ) from None
+        raise CannotStart(
+            f"cannot listen on {host} port {port} ({error.strerror}); check --host and --port"
+        ) from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _tokens(data: Path) -> dict[Role, str]:
+    tokens: dict[Role, str] = {}
+    for role in _ROLES:
+        path = local.token_file(data, role)
+        token = os.environ.pop(f"FAIRGRANT_{role.upper()}_TOKEN", "").strip()
+        token = token or (path.read_text().strip() if path.exists() else "")
+        tokens[role] = token or _write(path, users.new_secret())
+    if tokens["admin"] == tokens["agent"]:
+        raise CannotStart("the admin's and the agents' tokens are the same; give each its own")
+    return tokens
+
+
+def _write(path: Path, text: str) -> str:
+    """Whole or not at all, and for this account's eyes only."""
+    draft = path.with_name(f".{path.name}.new")
+    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(f"{text}\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    return text

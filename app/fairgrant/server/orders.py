@@ -1,0 +1,130 @@
+"""A node's orders: read off its grants, then filled in with the commands and items that SQL holds."""
+
+from dataclasses import dataclass, field
+
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.grants import Attempt, Grant
+from fairgrant.core.resources import Shape
+from fairgrant.core.slots import BACKLOG_SECONDS
+from fairgrant.protocol.sync import Launch, Order, RunOrder, SyncReply, SyncRequest
+from fairgrant.protocol.units import to_outer
+from fairgrant.server.context import Server
+from fairgrant.store import jobs
+from fairgrant.store.tables import ITEMS_PER_CHUNK
+from fairgrant.translate import Definition
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    """What is needed to finish a run order without another look at the core."""
+
+    order: RunOrder
+    job: int
+    owner: str
+    stage_id: int
+    stage: str
+    shape: Shape
+    by_driver: bool
+    speculative: bool
+
+
+@dataclass(slots=True)
+class Pending:
+    through: int
+    orders: list[Order] = field(default_factory=list)
+    runs: list[_Run] = field(default_factory=list)
+
+
+def collect(cluster: Cluster, name: str, message: SyncRequest) -> Pending:
+    """Every order that still matters and that the agent has not applied."""
+    node, applied = cluster.nodes.by_name.get(name), message["applied"]
+    if node is None or (node.agent, node.run) != (message["agent"], message["run"]):
+        return Pending(applied)
+    pending = Pending(cluster.counters.order)
+    for grant in node.grants.values():
+        attempt, turn = grant.attempt, grant.turn
+        if attempt and turn > applied:
+            pending.runs.append(_run(grant, attempt))
+            pending.orders.append(pending.runs[-1].order)
+        if grant.recall_order > applied:
+            pending.orders.append({"kind": "recall", "number": grant.recall_order, "turn": turn})
+        if grant.stop_order > applied:
+            pending.orders.append({"kind": "stop", "number": grant.stop_order, "turn": turn})
+        if attempt and grant.publish_order > applied:
+            history = grant.stage.histories.get(attempt.task)
+            made = history.attempts if history else attempt.number
+            pending.orders.append(
+                {"kind": "publish", "number": grant.publish_order, "turn": turn, "attempts": made}
+            )
+    pending.orders.sort(key=lambda order: order["number"])
+    return pending
+
+
+def _run(grant: Grant, attempt: Attempt) -> _Run:
+    stage, job = grant.stage, grant.stage.job
+    order: RunOrder = {
+        "kind": "run",
+        "number": grant.turn,
+        "launch": f"{stage.id}-{attempt.task}" if job.driver else str(stage.id),
+        "tasks": [
+            (attempt.task, attempt.task + 1, attempt.number),
+            *((*span, 1) for span in grant.backlog.spans),
+        ],
+        "items": None,
+        "gpus": list(grant.devices),
+        "backlog_seconds": 2 * BACKLOG_SECONDS,
+        "skip_existing": False,
+    }
+    by_driver, speculative = job.driver is not None, attempt.copy is not None
+    return _Run(order, job.id, job.owner, stage.id, stage.rules.name, grant.shape, by_driver, speculative)
+
+
+async def reply(
+    server: Server, pending: Pending, known: list[str], stale: list[int], hold_seconds: float
+) -> SyncReply:
+    launches: dict[str, Launch] = {}
+    for run in pending.runs:
+        order = run.order
+        if run.by_driver:
+            definition = await server.read(jobs.command, run.stage_id, order["tasks"][0][0])
+        else:
+            definition = await server.recall(jobs.definition, run.stage_id)
+            order["skip_existing"] = definition["skip_existing"] and not run.speculative
+            if definition["has_items"]:
+                order["items"] = await _items(server, run)
+        if order["launch"] not in known:
+            launches[order["launch"]] = _launch(server, run, definition)
+    return {
+        "cluster": server.loop.cluster_id,
+        "orders": pending.orders,
+        "through": pending.through,
+        "launches": launches,
+        "stale": stale,
+        "hold_seconds": hold_seconds,
+    }
+
+
+async def _items(server: Server, run: _Run) -> list[str]:
+    items: list[str] = []
+    for start, stop, _ in run.order["tasks"]:
+        for number in range(start // ITEMS_PER_CHUNK, (stop - 1) // ITEMS_PER_CHUNK + 1):
+            chunk, base = await server.recall(jobs.item_chunk, run.stage_id, number), number * ITEMS_PER_CHUNK
+            items += chunk[max(start - base, 0) : stop - base]
+    return items
+
+
+def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
+    return {
+        "job": run.job,
+        "stage": run.stage,
+        "owner": run.owner,
+        "command": definition["command"],
+        "env": definition["env"],
+        "cwd": definition["cwd"],
+        "grid": definition.get("grid"),
+        "resources": to_outer(dict(run.shape)),
+        "time_limit": definition["time_limit"],
+        "grace": definition["grace"],
+        "output": definition.get("output"),
+        "output_key": f"{server.loop.cluster_id[:8]}-{run.stage_id}",
+    }

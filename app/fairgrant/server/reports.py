@@ -1,0 +1,108 @@
+"""From an agent's sync request to the core's terms: checked, in its units, and on the server's clock."""
+
+import binascii
+from functools import lru_cache
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from fairgrant.core.grants import Outcome
+from fairgrant.core.nodes import Offer
+from fairgrant.core.sync import Running, TurnReport
+from fairgrant.protocol import sync
+from fairgrant.protocol.fields import Amounts, Labels
+from fairgrant.protocol.units import to_inner
+from fairgrant.server.problems import Problem, invalid_input
+
+MOST_GPUS = 1024
+
+_REQUEST = TypeAdapter(Annotated[sync.SyncRequest, Field()], config=ConfigDict(allow_inf_nan=False))
+_OFFER = TypeAdapter(tuple[Amounts, Labels])
+_LARGEST = 2**63 - 1
+
+
+def parse(body: bytes, cluster_id: str) -> sync.SyncRequest:
+    try:
+        message: sync.SyncRequest = _REQUEST.validate_json(body)
+    except ValidationError as error:
+        raise invalid_input(error.errors()) from None
+    if message["protocol"] != sync.VERSION:
+        detail = f"the agent speaks protocol {message['protocol']} and the server {sync.VERSION}"
+        raise Problem(400, "protocol", f"{detail}; install the same version of Fairgrant on both")
+    if message["cluster"] not in (None, cluster_id):
+        raise Problem(
+            409, "other_cluster", "this agent's work belongs to another cluster; drop it and rejoin"
+        )
+    if not (0 <= message["run"] <= _LARGEST and message["agent"].isprintable()):
+        raise Problem.invalid(("agent", "its identity is damaged; empty the agent's state folder"))
+    return message
+
+
+def offer(message: sync.SyncRequest) -> Offer:
+    given = message["offer"]
+    return _offer(
+        tuple(given["capacity"].items()), tuple(given["labels"].items()), given["host"], given["version"]
+    )
+
+
+# Each sync repeats its node's offer.
+@lru_cache(maxsize=4096)
+def _offer(
+    capacity: tuple[tuple[str, float], ...], labels: tuple[tuple[str, str], ...], host: str, version: str
+) -> Offer:
+    try:
+        amounts, checked = _OFFER.validate_python((dict(capacity), dict(labels)))
+    except ValidationError as error:
+        raise invalid_input([{**each, "loc": ("offer",)} for each in error.errors()]) from None
+    if amounts.get("gpu", 0) % 1 or amounts.get("gpu", 0) > MOST_GPUS:
+        raise Problem.invalid(("gpu", f"a node offers whole devices, up to {MOST_GPUS}"))
+    return Offer(to_inner(amounts), checked, _text(host), _text(version))
+
+
+def turns(message: sync.SyncRequest, now: float) -> list[TurnReport]:
+    shift = now - message["clock"]
+    try:
+        return [
+            TurnReport(
+                report["turn"],
+                [_outcome(result, shift) for result in report["results"]],
+                _running(report["running"], shift) if "running" in report else None,
+                report["closed"],
+            )
+            for report in message["turns"]
+        ]
+    except ValueError:
+        raise Problem.invalid(("turns", "a log is not base64")) from None
+
+
+def _outcome(result: sync.Result, shift: float) -> Outcome:
+    out, err, message = result.get("stdout", 0), result.get("stderr", 0), result.get("message")
+    return Outcome(
+        result["task"],
+        result["started"] + shift,
+        max(result["seconds"], 0),
+        result.get("exit_code"),
+        result.get("signal"),
+        result.get("reason"),
+        message and _text(message),
+        result.get("cpu_seconds"),
+        result.get("peak_memory"),
+        binascii.a2b_base64(out) if isinstance(out, str) else out,
+        binascii.a2b_base64(err) if isinstance(err, str) else err,
+    )
+
+
+def _running(running: sync.Running, shift: float) -> Running:
+    progress = running.get("progress")
+    return Running(
+        running["task"],
+        running["started"] + shift,
+        None if progress is None else min(max(progress, 0), 1),
+        running.get("progressed", running["started"]) + shift,
+        running.get("ready", False),
+    )
+
+
+def _text(text: str) -> str:
+    """PostgreSQL stores no NUL."""
+    return text[:1000].replace("\0", "")

@@ -1,0 +1,1 @@
+"""The REST routes, one module to a subject."""

@@ -1,0 +1,108 @@
+"""The agents' routes: sync, and pushing logs."""
+
+import asyncio
+import errno
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
+
+from fairgrant.core import sync
+from fairgrant.core.cluster import Cluster
+from fairgrant.protocol import limits
+from fairgrant.protocol.sync import LogReceipt, SyncRequest
+from fairgrant.protocol.views import Stream
+from fairgrant.server import orders, reports
+from fairgrant.server.context import Server
+from fairgrant.server.loop import Batch
+from fairgrant.server.parameters import LARGEST_ID, NameInPath, caller_of
+from fairgrant.server.problems import Problem
+from fairgrant.server.signals import after
+
+router = APIRouter(prefix="/nodes", include_in_schema=False)
+
+LONGEST_HOLD_SECONDS = 20.0
+# An agent that is stopping stale work has news to come, but no order will wake its poll.
+_BRIEF_HOLD_SECONDS = 0.25
+
+
+@router.post("/{name}/sync")
+async def sync_node(request: Request, name: NameInPath) -> Response:
+    caller_of(request, "agent", "admin")
+    server: Server = request.app.state.server
+    message = reports.parse(await _body(request), server.loop.cluster_id)
+    hold_seconds = min(server.node_timeout / 3, LONGEST_HOLD_SECONDS)
+    with server.signals.listen("orders", name) as listener:
+        pending, stale, trusted = await _hear(server, name, message)
+        if message["hold"] and (trusted or message["applied"] >= pending.through):
+            until = after(hold_seconds if trusted and not stale else _BRIEF_HOLD_SECONDS)
+            while not pending.orders and await listener.wait(until):
+                pending = await server.loop.inspect(lambda cluster: orders.collect(cluster, name, message))
+    reply = await orders.reply(server, pending, message["launches"], stale, hold_seconds)
+    return Response(to_json(reply), media_type="application/json")
+
+
+async def _hear(server: Server, name: str, message: SyncRequest) -> tuple[orders.Pending, list[int], bool]:
+    offer, turns = reports.offer(message), reports.turns(message, server.loop.now())
+
+    def apply(batch: Batch) -> list[int]:
+        cluster = batch.cluster
+        node = sync.greet(cluster, name, message["agent"], message["run"], offer)
+        server.silence.heard_node(name)
+        if message["state"] != "ready":
+            sync.wind_down(cluster, node)
+        stale = sync.hear(cluster, node, turns, message["applied"])
+        if message["state"] == "leaving":
+            sync.leave(cluster, node)
+        return stale
+
+    def finish(batch: Batch, stale: list[int]) -> tuple[orders.Pending, list[int], bool]:
+        node = batch.cluster.nodes.by_name.get(name)
+        if node and node.run == message["run"] and not message["hold"]:
+            # This reply carries the orders, and is repeated if lost, so the held poll can stay asleep.
+            batch.changes.ordered.pop(name, None)
+        return orders.collect(batch.cluster, name, message), stale, bool(node and node.presence == "present")
+
+    return await server.loop.change(apply, finish)
+
+
+@router.put("/{name}/logs/{turn}/{task}/{stream}")
+async def push_log(
+    request: Request,
+    name: NameInPath,
+    turn: Annotated[int, Path(ge=1, le=LARGEST_ID)],
+    task: Annotated[int, Path(ge=0, le=LARGEST_ID)],
+    stream: Stream,
+    offset: Annotated[int, Query(ge=0)] = 0,
+) -> LogReceipt:
+    caller_of(request, "agent", "admin")
+    server: Server = request.app.state.server
+    data = await _body(request)
+    if offset + len(data) > limits.LOG_BYTES:
+        raise Problem(413, "too_large", "this log is past the limit; the agent should have cut it")
+
+    def job_of_turn(cluster: Cluster) -> int:
+        for grant in sync.find_node(cluster, name).grants.values():
+            if grant.turn == turn and (
+                (grant.attempt and grant.attempt.task == task) or task in grant.backlog
+            ):
+                return grant.stage.job.id
+        raise Problem(410, "stale_turn", "this attempt is no longer the node's; drop its log")
+
+    job_id = await server.loop.inspect(job_of_turn)
+    try:
+        size = await asyncio.to_thread(server.logs.append, turn, task, stream, offset, data)
+    except OSError as error:
+        remedy = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "check it"
+        message = f"the server cannot store logs in its data folder ({error.strerror}); {remedy}"
+        raise Problem(507, "disk_full", message) from None
+    server.signals.send("job", job_id)
+    return {"size": size}
+
+
+async def _body(request: Request) -> bytes:
+    try:
+        return await request.body()
+    except ClientDisconnect:
+        raise Problem(400, "cut_off", "the request was cut off; send it again") from None

@@ -1,0 +1,200 @@
+"""Reading and controlling jobs."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from sqlalchemy import Connection, RowMapping
+
+from fairgrant.core import access, lifecycle, why
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.jobs import Job
+from fairgrant.protocol import limits
+from fairgrant.protocol.fields import Title
+from fairgrant.protocol.views import (
+    AttemptInfo,
+    AttemptState,
+    FailureGroup,
+    JobInfo,
+    JobState,
+    Page,
+    WaitReason,
+    Why,
+)
+from fairgrant.server import wording
+from fairgrant.server.accounts import Caller
+from fairgrant.server.context import Server
+from fairgrant.server.loop import Batch
+from fairgrant.server.parameters import JobId, NameFilter, Paged, Person, TheServer, Wait, page_by_place
+from fairgrant.server.problems import Problem
+from fairgrant.server.routes.submit import named_queue
+from fairgrant.server.signals import after
+from fairgrant.store import attempts, jobs, load
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+
+def existing(connection: Connection, job_id: int) -> RowMapping:
+    row = jobs.job_row(connection, job_id)
+    if row is None:
+        raise Problem(404, "no_such_job", f"there is no job {job_id}; `fairgrant jobs` lists them")
+    return row
+
+
+def readable(connection: Connection, job_id: int, caller: Caller) -> RowMapping:
+    row = existing(connection, job_id)
+    if not jobs.may_read(caller, row["owner"]):
+        message = f"job {job_id} belongs to {row['owner']}; only they and admins may read this"
+        raise Problem(403, "not_owner", message)
+    return row
+
+
+@router.get("")
+async def list_jobs(
+    server: TheServer,
+    caller: Person,
+    window: Paged,
+    state: Annotated[list[JobState] | None, Query(max_length=20)] = None,
+    queue: Annotated[Title | None, Query()] = None,
+    owner: NameFilter = None,
+    search: Annotated[Title | None, Query()] = None,
+) -> Page[JobInfo]:
+    """Jobs, newest first."""
+    return await server.read(jobs.list_jobs, caller, window, state or (), named_queue(queue), owner, search)
+
+
+@router.get("/{job_id}")
+async def get_job(server: TheServer, caller: Person, job_id: JobId, wait: Wait = 0) -> JobInfo:
+    """A job. With `wait`, the reply is held until the job has ended or the time is up."""
+    if wait:
+        until = after(wait)
+        with server.signals.listen("ended", job_id) as listener:
+            while await server.loop.inspect(lambda cluster: job_id in cluster.jobs):
+                if not await listener.wait(until):
+                    break
+    return await server.read(
+        lambda connection: jobs.describe(connection, [existing(connection, job_id)], caller)[0]
+    )
+
+
+@router.get("/{job_id}/spec")
+async def get_spec(server: TheServer, caller: Person, job_id: JobId) -> dict[str, Any]:
+    """The job as a body for `POST /jobs`, items included."""
+    row = await server.read(readable, job_id, caller)
+    if row["driver"]:
+        raise Problem(409, "driver_job", f"job {job_id} belongs to a driver, so it has no fixed tasks")
+    return await server.read(jobs.specification, row)
+
+
+@router.get("/{job_id}/attempts")
+async def list_attempts(
+    server: TheServer,
+    caller: Person,
+    job_id: JobId,
+    window: Paged,
+    stage: NameFilter = None,
+    task: Annotated[int | None, Query(ge=0, le=limits.TASKS_PER_JOB * 100)] = None,
+    state: AttemptState | None = None,
+    node: NameFilter = None,
+) -> Page[AttemptInfo]:
+    """A job's attempts, oldest first."""
+    await server.read(existing, job_id)
+    return await server.read(attempts.list_attempts, job_id, window, stage, task, state, node)
+
+
+@router.get("/{job_id}/failures")
+async def list_failures(
+    server: TheServer, caller: Person, job_id: JobId, window: Paged
+) -> Page[FailureGroup]:
+    """Unsuccessful tasks by cause, the largest group first."""
+    await server.read(existing, job_id)
+    return page_by_place(await server.read(attempts.failures, job_id), window)
+
+
+@router.get("/{job_id}/why")
+async def get_why(server: TheServer, caller: Person, job_id: JobId) -> Why:
+    """Why a job's tasks wait."""
+
+    def look(cluster: Cluster) -> list[WaitReason] | None:
+        if job_id not in cluster.jobs:
+            return None
+        worded = [
+            (stage, wording.word(each, job_id)) for stage, each in why.explain(cluster, cluster.jobs[job_id])
+        ]
+        return [{"code": code, "message": message, "stage": stage} for stage, (code, message) in worded]
+
+    reasons = await server.loop.inspect(look)
+    if reasons is None:
+        await server.read(existing, job_id)
+    return {"reasons": reasons or [], "estimated_start": None}
+
+
+@router.post("/{job_id}/cancel")
+async def cancel_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
+    """Stop a job. It is `cancelling` until its processes are gone. Cancelling an ended job does nothing."""
+    return await _control(server, caller, job_id, lifecycle.cancel)
+
+
+@router.post("/{job_id}/hold")
+async def hold_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
+    """Start no more of a job's tasks. Those that run are left alone."""
+    info = await _control(server, caller, job_id, lambda cluster, job: lifecycle.hold(cluster, job, True))
+    if info["ended_at"]:
+        raise Problem(409, "job_ended", f"job {job_id} has already ended, so there is nothing to hold")
+    return info
+
+
+@router.post("/{job_id}/release")
+async def release_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
+    """Lift a hold."""
+    return await _control(server, caller, job_id, lambda cluster, job: lifecycle.hold(cluster, job, False))
+
+
+@router.post("/{job_id}/retry")
+async def retry_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
+    """Reopen a job for its failed and cancelled tasks."""
+    row = await server.read(existing, job_id)
+    owner = server.accounts.by_name(row["owner"]) or Caller(row["owner"])
+
+    def apply(batch: Batch) -> None:
+        cluster, stored = batch.cluster, batch.fetched
+        _check_control(cluster, caller, row)
+        job = cluster.jobs.get(job_id)
+        if row["driver"]:
+            raise Problem(409, "driver_job", f"job {job_id} belongs to a driver; run the driver again")
+        if job and job.cancelling:
+            raise Problem(409, "cancelling", f"job {job_id} is still being cancelled; wait, then retry")
+        if job is None:
+            if stored.row.state == "succeeded":
+                raise Problem(
+                    409, "nothing_to_retry", f"job {job_id} succeeded; submit it anew to run it again"
+                )
+            # Its queue may have changed or gone, and its owner may have lost access.
+            job = load.build_job(
+                stored.row, stored.stage_rows, access.place_again(cluster, owner, row["queue"])
+            )
+            lifecycle.enter(cluster, job, stored.after)
+        lifecycle.retry(cluster, job, stored.records)
+
+    await server.loop.change(apply, lambda *_: None, lambda connection: load.stored_job(connection, job_id))
+    return await get_job(server, caller, job_id)
+
+
+async def _control(
+    server: Server, caller: Caller, job_id: int, act: Callable[[Cluster, Job], None]
+) -> JobInfo:
+    row = await server.read(existing, job_id)
+
+    def apply(batch: Batch) -> None:
+        _check_control(batch.cluster, caller, row)
+        if job := batch.cluster.jobs.get(job_id):
+            act(batch.cluster, job)
+
+    await server.loop.change(apply, lambda *_: None)
+    return await get_job(server, caller, job_id)
+
+
+def _check_control(cluster: Cluster, caller: Caller, row: RowMapping) -> None:
+    if caller.name != row["owner"] and not access.administers(caller, access.nearest(cluster, row["queue"])):
+        message = f"job {row['id']} belongs to {row['owner']}; only they and admins may change it"
+        raise Problem(403, "not_owner", message)

@@ -1,0 +1,137 @@
+"""Reading an attempt's log, byte for byte, and following it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from sqlalchemy import Connection, RowMapping
+
+from fairgrant.protocol import limits
+from fairgrant.protocol.views import Stream
+from fairgrant.server.accounts import Caller
+from fairgrant.server.context import Server
+from fairgrant.server.gate import Interrupted
+from fairgrant.server.parameters import JobId, NameFilter, Person, TheServer
+from fairgrant.server.problems import Problem, unavailable
+from fairgrant.server.routes.jobs import readable
+from fairgrant.server.signals import after
+from fairgrant.store import attempts, jobs
+
+router = APIRouter(tags=["jobs"])
+
+MEDIA_TYPE = "application/octet-stream"
+_PIECE_BYTES = 256 * 1024
+# A busy job changes hundreds of times a second, and each look is a query.
+_PAUSE_SECONDS = 0.02
+
+Position = Annotated[int, Query(ge=0, le=2**40)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Log:
+    server: Server
+    job_id: int
+    row: RowMapping
+    stream: Stream
+
+    @property
+    def size(self) -> int:
+        known: int | None = self.row[f"{self.stream}_bytes"]
+        return (
+            self.server.logs.size(self.row["turn"], self.row["task"], self.stream) if known is None else known
+        )
+
+    async def pieces(self, start: int, stop: int) -> AsyncIterator[bytes]:
+        if (inline := self.row[self.stream]) is not None:
+            yield inline[start:stop]
+            return
+        while start < stop:
+            place = (self.row["turn"], self.row["task"], self.stream)
+            piece = await asyncio.to_thread(
+                self.server.logs.read, *place, start, min(stop - start, _PIECE_BYTES)
+            )
+            if not piece:
+                return
+            start += len(piece)
+            yield piece
+
+    async def follow(self, start: int) -> AsyncIterator[bytes]:
+        key = (self.row["stage_id"], self.row["task"], self.row["number"])
+        with self.server.signals.listen("job", self.job_id) as listener:
+            while not self.server.signals.closing:
+                try:
+                    row = await self.server.read(attempts.for_log, *key)
+                except Problem:
+                    break
+                log = _Log(self.server, self.job_id, row or self.row, self.stream)
+                async for piece in log.pieces(start, log.size):
+                    start += len(piece)
+                    yield piece
+                if log.row["ended_at"] is not None:
+                    return
+                await asyncio.sleep(_PAUSE_SECONDS)
+                await listener.wait(after(30))
+        raise Interrupted
+
+
+@router.get("/jobs/{job_id}/logs", response_class=Response, responses={200: {"content": {MEDIA_TYPE: {}}}})
+async def get_log(
+    request: Request,
+    server: TheServer,
+    caller: Person,
+    job_id: JobId,
+    task: Annotated[int, Query(ge=0, le=limits.TASKS_PER_JOB * 100)] = 0,
+    stream: Stream = "stdout",
+    stage: NameFilter = None,
+    attempt: Annotated[int | None, Query(ge=1, le=10**9, description="Its number.")] = None,
+    offset: Position = 0,
+    tail: Annotated[int | None, Query(ge=0, le=2**40, description="Only the last so many bytes.")] = None,
+    follow: bool = False,
+) -> Response:
+    """The exact bytes of the winning or latest attempt."""
+    headers = {"X-Content-Type-Options": "nosniff"}
+    with server.signals.listen("job", job_id) as listener:
+        while True:
+            row, may_start = await server.read(_find, caller, job_id, stage, task, attempt)
+            if row is not None or not (follow and may_start) or await request.is_disconnected():
+                break
+            if server.signals.closing:
+                raise unavailable("the server is shutting down")
+            await listener.wait(after(5))
+            await asyncio.sleep(_PAUSE_SECONDS)
+    if row is None:
+        if attempt is not None:
+            raise Problem(404, "no_such_attempt", f"task {task} of job {job_id} has had no attempt {attempt}")
+        return Response(b"", headers=headers, media_type=MEDIA_TYPE)
+    log = _Log(server, job_id, row, stream)
+    size = log.size
+    start = offset if tail is None else max(offset, size - tail)
+    headers |= {"Fairgrant-Attempt": str(row["number"]), "Fairgrant-Offset": str(start)}
+    if follow and row["ended_at"] is None:
+        return StreamingResponse(log.follow(start), headers=headers, media_type=MEDIA_TYPE)
+    if size - start > _PIECE_BYTES:
+        return StreamingResponse(log.pieces(start, size), headers=headers, media_type=MEDIA_TYPE)
+    whole = b"".join([piece async for piece in log.pieces(start, size)])
+    return Response(whole, headers=headers, media_type=MEDIA_TYPE)
+
+
+def _find(
+    connection: Connection, caller: Caller, job_id: int, name: str | None, task: int, number: int | None
+) -> tuple[RowMapping | None, bool]:
+    """The attempt if there is one, and whether one may yet start."""
+    job = readable(connection, job_id, caller)
+    stages = jobs.stage_rows(connection, job_id)
+    stage = next((row for row in stages if name in (None, row["name"])), None)
+    if stage is None:
+        known = ", ".join(row["name"] for row in stages[:20])
+        raise Problem(
+            404, "no_such_stage", f"job {job_id} has no stage {name or ''}; its stages are: {known}"
+        )
+    if task >= stage["size"]:
+        message = f"stage {stage['name']} of job {job_id} has {stage['size']} tasks, counted from 0"
+        raise Problem(404, "no_such_task", message)
+    may_start = job["ended_at"] is None and stage["ending"] is None
+    return attempts.for_log(connection, stage["id"], task, number), may_start

@@ -1,0 +1,76 @@
+"""Reading, draining and resuming nodes."""
+
+from collections.abc import Callable
+
+from fastapi import APIRouter
+
+from fairgrant.core import sync
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.nodes import Node
+from fairgrant.protocol.views import NodeInfo, Page
+from fairgrant.server import cluster_views
+from fairgrant.server.context import Server
+from fairgrant.server.loop import Batch
+from fairgrant.server.parameters import (
+    Admin,
+    Limit,
+    NameCursor,
+    NameInPath,
+    Person,
+    TheServer,
+    WithEnded,
+    page_by_name,
+)
+
+router = APIRouter(prefix="/nodes", tags=["nodes"])
+
+
+@router.get("")
+async def list_nodes(
+    server: TheServer,
+    caller: Person,
+    offline: WithEnded = False,
+    limit: Limit = 100,
+    cursor: NameCursor = None,
+) -> Page[NodeInfo]:
+    """Nodes by name. Those whose agents have left are listed only with `all`."""
+
+    def look(cluster: Cluster) -> Page[NodeInfo]:
+        named = [pair for pair in cluster.nodes.by_name.items() if offline or pair[1].presence != "offline"]
+        page = page_by_name(named, limit, cursor)
+        return {"items": [cluster_views.node(node) for node in page["items"]], "next": page["next"]}
+
+    return await server.loop.inspect(look)
+
+
+@router.get("/{name}")
+async def get_node(server: TheServer, caller: Person, name: NameInPath) -> NodeInfo:
+    """One node."""
+    return await server.loop.inspect(lambda cluster: cluster_views.node(sync.find_node(cluster, name)))
+
+
+@router.post("/{name}/drain")
+async def drain_node(server: TheServer, caller: Admin, name: NameInPath) -> NodeInfo:
+    """Give a node no new work. What runs there is left to finish."""
+    return await _act(server, name, sync.drain)
+
+
+@router.post("/{name}/resume")
+async def resume_node(server: TheServer, caller: Admin, name: NameInPath) -> NodeInfo:
+    """End a drain, and lift any quarantine."""
+    return await _act(server, name, sync.resume)
+
+
+@router.delete("/{name}", status_code=204)
+async def delete_node(server: TheServer, caller: Admin, name: NameInPath) -> None:
+    """Forget a lost or offline node."""
+    await _act(server, name, sync.forget)
+
+
+async def _act(server: Server, name: str, act: Callable[[Cluster, Node], None]) -> NodeInfo:
+    def apply(batch: Batch) -> Node:
+        node = sync.find_node(batch.cluster, name)
+        act(batch.cluster, node)
+        return node
+
+    return await server.loop.change(apply, lambda _, node: cluster_views.node(node))

@@ -1,0 +1,181 @@
+"""Reading and changing the queue tree."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Response
+from pydantic import ValidationError
+
+from fairgrant import translate
+from fairgrant.core import configure
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.settings import QueueRules
+from fairgrant.protocol import limits
+from fairgrant.protocol.queues import Configuration, QueueSettings
+from fairgrant.protocol.views import ConfigurationChange, ConfigurationResult, Page, QueueInfo
+from fairgrant.server import cluster_views
+from fairgrant.server.context import Server
+from fairgrant.server.loop import Batch
+from fairgrant.server.parameters import Admin, Limit, NameCursor, Person, QueueInPath, TheServer, page_by_name
+from fairgrant.server.problems import Problem, invalid_input
+
+router = APIRouter(tags=["queues"])
+
+_CREATED: dict[int | str, dict[str, Any]] = {201: {"model": QueueInfo, "description": "Created"}}
+_DEFAULTS = QueueSettings().model_dump() | Configuration().model_dump()
+
+
+@router.get("/queues")
+async def list_queues(
+    server: TheServer, caller: Person, limit: Limit = 100, cursor: NameCursor = None
+) -> Page[QueueInfo]:
+    """Queues with their settings, use and shares, parents before children."""
+    queues = await server.loop.inspect(cluster_views.queues)
+    return page_by_name([(queue["path"], queue) for queue in queues], limit, cursor)
+
+
+@router.get("/queues/{path}")
+async def get_queue(server: TheServer, caller: Person, path: QueueInPath) -> QueueInfo:
+    """One queue."""
+    return await server.loop.inspect(lambda cluster: _describe(cluster, path))
+
+
+@router.put("/queues/{path}", responses=_CREATED)
+async def put_queue(
+    server: TheServer, caller: Admin, path: QueueInPath, settings: QueueSettings, response: Response
+) -> QueueInfo:
+    """Create or replace a queue. Read-only fields are ignored."""
+    return await _set(server, path, lambda _: settings, response)
+
+
+@router.patch("/queues/{path}", responses=_CREATED)
+async def patch_queue(
+    server: TheServer,
+    caller: Admin,
+    path: QueueInPath,
+    changes: Annotated[dict[str, Any], Body(examples=[{"weight": 2}])],
+    response: Response,
+) -> QueueInfo:
+    """Create a queue, or change the settings that are named. Null restores a default."""
+
+    def merged(written: Mapping[str, Any]) -> QueueSettings:
+        given = {**written, **changes}
+        try:
+            return QueueSettings.model_validate(
+                {key: value for key, value in given.items() if value is not None or key not in _DEFAULTS}
+            )
+        except ValidationError as error:
+            raise invalid_input(error.errors()) from None
+
+    return await _set(server, path, merged, response)
+
+
+@router.delete("/queues/{path}", status_code=204)
+async def delete_queue(server: TheServer, caller: Admin, path: QueueInPath) -> None:
+    """Remove a queue that has no children and no live jobs."""
+
+    def apply(batch: Batch) -> None:
+        queue = configure.find_queue(batch.cluster, path)
+        if path in ("root", configure.DEFAULT):
+            raise Problem(409, "queue_needed", f"{path} always exists; to close it, set its submitters")
+        if queue.children:
+            raise Problem(409, "queue_has_children", f"{path} has queues below it; remove those first")
+        if queue.jobs:
+            raise Problem(409, "queue_busy", f"{path} has {len(queue.jobs)} live jobs; wait, or cancel them")
+        tree = configure.declared(batch.cluster)
+        del tree[path]
+        configure.apply(batch.cluster, tree)
+
+    await server.loop.change(apply, lambda *_: None)
+
+
+@router.get("/configuration")
+async def get_configuration(server: TheServer, caller: Person) -> dict[str, Any]:
+    """Every setting that differs from its default, as a body for `PUT /configuration`."""
+
+    def look(cluster: Cluster) -> dict[str, Any]:
+        queues = {path: dict(rules.written) for path, rules in sorted(configure.declared(cluster).items())}
+        return {"queues": queues, "placement": [], "max_running_jobs_by_user": {}, **cluster.rules.written}
+
+    return await server.loop.inspect(look)
+
+
+@router.put("/configuration")
+async def put_configuration(
+    server: TheServer, caller: Admin, configuration: Configuration, dry_run: bool = False
+) -> ConfigurationResult:
+    """Replace every queue, rule and limit at once, or change nothing."""
+    wanted = {
+        path: _rules(settings, f"queues.{path}.policy") for path, settings in configuration.queues.items()
+    }
+    rules = translate.cluster_rules(configuration)
+
+    def differences(cluster: Cluster) -> list[ConfigurationChange]:
+        before, after = configure.declared(cluster), configure.plan(cluster, wanted)
+        pairs = [
+            (path, *(tree[path].written if path in tree else None for tree in (before, after)))
+            for path in sorted(before.keys() | after.keys())
+        ]
+        return [
+            _change(*pair)
+            for pair in [*pairs, (None, cluster.rules.written, rules.written)]
+            if pair[1] != pair[2]
+        ]
+
+    def apply(batch: Batch) -> list[ConfigurationChange]:
+        changes = differences(batch.cluster)
+        configure.apply(batch.cluster, wanted, rules)
+        return changes
+
+    if dry_run:
+        return await server.loop.inspect(
+            lambda cluster: {
+                "changes": differences(cluster),
+                "queues": cluster_views.queues_if(cluster, wanted),
+            }
+        )
+    return await server.loop.change(
+        apply, lambda batch, changes: {"changes": changes, "queues": cluster_views.queues(batch.cluster)}
+    )
+
+
+def _change(
+    path: str | None, before: Mapping[str, Any] | None, after: Mapping[str, Any] | None
+) -> ConfigurationChange:
+    if before is None or after is None:
+        action: Any = "add" if before is None else "remove"
+        return {"action": action, "queue": path, "before": dict(before or {}), "after": dict(after or {})}
+    old, new = {**_DEFAULTS, **before}, {**_DEFAULTS, **after}
+    keys = [key for key in old if old[key] != new[key]]
+    return {
+        "action": "change",
+        "queue": path,
+        "before": {key: old[key] for key in keys},
+        "after": {key: new[key] for key in keys},
+    }
+
+
+def _rules(settings: QueueSettings, field: str) -> QueueRules:
+    try:
+        return translate.queue_rules(settings)
+    except ValueError as error:
+        raise Problem.invalid((field, str(error))) from None
+
+
+async def _set(
+    server: Server, path: str, settings: Callable[[Mapping[str, Any]], QueueSettings], response: Response
+) -> QueueInfo:
+    def apply(batch: Batch) -> None:
+        tree = configure.declared(batch.cluster)
+        if path not in tree and len(tree) >= limits.QUEUES:
+            raise Problem.invalid(("path", f"there are already {limits.QUEUES:,} queues; remove some"))
+        response.status_code = 200 if path in tree else 201
+        tree[path] = _rules(settings(tree[path].written if path in tree else {}), "policy")
+        configure.apply(batch.cluster, tree)
+
+    return await server.loop.change(apply, lambda batch, _: _describe(batch.cluster, path))
+
+
+def _describe(cluster: Cluster, path: str) -> QueueInfo:
+    configure.find_queue(cluster, path)
+    return next(queue for queue in cluster_views.queues(cluster) if queue["path"] == path)

@@ -1,0 +1,109 @@
+"""Accepting a job, exactly once."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from fairgrant import translate
+from fairgrant.core import access, lifecycle
+from fairgrant.core.jobs import Job
+from fairgrant.protocol.jobs import JobSpec
+from fairgrant.protocol.queues import full_path
+from fairgrant.protocol.views import JobInfo
+from fairgrant.server.accounts import Caller
+from fairgrant.server.context import Server
+from fairgrant.server.loop import Batch
+from fairgrant.server.parameters import IdempotencyKey, Person, TheServer, one_at_a_time
+from fairgrant.server.problems import Problem, unavailable
+from fairgrant.store import jobs, load, rows, views
+from fairgrant.store.rows import Submission
+from fairgrant.store.tables import ITEMS_PER_CHUNK
+
+router = APIRouter(tags=["jobs"])
+
+
+@router.post("/jobs", status_code=201)
+async def submit_job(
+    server: TheServer, caller: Person, spec: JobSpec, idempotency_key: IdempotencyKey = None
+) -> JobInfo:
+    """Submit a job. The reply comes once it is durable."""
+    named = named_queue(spec.queue)
+    definitions = [translate.stage_definition(stage) for stage in spec.stages]
+    stages = [
+        (translate.stage_rules(stage.name, definition), stage.size)
+        for stage, definition in zip(spec.stages, definitions, strict=True)
+    ]
+    program = definitions[0]["command"][0]
+    after_jobs = list(dict.fromkeys(spec.after_jobs))
+    name = spec.name or (program.rpartition("/")[2] or program)[:200]
+    submission = Submission(name, after_jobs, idempotency_key, fingerprint(spec, idempotency_key))
+
+    def apply(batch: Batch) -> Job:
+        after = batch.fetched or {}
+        if unknown := [other for other in after_jobs if other not in after]:
+            raise Problem.invalid(
+                ("after_jobs", f"there is no job {unknown[0]}; `fairgrant jobs` lists them")
+            )
+        queue = access.place(batch.cluster, caller, named, (rules.kind.shape for rules, _ in stages))
+        job = lifecycle.submit(
+            batch.cluster, caller.name, queue, stages, priority=spec.priority, held=spec.held, after=after
+        )
+        batch.additions.jobs[job.id] = submission
+        for stage, given, definition in zip(job.stages.values(), spec.stages, definitions, strict=True):
+            batch.additions.stages[stage.id] = definition
+            if given.items:
+                batch.additions.items[stage.id] = given.items
+        return job
+
+    fetch = (lambda connection: load.endings(connection, after_jobs)) if after_jobs else None
+    return await once(
+        server,
+        caller,
+        submission,
+        lambda: server.loop.change(apply, lambda batch, job: accepted(server, batch, job), fetch),
+    )
+
+
+def named_queue(name: str | None) -> str | None:
+    try:
+        return None if name is None else full_path(name)
+    except ValueError as error:
+        raise Problem.invalid(("queue", str(error))) from None
+
+
+def fingerprint(body: BaseModel, key: str | None) -> str | None:
+    """Only what was sent counts, so that a repeat still matches after an upgrade has added fields."""
+    return hashlib.sha256(body.model_dump_json(exclude_unset=True).encode()).hexdigest() if key else None
+
+
+def accepted(server: Server, batch: Batch, job: Job) -> JobInfo:
+    """Describe a job from the rows just written, and keep at hand what its first orders will need."""
+    added = batch.additions
+    for stage in job.stages.values():
+        if stage.grants:
+            server.remember(added.stages[stage.id], jobs.definition, stage.id)
+            if items := added.items.get(stage.id):
+                server.remember(items[:ITEMS_PER_CHUNK], jobs.item_chunk, stage.id, 0)
+    stage_rows = [rows.new_stage(stage, added.stages[stage.id]) for stage in job.stages.values()]
+    return views.job(rows.new_job(job, added.jobs[job.id]), stage_rows, with_env=True)
+
+
+async def once(
+    server: Server, caller: Caller, submission: Submission, create: Callable[[], Awaitable[JobInfo]]
+) -> JobInfo:
+    key = submission.idempotency_key
+    if key is None:
+        return await create()
+    async with one_at_a_time(server, (caller.name, key)):
+        # An earlier try whose commit is in doubt has landed, or never will, only once the loop has reloaded.
+        if server.loop.trouble:
+            raise unavailable(server.loop.trouble)
+        earlier = await server.read(jobs.job_row_by_key, caller.name, key)
+        if earlier is None:
+            return await create()
+    if earlier["fingerprint"] != submission.fingerprint:
+        message = f"this Idempotency-Key made job {earlier['id']} from another body; use a new key"
+        raise Problem(409, "key_reused", message)
+    return (await server.read(jobs.describe, [earlier], caller))[0]

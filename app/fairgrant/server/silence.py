@@ -1,0 +1,61 @@
+"""Giving up on silent nodes and drivers, counting only the time in which the server could have heard them."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from fairgrant.core import drivers, sync
+from fairgrant.core.cluster import Cluster
+from fairgrant.protocol.units import format_duration
+from fairgrant.server.loop import Batch, Loop
+from fairgrant.server.problems import Problem
+
+
+class Silence:
+    def __init__(self, loop: Loop, node_timeout: float) -> None:
+        self._loop = loop
+        self._node_timeout = node_timeout
+        self._tick = min(node_timeout / 8, 1.0)
+        self._served = 0.0
+        self._epoch = 0
+        self._nodes: dict[str, float] = {}
+        self._drivers: dict[int, float] = {}
+
+    def heard_node(self, name: str) -> None:
+        self._nodes[name] = self._served
+
+    def heard_driver(self, job_id: int) -> None:
+        self._drivers[job_id] = self._served
+
+    async def run(self) -> None:
+        while True:
+            began = time.monotonic()
+            await asyncio.sleep(self._tick)
+            # A longer sleep means that the server was frozen, and the wait in the inbox does not count at all.
+            self._served += min(time.monotonic() - began, self._tick)
+            with suppress(Problem):
+                await self._loop.change(self._check, lambda *_: None)
+
+    def _check(self, batch: Batch) -> None:
+        cluster = batch.cluster
+        if self._epoch != self._loop.epoch:
+            self._start_afresh(cluster)
+        for name, heard in list(self._nodes.items()):
+            if self._served - heard > self._node_timeout:
+                del self._nodes[name]
+                node = cluster.nodes.by_name.get(name)
+                if node and node.presence == "present":
+                    sync.lose(
+                        cluster, node, f"its agent was silent for {format_duration(self._node_timeout)}"
+                    )
+        for job_id, heard in list(self._drivers.items()):
+            job = cluster.jobs.get(job_id)
+            if job is None or job.driver is None:
+                del self._drivers[job_id]
+            elif self._served - heard > job.driver.heartbeat_timeout + self._tick:
+                drivers.close(cluster, job, "failed")
+
+    def _start_afresh(self, cluster: Cluster) -> None:
+        self._epoch = self._loop.epoch
+        self._nodes = dict.fromkeys(cluster.nodes.by_name, self._served)
+        self._drivers = {job.id: self._served for job in cluster.jobs.values() if job.driver}

@@ -1,0 +1,176 @@
+"""The core's reasons in plain words, each with its numbers and a remedy."""
+
+import math
+from collections.abc import Iterable
+from typing import assert_never
+
+from fairgrant.core import reasons
+from fairgrant.core.resources import Kind
+from fairgrant.protocol.units import format_duration, format_resources, to_outer
+
+
+def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
+    """A stable code, and a message."""
+    match reason:
+        case reasons.Held():
+            return "held", f"The job is on hold. `fairgrant release {job}` lets it start."
+        case reasons.AwaitsJob(other, None):
+            return (
+                "dependency",
+                f"It runs after job {other}, which has not ended. See `fairgrant why {other}`.",
+            )
+        case reasons.AwaitsJob(other, ending):
+            outcome = "failed" if ending == "failed" else "was cancelled"
+            remedy = f"Run `fairgrant retry {other}`, or cancel this job."
+            return "dependency_failed", f"It runs after job {other}, which {outcome}. {remedy}"
+        case reasons.AwaitsStages(stages):
+            return "stage_dependency", f"It runs once {_names(stages)} {_has(len(stages))} succeeded."
+        case reasons.RetryDelay(tasks, seconds):
+            return (
+                "retry_delay",
+                f"{_count(tasks, 'task')} failed, and the next retry is in {_time(seconds)}.",
+            )
+        case reasons.AtMaxRunning(limit):
+            return (
+                "max_running",
+                f"It is at its own max_running of {limit}. The next task starts when one ends.",
+            )
+        case reasons.InBacklog(tasks):
+            return "backlog", f"{_count(tasks, 'task')} will start in a moment, from the nodes' backlogs."
+        case reasons.JobLimit():
+            return _job_limit(reason)
+        case reasons.QueueAtMaximum():
+            return _queue_maximum(reason)
+        case reasons.NoNodeSuits():
+            return _no_node_suits(reason)
+        case reasons.NoRoom(kind):
+            return (
+                "no_room",
+                f"No node that it can use has {_size(kind)} free. It starts as running tasks end.",
+            )
+        case reasons.AwaitsBetterNode(prefer, avoid, seconds):
+            wish = f"a preferred node ({_names(prefer)})" if prefer else f"a node other than {_names(avoid)}"
+            return "preferred_node", f"It waits up to {_time(seconds)} more for {wish}, then takes any."
+        case reasons.Reserved():
+            return _reserved(reason)
+        case reasons.HoldsReservation(node, seconds, preempting):
+            when = "when enough tasks there end" if seconds == math.inf else f"within {_time(seconds)}"
+            when = "once the tasks being preempted there have stopped" if preempting else when
+            return (
+                "reservation",
+                f"It is next in line: room is reserved for it on {node}, and is free {when}.",
+            )
+        case reasons.NoBackfill(queue, first):
+            return "no_backfill", (
+                f"Job {first} is first in {queue}, whose backfill is none, so nothing passes it. "
+                "Use another queue, or ask an admin for easy backfill."
+            )
+        case reasons.Behind():
+            return _behind(reason)
+        case reasons.BehindJobs(first, count):
+            return "behind_jobs", (
+                f"{_count(count, 'job')} of higher priority or earlier submit in the same line "
+                f"{'goes' if count == 1 else 'go'} first, starting with job {first}. "
+                "A higher --priority would pass them."
+            )
+    assert_never(reason)
+
+
+def _job_limit(reason: reasons.JobLimit) -> tuple[str, str]:
+    jobs = _count(reason.limit, "running job")
+    remedy = "It starts when one ends, or when an admin raises the limit."
+    if reason.user is None:
+        return "queue_job_limit", f"Queue {reason.queue} is at its limit of {jobs}. {remedy}"
+    where = f"in {reason.queue}" if reason.queue else "across all queues"
+    return "user_job_limit", f"{reason.user} is at the limit of {jobs} per user {where}. {remedy}"
+
+
+def _queue_maximum(reason: reasons.QueueAtMaximum) -> tuple[str, str]:
+    most, used, wanted = (_amount(reason.resource, n) for n in (reason.maximum, reason.used, reason.wanted))
+    if reason.wanted > reason.maximum:
+        return "exceeds_queue_max", (
+            f"One task needs {wanted}, more than the maximum of {most} for queue {reason.queue}. "
+            "Ask for less, use another queue, or have an admin raise the maximum."
+        )
+    return "queue_at_max", (
+        f"Queue {reason.queue} is at its maximum: it holds {used} of {most}, and a task needs {wanted}. "
+        "It starts as the queue's tasks end, or when an admin raises the maximum."
+    )
+
+
+def _no_node_suits(reason: reasons.NoNodeSuits) -> tuple[str, str]:
+    if reason.unavailable:
+        nodes = _names(f"{name} is {state}" for name, state in reason.unavailable)
+        remedy = "Bring one back (`fairgrant nodes resume`), or add a node."
+        return (
+            "nodes_unavailable",
+            f"No node that could hold {_size(reason.kind)} is available: {nodes}. {remedy}",
+        )
+    if not reason.nodes:
+        return "no_nodes", "No node is ready. Start one with `fairgrant agent`."
+    labels = ", ".join(f"{key}={value}" for key, value in reason.kind.labels)
+    if not reason.labelled:
+        return "no_matching_label", (
+            f"No node has the label {labels}. Start an agent with that --label, or submit without --require."
+        )
+    short = {
+        name: reason.largest[name] for name, amount in reason.kind.shape if amount > reason.largest[name]
+    }
+    cause = (
+        f"the most on any is {format_resources(to_outer(short))}" if short else "none has all of it at once"
+    )
+    return "no_node_fits", (
+        f"No node{f' with {labels}' if labels else ''} is large enough for {_size(reason.kind)}: {cause}. "
+        "Ask for less, or add a larger node."
+    )
+
+
+def _reserved(reason: reasons.Reserved) -> tuple[str, str]:
+    place = f"under the maximum of {reason.place}" if reason.in_queue else f"on {reason.place}"
+    if reason.seconds == math.inf:
+        remedy = "Tasks in its way have no time limit, so no gap is known; this job follows it."
+    elif reason.seconds:
+        remedy = f"A task with a --time-limit under {_time(reason.seconds)} could run in the gap."
+    else:
+        remedy = "That job is about to start."
+    return "reserved", f"The free room {place} is under a reservation for job {reason.job}. {remedy}"
+
+
+def _behind(reason: reasons.Behind) -> tuple[str, str]:
+    ours, theirs = reason.ours, reason.theirs
+    first = f"{'User' if reason.users else 'Queue'} {theirs.name}"
+    if reason.others:
+        first += f" (and {_count(reason.others, 'other')})"
+    ground = "it is below its minimum, and holds" if theirs.below_minimum else "it holds"
+    remedy = (
+        "Users of a queue share evenly." if reason.users else "An admin can raise the weight or the minimum."
+    )
+    return "behind_user" if reason.users else "behind_queue", (
+        f"{first} is ahead: {ground} {theirs.used:.0%} of the cluster against a share of {theirs.entitled:.0%}, "
+        f"while {ours.name} holds {ours.used:.0%} against {ours.entitled:.0%}. {remedy}"
+    )
+
+
+def _size(kind: Kind) -> str:
+    return format_resources(to_outer(dict(kind.shape)))
+
+
+def _amount(resource: str, amount: int) -> str:
+    return format_resources(to_outer({resource: amount}))
+
+
+def _time(seconds: float) -> str:
+    return format_duration(math.ceil(seconds))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _has(number: int) -> str:
+    return "has" if number == 1 else "have"
+
+
+def _names(names: Iterable[str]) -> str:
+    listed = sorted(names)
+    return ", ".join(listed[:5]) + (f" and {len(listed) - 5} more" if listed[5:] else "")

@@ -1,0 +1,93 @@
+"""Reading attempts, their failures and their small logs."""
+
+import shlex
+from collections.abc import Sequence
+from functools import cache
+
+from sqlalchemy import Connection, RowMapping, exists, func, select
+
+from fairgrant.protocol.placeholders import describe_task
+from fairgrant.protocol.views import AttemptInfo, FailureGroup, Page
+from fairgrant.store import jobs, views
+from fairgrant.store.paging import Window
+from fairgrant.store.tables import ITEMS_PER_CHUNK, attempts
+
+MOST_FAILURE_GROUPS = 100
+
+SUMMARIES = select(*(column for column in attempts.c if column.name not in ("stdout", "stderr")))
+
+
+def describe(connection: Connection, job_id: int, rows: Sequence[RowMapping]) -> list[AttemptInfo]:
+    """Attempts of one job, each with its stage's name and its item."""
+    stages = {row["id"]: row for row in jobs.stage_rows(connection, job_id)} if rows else {}
+
+    @cache
+    def chunk(stage_id: int, number: int) -> list[str]:
+        return jobs.item_chunk(connection, stage_id, number)
+
+    def item(stage: RowMapping, task: int) -> str | None:
+        definition = stage["definition"]
+        if definition["has_items"]:
+            return chunk(stage["id"], task // ITEMS_PER_CHUNK)[task % ITEMS_PER_CHUNK]
+        if not definition["command"]:
+            return shlex.join(jobs.command(connection, stage["id"], task)["command"])[:500]
+        return describe_task(task, None, definition["grid"])
+
+    return [
+        views.attempt(row, stages[row["stage_id"]]["name"], item(stages[row["stage_id"]], row["task"]))
+        for row in rows
+    ]
+
+
+def list_attempts(
+    connection: Connection,
+    job_id: int,
+    window: Window,
+    stage: str | None = None,
+    task: int | None = None,
+    state: str | None = None,
+    node: str | None = None,
+) -> Page[AttemptInfo]:
+    query = SUMMARIES.where(attempts.c.job_id == job_id)
+    if stage is not None or task is not None:
+        ids = [row["id"] for row in jobs.stage_rows(connection, job_id) if stage in (None, row["name"])]
+        # For one task, leave the planner only the index that leads straight to it.
+        query = (query if task is None else SUMMARIES).where(attempts.c.stage_id.in_(ids))
+    if state == "running":
+        query = query.where(attempts.c.ended_at.is_(None))
+    for column, value in ((attempts.c.task, task), (attempts.c.state, state), (attempts.c.node, node)):
+        if value is not None:
+            query = query.where(column == value)
+    rows, cursor = window.read(connection, query, attempts.c.id)
+    return {"items": describe(connection, job_id, rows), "next": cursor}
+
+
+def failures(connection: Connection, job_id: int) -> list[FailureGroup]:
+    """Tasks that have not succeeded, by the cause of their latest failure or loss."""
+    other = attempts.alias()
+    overtaken = exists().where(
+        other.c.stage_id == attempts.c.stage_id,
+        other.c.task == attempts.c.task,
+        (other.c.state == "succeeded")
+        | ((other.c.number > attempts.c.number) & other.c.state.in_(("failed", "lost"))),
+    )
+    query = (
+        select(func.count(), func.min(attempts.c.id))
+        .where(attempts.c.job_id == job_id, attempts.c.state.in_(("failed", "lost")), ~overtaken)
+        .group_by(attempts.c.stage_id, attempts.c.reason, attempts.c.exit_code, attempts.c.signal)
+        .order_by(func.count().desc(), func.min(attempts.c.id))
+        .limit(MOST_FAILURE_GROUPS)
+    )
+    counts = {example: count for count, example in connection.execute(query)}
+    rows = connection.execute(SUMMARIES.where(attempts.c.id.in_(counts))).mappings().all()
+    examples = {info["id"]: info for info in describe(connection, job_id, rows)}
+    return [{"count": count, "example": examples[example]} for example, count in counts.items()]
+
+
+def for_log(connection: Connection, stage_id: int, task: int, number: int | None) -> RowMapping | None:
+    """The numbered attempt; or else the winner, or the latest that did not lose to another."""
+    query = select(attempts).where(attempts.c.stage_id == stage_id, attempts.c.task == task)
+    if number is not None:
+        query = query.where(attempts.c.number == number)
+    order = (attempts.c.state != "succeeded", attempts.c.state == "superseded", attempts.c.number.desc())
+    return connection.execute(query.order_by(*order).limit(1)).mappings().first()

@@ -1,0 +1,123 @@
+"""Writing one batch of the core's changes in one transaction."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, Executable, Table, bindparam
+
+from fairgrant.core.cluster import Changes, Cluster
+from fairgrant.store import rows, tables
+from fairgrant.store.database import StoreError
+from fairgrant.store.rows import Additions, Row
+
+_ADVANCE = tables.leader.update().where(tables.leader.c.epoch == bindparam("our_epoch"))
+
+
+class Writer:
+    """Commits for one epoch. Once the epoch has been raised again, nothing that it writes can land."""
+
+    def __init__(self, connection: Connection, cluster: Cluster, cluster_id: str, epoch: int) -> None:
+        self.connection = connection
+        self.cluster = cluster
+        self.cluster_id = cluster_id
+        self.epoch = epoch
+        # Ids only rise, so these tell a new row from a changed one.
+        self._stored = replace(cluster.counters)
+
+    def commit(self, changes: Changes, additions: Additions) -> None:
+        counters = self.cluster.counters
+        leader: Row = {"counters": {name: getattr(counters, name) for name in counters.__slots__}}
+        if changes.rules:
+            leader["rules"] = self.cluster.rules.written
+        with self.connection.begin():
+            if not self.connection.execute(_ADVANCE, leader | {"our_epoch": self.epoch}).rowcount:
+                raise StoreError("another server has taken over this database; stop one of the two")
+            self._write_work(changes, additions)
+            self._write_cluster(changes)
+        self._stored = replace(counters)
+
+    def _write_work(self, changes: Changes, additions: Additions) -> None:
+        stored = self._stored
+
+        def new_job(job: Any) -> Row:
+            return rows.new_job(job, additions.jobs[job.id])
+
+        def new_stage(stage: Any) -> Row:
+            return rows.new_stage(stage, additions.stages[stage.id])
+
+        self._save(tables.jobs, changes.jobs, stored.job, new_job, rows.job)
+        self._save(tables.stages, changes.stages, stored.stage, new_stage, rows.stage)
+        self._save(tables.requests, changes.requests, stored.request, rows.new_request, rows.request)
+        self._save(tables.grants, changes.grants, stored.grant, rows.new_grant, rows.grant)
+        self._save(tables.attempts, changes.attempts, stored.attempt, rows.new_attempt, rows.attempt)
+        self._save(tables.copies, changes.copies, stored.copy, rows.new_copy, rows.copy)
+        self._replace(
+            tables.tasks,
+            [{"stage_id": stage.id, "task": task} for stage, task in changes.histories],
+            [rows.task(stage, task) for stage, task in changes.histories if task in stage.histories],
+        )
+        size = tables.ITEMS_PER_CHUNK
+        chunks = [
+            {"stage_id": stage_id, "chunk": start // size, "texts": texts[start : start + size]}
+            for stage_id, texts in additions.items.items()
+            for start in range(0, len(texts), size)
+        ]
+        self._run(_insert(tables.items), chunks)
+        self._run(_insert(tables.commands), additions.commands)
+        self._run(_insert(tables.preemptions), [rows.preemption(each) for each in changes.preemptions])
+
+    def _write_cluster(self, changes: Changes) -> None:
+        nodes, queues = self.cluster.nodes.by_name, self.cluster.queues
+        node_rows = {name: rows.node(nodes[name]) for name in changes.nodes if name in nodes}
+        queue_rows = {path: rows.queue(queues[path]) for path in changes.queues if path in queues}
+        self._replace(tables.nodes, [{"name": name} for name in changes.nodes], list(node_rows.values()))
+        self._replace(tables.queues, [{"path": path} for path in changes.queues], list(queue_rows.values()))
+        record: list[tuple[str, str, Any]] = []
+        for name in changes.resized:
+            ready = name in nodes and nodes[name].state == "ready"
+            offer = {key: node_rows[name][key] for key in ("capacity", "labels")} if ready else None
+            record.append(("node", name, offer))
+        for path in changes.configured:
+            record.append(("queue", path, queue_rows[path]["settings"] if path in queues else None))
+        if changes.rules:
+            record.append(("rules", "root", self.cluster.rules.written))
+        at = self.cluster.now
+        entries = [{"at": at, "kind": kind, "subject": name, "value": value} for kind, name, value in record]
+        self._run(_insert(tables.timeline), entries)
+
+    def _save(
+        self,
+        table: Table,
+        changed: Iterable[Any],
+        last_stored: int,
+        whole: Callable[[Any], Row],
+        changing: Callable[[Any], Row],
+    ) -> None:
+        self._run(_update(table), [changing(it) | {"key": it.id} for it in changed if it.id <= last_stored])
+        self._run(_insert(table), [whole(it) for it in changed if it.id > last_stored])
+
+    def _replace(self, table: Table, keys: list[Row], kept: list[Row]) -> None:
+        self._run(_delete(table), keys)
+        self._run(_insert(table), kept)
+
+    def _run(self, statement: Executable, parameters: list[Row]) -> None:
+        if parameters:
+            self.connection.execute(statement, parameters)
+
+
+# Building a statement, and the key under which it is compiled, costs more than running it.
+@cache
+def _insert(table: Table) -> Executable:
+    return table.insert().inline()
+
+
+@cache
+def _update(table: Table) -> Executable:
+    return table.update().where(table.c.id == bindparam("key"))
+
+
+@cache
+def _delete(table: Table) -> Executable:
+    return table.delete().where(*(column == bindparam(column.name) for column in table.primary_key))

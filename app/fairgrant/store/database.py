@@ -1,0 +1,140 @@
+"""Opening a database: connections, migrations, and the lock that admits one server."""
+
+import fcntl
+from importlib import resources
+from pathlib import Path
+from typing import IO, Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from pydantic_core import from_json, to_json
+from sqlalchemy import Connection, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+_ADVISORY_LOCK = int.from_bytes(b"fairgran")
+_EXAMPLES = "write it like sqlite:////srv/fairgrant.db or postgresql://user@host/name"
+
+
+class StoreError(Exception):
+    """The database cannot be used. The message names the cause and the remedy."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            self.url = make_url(url.replace("postgres://", "postgresql://", 1))
+        except (ArgumentError, ValueError):
+            raise StoreError(f"the database URL cannot be read; {_EXAMPLES}") from None
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        if not self.is_sqlite and self.url.get_backend_name() != "postgresql":
+            raise StoreError(f"{self.url.get_backend_name()} databases are not supported; {_EXAMPLES}")
+        if self.is_sqlite and self.url.database in (None, "", ":memory:"):
+            raise StoreError(f"a database in memory would lose everything; {_EXAMPLES}")
+        try:
+            self.engine = create_engine(
+                self.url if self.is_sqlite else self.url.set(drivername="postgresql+psycopg"),
+                json_serializer=lambda value: to_json(value).decode(),
+                json_deserializer=from_json,
+                connect_args={"timeout": 30} if self.is_sqlite else {"connect_timeout": 10},
+                pool_size=10,
+                hide_parameters=True,
+            )
+        except ImportError:
+            raise StoreError(
+                "PostgreSQL needs its driver; install Fairgrant with the postgres extra"
+            ) from None
+        if self.is_sqlite:
+            event.listen(self.engine, "connect", _configure_sqlite)
+        self._lock_file: IO[str] | None = None
+        self._writer: Connection | None = None
+
+    def __str__(self) -> str:
+        return str(self.url.database) if self.is_sqlite else self.url.render_as_string(hide_password=True)
+
+    def open(self) -> None:
+        """Become the one server on this database, and bring its tables up to date."""
+        try:
+            if self.is_sqlite:
+                self._lock_sqlite()
+            self._migrate(self.writer())
+        except (DBAPIError, OSError) as error:
+            self.close()
+            raise StoreError(self.describe(error)) from None
+        except StoreError:
+            self.close()
+            raise
+
+    def writer(self) -> Connection:
+        """The scheduling loop's own connection. On PostgreSQL it carries the lock."""
+        if self._writer is None:
+            self._writer = connection = self.engine.connect()
+            if not self.is_sqlite:
+                locked = connection.scalar(select(func.pg_try_advisory_lock(_ADVISORY_LOCK)))
+                connection.commit()
+                if not locked:
+                    self.drop_writer()
+                    raise StoreError(self._taken())
+        return self._writer
+
+    def drop_writer(self) -> None:
+        if self._writer is not None:
+            self._writer.invalidate()
+            self._writer.close()
+            self._writer = None
+
+    def close(self) -> None:
+        self.drop_writer()
+        self.engine.dispose()
+        if self._lock_file:
+            self._lock_file.close()
+
+    def describe(self, error: Exception) -> str:
+        """One line on why the database failed, and what to do about it."""
+        if isinstance(error, StoreError):
+            return str(error)
+        cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+        if any(words in cause.lower() for words in ("disk is full", "no space left", "disk i/o error")):
+            return f"the database's disk is full or failing ({cause}); free some space for {self}"
+        remedy = (
+            "check the path and its permissions" if self.is_sqlite else "check that it is up, and the URL"
+        )
+        return f"the database {self} cannot be used ({cause}); {remedy}"
+
+    def _taken(self) -> str:
+        return f"another server is using {self}; stop it, or give this one its own --data or --database"
+
+    def _lock_sqlite(self) -> None:
+        path = Path(str(self.url.database)).resolve()
+        self._lock_file = path.with_name(f"{path.name}.lock").open("a")
+        try:
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StoreError(self._taken()) from None
+        # Jobs' environments are in it. Not `touch` on an existing file: closing one drops SQLite's locks.
+        if not path.exists():
+            path.touch(mode=0o600)
+
+    def _migrate(self, connection: Connection) -> None:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option(
+            "script_location", str(resources.files("fairgrant.migrations")).replace("%", "%%")
+        )
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        with connection.begin():
+            if self.is_sqlite:
+                # The driver would otherwise commit each CREATE, and a crash would leave half a schema.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            found = MigrationContext.configure(connection).get_current_revision()
+            if found is not None and found not in known:
+                raise StoreError(
+                    f"{self} was written by a newer version of Fairgrant (format {found}); "
+                    "upgrade Fairgrant, or restore a backup from this version"
+                )
+            command.upgrade(config, "head")
+
+
+def _configure_sqlite(connection: Any, _: Any) -> None:
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "cache_size=-4000"):
+        connection.execute(f"PRAGMA {pragma}")

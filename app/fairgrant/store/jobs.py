@@ -1,0 +1,117 @@
+"""Reading jobs, and what they were submitted with."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, func, or_, select
+
+from fairgrant.core.settings import User
+from fairgrant.protocol.views import JobInfo, Page
+from fairgrant.store import views
+from fairgrant.store.paging import Window
+from fairgrant.store.tables import commands, items, jobs, stages
+from fairgrant.translate import Definition
+
+_JOB = select(jobs).where(jobs.c.id == bindparam("id"))
+_BY_KEY = select(jobs).where(jobs.c.owner == bindparam("owner"), jobs.c.idempotency_key == bindparam("key"))
+_STAGES = select(stages).where(stages.c.job_id == bindparam("id")).order_by(stages.c.position)
+
+
+def may_read(user: User, owner: str) -> bool:
+    """Whether a user may see a job's environment and logs."""
+    return user.admin or user.name == owner
+
+
+def in_queue(path: str) -> ColumnElement[bool]:
+    """Jobs in a queue or below it. Not by LIKE, which ignores case on SQLite alone."""
+    return or_(jobs.c.queue == path, func.substr(jobs.c.queue, 1, len(path) + 1) == f"{path}.")
+
+
+def job_row(connection: Connection, job_id: int) -> RowMapping | None:
+    return connection.execute(_JOB, {"id": job_id}).mappings().first()
+
+
+def job_row_by_key(connection: Connection, owner: str, key: str) -> RowMapping | None:
+    return connection.execute(_BY_KEY, {"owner": owner, "key": key}).mappings().first()
+
+
+def stage_rows(connection: Connection, job_id: int) -> Sequence[RowMapping]:
+    return connection.execute(_STAGES, {"id": job_id}).mappings().all()
+
+
+def describe(connection: Connection, rows: Sequence[RowMapping], viewer: User) -> list[JobInfo]:
+    by_job: dict[int, Any] = defaultdict(list)
+    if len(rows) == 1:
+        by_job[rows[0]["id"]] = stage_rows(connection, rows[0]["id"])
+    elif rows:
+        query = select(stages).where(stages.c.job_id.in_([row["id"] for row in rows]))
+        for stage in connection.execute(query.order_by(stages.c.job_id, stages.c.position)).mappings():
+            by_job[stage["job_id"]].append(stage)
+    return [views.job(row, by_job[row["id"]], may_read(viewer, row["owner"])) for row in rows]
+
+
+def list_jobs(
+    connection: Connection,
+    viewer: User,
+    window: Window,
+    states: Sequence[str] = (),
+    queue: str | None = None,
+    owner: str | None = None,
+    search: str | None = None,
+) -> Page[JobInfo]:
+    query = select(jobs)
+    if states:
+        query = query.where(jobs.c.state.in_(states))
+    if queue:
+        query = query.where(in_queue(queue))
+    if owner:
+        query = query.where(jobs.c.owner == owner)
+    if search:
+        query = query.where(jobs.c.name.icontains(search, autoescape=True))
+    rows, cursor = window.read(connection, query, jobs.c.id, newest_first=True)
+    return {"items": describe(connection, rows, viewer), "next": cursor}
+
+
+def definition(connection: Connection, stage_id: int) -> Definition:
+    found: Definition = connection.execute(
+        select(stages.c.definition).where(stages.c.id == stage_id)
+    ).scalar_one()
+    return found
+
+
+def item_chunk(connection: Connection, stage_id: int, chunk: int) -> list[str]:
+    query = select(items.c.texts).where(items.c.stage_id == stage_id, items.c.chunk == chunk)
+    texts: list[str] = connection.execute(query).scalar_one()
+    return texts
+
+
+def command(connection: Connection, stage_id: int, task: int) -> Definition:
+    query = select(commands.c.definition).where(commands.c.stage_id == stage_id, commands.c.task == task)
+    found: Definition = connection.execute(query).scalar_one()
+    return found
+
+
+def command_by_key(connection: Connection, job_id: int, key: str) -> tuple[str, int] | None:
+    """The stage and the task of a driver's command."""
+    query = (
+        select(stages.c.name, commands.c.task)
+        .join(stages, stages.c.id == commands.c.stage_id)
+        .where(commands.c.job_id == job_id, commands.c.key == key)
+    )
+    row = connection.execute(query).first()
+    return (row.name, row.task) if row else None
+
+
+def specification(connection: Connection, row: RowMapping) -> dict[str, Any]:
+    """A job as a body for POST /jobs."""
+    specs = []
+    for stage in stage_rows(connection, row["id"]):
+        spec = {"name": stage["name"], **stage["definition"]}
+        if spec.pop("has_items"):
+            query = select(items.c.texts).where(items.c.stage_id == stage["id"]).order_by(items.c.chunk)
+            spec["items"] = [text for texts in connection.scalars(query) for text in texts]
+        elif not spec["grid"]:
+            spec["count"] = stage["size"]
+        specs.append({name: value for name, value in spec.items() if value is not None})
+    return {name: row[name] for name in ("name", "queue", "priority", "after_jobs")} | {"stages": specs}

@@ -1,0 +1,238 @@
+"""Rebuilding the core from SQL. Start-up and recovery from a failed commit both come this way."""
+
+import math
+import secrets
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Table, func, select
+
+from fairgrant import translate
+from fairgrant.core import attempts, configure, demand, health, lifecycle, slots
+from fairgrant.core.cluster import Cluster, Counters
+from fairgrant.core.grants import Attempt, Copy, Grant
+from fairgrant.core.jobs import Driver, Ending, History, Job, Request, Stage, Timing
+from fairgrant.core.nodes import Node, Offer, Quarantine
+from fairgrant.core.queues import Past, Queue
+from fairgrant.core.ranges import Ranges
+from fairgrant.core.resources import Room
+from fairgrant.protocol.queues import Configuration, QueueSettings
+from fairgrant.protocol.units import to_inner
+from fairgrant.protocol.views import ENDED
+from fairgrant.store import tables
+from fairgrant.store.commit import Writer
+from fairgrant.store.database import StoreError
+
+_IDS_PER_QUERY = 5000
+
+
+def load(connection: Connection, now: float) -> Writer:
+    """Raise the epoch, so that any earlier commit has landed or never will, then read the live state."""
+    leader = tables.leader
+    with connection.begin():
+        row = connection.execute(leader.update().values(epoch=leader.c.epoch + 1).returning(leader)).first()
+        if row is None:
+            first = {"id": 1, "cluster_id": secrets.token_hex(8), "epoch": 1, "counters": {}, "rules": {}}
+            row = connection.execute(leader.insert().values(first).returning(leader)).one()
+    cluster = Cluster(now)
+    cluster.counters = Counters(**row.counters)
+    cluster.rules = translate.cluster_rules(Configuration.model_validate(row.rules))
+    with connection.begin():
+        _load_queues(connection, cluster)
+        _load_nodes(connection, cluster)
+        configure.settle_queues(cluster)
+        _load_work(connection, cluster)
+    cluster.take_changes()
+    if configure.DEFAULT not in cluster.queues:
+        configure.apply(cluster, configure.declared(cluster))
+        cluster.changes.queues["root"] = None
+    return Writer(connection, cluster, row.cluster_id, row.epoch)
+
+
+def _load_queues(connection: Connection, cluster: Cluster) -> None:
+    for row in sorted(connection.execute(select(tables.queues)), key=lambda row: len(row.path)):
+        try:
+            rules = translate.queue_rules(QueueSettings.model_validate(row.settings))
+        except ValueError as error:
+            raise StoreError(f"queue {row.path}: {error}, or install the package that provides it") from None
+        queue = (
+            cluster.root if row.path == "root" else configure.create(cluster, row.path, rules, row.automatic)
+        )
+        queue.rules = rules
+        queue.pasts = {name: Past(**past) for name, past in row.past_usage.items()}
+
+
+def _load_nodes(connection: Connection, cluster: Cluster) -> None:
+    for row in connection.execute(select(tables.nodes)):
+        offer = Offer(to_inner(row.capacity), row.labels, row.host, row.version)
+        node = Node(
+            row.name, row.agent, row.run, offer, Room.empty(offer.capacity), row.presence, row.seen_at
+        )
+        node.drained, node.leaving, node.fence = row.drained, row.leaving, row.fence
+        node.paces.extend(row.paces)
+        for user, quarantine in row.quarantines.items():
+            node.quarantines[user] = Quarantine(**quarantine)
+            cluster.at(quarantine["until"], health.begin_probation, node, user)
+        cluster.touch_node(node)
+
+
+def _live(connection: Connection, table: Table) -> list[Any]:
+    # Sorted here, since ORDER BY would tempt the planner away from the index on the end.
+    return sorted(connection.execute(select(table).where(table.c.ended_at.is_(None))), key=lambda row: row.id)
+
+
+def _load_work(connection: Connection, cluster: Cluster) -> None:
+    job_rows = _live(connection, tables.jobs)
+    stage_rows = defaultdict(list)
+    query = select(tables.stages).join(tables.jobs).where(tables.jobs.c.ended_at.is_(None))
+    for row in connection.execute(query):
+        stage_rows[row.job_id].append(row)
+    live = {row.id for row in job_rows}
+    ended = endings(connection, {other for row in job_rows for other in row.after_jobs} - live)
+    stages: dict[int, Stage] = {}
+    for row in job_rows:
+        job = build_job(row, stage_rows[row.id], cluster.queues[row.queue])
+        lifecycle.enter(cluster, job, {other: ended.get(other) for other in row.after_jobs})
+        demand.admit(cluster, job, row.admitted)
+        stages.update((stage.id, stage) for stage in job.stages.values())
+    requests = {
+        row.id: _build_request(row, stages[row.stage_id]) for row in _live(connection, tables.requests)
+    }
+    _load_histories(connection, cluster, stages, requests)
+    for row in _live(connection, tables.copies):
+        fields = {name: value for name, value in row._mapping.items() if name not in ("job_id", "stage_id")}
+        requests[row.request_id].copy = Copy(stage=stages[row.stage_id], **fields)
+    _load_grants(connection, cluster, requests)
+    for request in requests.values():
+        demand.enlist(cluster, request)
+    for stage in stages.values():
+        if stage.rules.speculation and stage.ending is None:
+            _load_timing(connection, cluster, stage)
+
+
+def build_job(row: Any, stage_rows: Iterable[Any], queue: Queue) -> Job:
+    job = Job(row.id, row.owner, queue, lifecycle.member_of(queue, row.owner), row.priority, row.submitted_at)
+    job.held, job.cancelling = row.held, row.cancelling
+    job.peak_grants, job.started_at = row.peak_grants, row.started_at
+    if stored := row.driver:
+        job.driver = Driver(
+            stored["heartbeat_timeout"], Ranges(stored["used_keys"]), {}, dict(stored["revoked"])
+        )
+        job.driver.version, job.driver.verdict = stored["version"], stored["verdict"]
+    for each in sorted(stage_rows, key=lambda each: each.position):
+        rules = translate.stage_rules(each.name, each.definition)
+        counts = each.size, each.succeeded, each.failed, each.cancelled, each.peak_grants
+        job.stages[each.name] = Stage(each.id, job, each.position, rules, *counts, each.ending)
+    return job
+
+
+def _build_request(row: Any, stage: Stage) -> Request:
+    request = Request(row.id, stage, row.kind, Ranges(row.ranges), row.created_at)
+    request.avoid = frozenset(row.avoid)
+    request.patient_until = math.inf if row.patient_until is None else row.patient_until
+    if driver := stage.job.driver:
+        request.kind, request.driver_key = translate.kind_of(row.resources, row.labels), row.driver_key
+        request.prefer, request.exclude = frozenset(row.prefer), frozenset(row.exclude)
+        driver.requests[row.driver_key] = request
+    return request
+
+
+def _load_histories(
+    connection: Connection, cluster: Cluster, stages: dict[int, Stage], requests: dict[int, Request]
+) -> None:
+    for row in connection.execute(select(tables.tasks)):
+        stage = stages[row.stage_id]
+        history = History(
+            row.attempts, row.failures, row.losses, row.copies, row.tried, row.failed_on, row.due
+        )
+        stage.histories[row.task] = history
+        if row.request_id is not None:
+            history.request = requests[row.request_id]
+            history.request.tasks.add(row.task, row.task + 1)
+        if row.due is not None:
+            cluster.at(row.due, attempts.retry_when_due, stage, row.task)
+
+
+def _load_grants(connection: Connection, cluster: Cluster, requests: dict[int, Request]) -> None:
+    grants = {}
+    for row in _live(connection, tables.grants):
+        request, node = requests[row.request_id], cluster.nodes.by_name[row.node]
+        grant = grants[row.id] = Grant(row.id, request, node, tuple(row.gpus), row.granted_at)
+        grant.turn, grant.turn_started_at, grant.time_limit = row.turn, row.turn_started_at, row.time_limit
+        grant.recall_order, grant.stop_order = row.recall_order, row.stop_order
+        grant.publish_order, grant.backlog = row.publish_order, Ranges(row.backlog)
+        grant.stop, grant.revoked = row.stop, row.stop == "preempted"
+        request.grants += 1
+        node.room.take(grant.shape, grant.devices)
+        slots.occupy(cluster, grant)
+        if grant.stop and (driver := grant.stage.job.driver) and request.driver_key is not None:
+            del driver.requests[request.driver_key]
+    for row in _live(connection, tables.attempts):
+        grant = grants[row.grant_id]
+        attempt = Attempt(row.id, grant, row.turn, row.task, row.number, row.started_at, grant.request.copy)
+        grant.attempt = attempt
+        # A loser that is still being stopped has no history left once its task is decided.
+        if grant.stop != "superseded" or row.task in grant.stage.histories:
+            grant.stage.running.setdefault(row.task, []).append(attempt)
+        attempt.progress, attempt.progressed_at = row.progress, cluster.now
+
+
+def _load_timing(connection: Connection, cluster: Cluster, stage: Stage) -> None:
+    table = tables.attempts.c
+    query = (
+        select(table.ended_at - table.started_at)
+        .where(table.job_id == stage.job.id, table.stage_id == stage.id)
+        .where(table.state == "succeeded", table.reason.is_(None))
+        .order_by(table.id.desc())
+        .limit(1000)
+    )
+    stage.timing = Timing(recent=deque(reversed(connection.scalars(query).all()), maxlen=1000))
+    cluster.unreviewed[stage] = None
+
+
+def endings(connection: Connection, job_ids: Iterable[int]) -> dict[int, Ending | None]:
+    """How each of these jobs has ended, or None for one that is live. Unknown ids are left out."""
+    jobs, ids = tables.jobs.c, sorted(job_ids)
+    return {
+        row.id: row.state if row.state in ENDED else None
+        for start in range(0, len(ids), _IDS_PER_QUERY)
+        for row in connection.execute(
+            select(jobs.id, jobs.state).where(jobs.id.in_(ids[start : start + _IDS_PER_QUERY]))
+        )
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class StoredJob:
+    """All that `retry` needs of a job, whether or not it is still in memory."""
+
+    row: Any
+    stage_rows: Sequence[Any]
+    after: dict[int, Ending | None]
+    records: dict[int, lifecycle.Record]
+
+
+def stored_job(connection: Connection, job_id: int) -> StoredJob:
+    row = connection.execute(select(tables.jobs).where(tables.jobs.c.id == job_id)).one()
+    stage_rows = connection.execute(select(tables.stages).where(tables.stages.c.job_id == job_id)).all()
+    records = {each.id: _record(connection, each.id) for each in stage_rows if each.failed or each.cancelled}
+    return StoredJob(row, stage_rows, endings(connection, row.after_jobs), records)
+
+
+def _record(connection: Connection, stage_id: int) -> lifecycle.Record:
+    table = tables.attempts.c
+    query = (
+        select(table.task, func.max(table.number), func.count().filter(table.state == "succeeded"))
+        .where(table.stage_id == stage_id)
+        .group_by(table.task)
+        .order_by(table.task)
+    )
+    succeeded, numbers = Ranges(), {}
+    for task, number, won in connection.execute(query):
+        if won:
+            succeeded.add(task, task + 1)
+        else:
+            numbers[task] = number
+    return lifecycle.Record(succeeded, numbers)

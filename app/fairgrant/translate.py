@@ -1,0 +1,101 @@
+"""From the settings that people write, once validated, to the rules that the core follows."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from importlib.metadata import entry_points
+from typing import Any
+
+from fairgrant.core.policies import UNIT_WEIGHT, Policy, find_policy, register_policy
+from fairgrant.core.resources import Kind, shape_of
+from fairgrant.core.settings import (
+    Bound,
+    ClusterRules,
+    PlacementRule,
+    QueueRules,
+    SpeculationRules,
+    StageRules,
+)
+from fairgrant.protocol.jobs import StageSpec
+from fairgrant.protocol.queues import Configuration, QueueSettings
+from fairgrant.protocol.units import to_inner
+
+Definition = dict[str, Any]
+
+
+def register_installed_policies() -> None:
+    for entry in entry_points(group="fairgrant.policies"):
+        policy = entry.load()
+        if not (isinstance(policy, type) and issubclass(policy, Policy)):
+            raise TypeError(f"the entry point {entry.name} is not a subclass of fairgrant.Policy")
+        register_policy(policy, entry.name)
+
+
+def stage_definition(spec: StageSpec) -> Definition:
+    """A stage as it is stored and shown: every setting, but not its items."""
+    definition = spec.model_dump(exclude={"name", "items", "count", "speculate"})
+    definition["speculate"] = speculation.model_dump() if (speculation := spec.speculation) else False
+    definition["has_items"] = spec.items is not None
+    return definition
+
+
+def kind_of(resources: Mapping[str, float], labels: Mapping[str, str]) -> Kind:
+    return Kind(shape_of(to_inner(resources)), tuple(sorted(labels.items())))
+
+
+def stage_rules(name: str, definition: Definition) -> StageRules:
+    return StageRules(
+        name=name,
+        kind=kind_of(definition["resources"], definition["require"]),
+        after=tuple(definition["after"]),
+        prefer=frozenset(definition["prefer"]),
+        prefer_wait=definition["prefer_wait"],
+        exclude=frozenset(definition["exclude"]),
+        time_limit=definition["time_limit"],
+        retries=definition["retries"],
+        rerun=definition["rerun"],
+        max_running=definition["max_running"],
+        speculation=SpeculationRules(**definition["speculate"]) if definition["speculate"] else None,
+        publishes=definition["output"] is not None,
+    )
+
+
+def queue_rules(settings: QueueSettings) -> QueueRules:
+    """Raises ValueError if the policy is not registered."""
+    policy = find_policy(settings.policy)
+    return QueueRules(
+        weight=round(settings.weight * UNIT_WEIGHT),
+        policy=policy(settings.fair_resource),
+        minimum=_bound(settings.min),
+        maximum=_bound(settings.max),
+        max_task=to_inner(settings.max_task),
+        max_running_jobs=settings.max_running_jobs,
+        max_running_jobs_per_user=settings.max_running_jobs_per_user,
+        preempt_after=settings.preempt_after,
+        preempt_threshold=settings.preempt_threshold,
+        protected=settings.protected,
+        half_life=settings.half_life,
+        backfill=settings.backfill,
+        submitters=None if settings.submitters is None else tuple(settings.submitters),
+        admins=tuple(settings.admins),
+        parent=settings.parent,
+        child_maximum=_bound(settings.child_max),
+        written=settings.model_copy(update={"policy": policy.name}).model_dump(exclude_defaults=True),
+    )
+
+
+def cluster_rules(configuration: Configuration) -> ClusterRules:
+    def placement(rule: Any) -> PlacementRule:
+        return PlacementRule(rule.rule, rule.create, rule.queue, rule.under and placement(rule.under))
+
+    return ClusterRules(
+        placement=tuple(placement(rule) for rule in configuration.placement),
+        max_running_jobs_by_user=dict(configuration.max_running_jobs_by_user),
+        written=configuration.model_dump(exclude={"queues"}, exclude_defaults=True),
+    )
+
+
+def _bound(amounts: Mapping[str, float | str]) -> Bound:
+    return {
+        name: Fraction(value.rstrip("%")) / 100 if isinstance(value, str) else to_inner({name: value})[name]
+        for name, value in amounts.items()
+    }
