@@ -1,6 +1,7 @@
 """`fairgrant agent`."""
 
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -31,6 +32,74 @@ def _resource(text: str) -> tuple[str, float]:
     return name.lower(), _amount(name.lower(), value)
 
 
+_NODE_OPTIONS = [
+    click.option(
+        "--name",
+        type=Parsed("name", _name),
+        envvar=f"{_ENV}NAME",
+        help="The node's name. [default: the host's]",
+    ),
+    click.option(
+        "--state",
+        type=click.Path(file_okay=False, path_type=Path),
+        envvar=f"{_ENV}STATE",
+        help="For the node's identity and unsent results. [default: ~/.local/state/fairgrant/agents/NAME]",
+    ),
+    click.option(
+        "--cpu",
+        type=Parsed("n", lambda text: _amount("cpu", text)),
+        envvar=f"{_ENV}CPU",
+        help="Cores to offer.",
+    ),
+    click.option(
+        "--memory",
+        type=Parsed("size", lambda text: _amount("memory", text)),
+        envvar=f"{_ENV}MEMORY",
+        help="Memory to offer, like 8G.",
+    ),
+    click.option(
+        "--gpu",
+        type=Parsed("n", lambda text: _amount("gpu", text)),
+        envvar=f"{_ENV}GPU",
+        help="GPUs to offer.",
+    ),
+    click.option(
+        "--resource",
+        "resources",
+        type=Parsed("name=n", _resource),
+        multiple=True,
+        envvar=f"{_ENV}RESOURCES",
+        help="Another resource to offer. Repeatable.",
+    ),
+    click.option(
+        "--label",
+        "labels",
+        type=PAIR,
+        multiple=True,
+        envvar=f"{_ENV}LABELS",
+        help="A label that jobs can --require. Repeatable.",
+    ),
+]
+
+
+def node_options(command: Callable[..., None]) -> Callable[..., None]:
+    """What describes a node, for `agent` and `up`."""
+    for option in reversed(_NODE_OPTIONS):
+        command = option(command)
+    return command
+
+
+def agent_arguments(
+    resources: Sequence[tuple[str, float]], labels: Sequence[tuple[str, str]], **rest: object
+) -> list[str]:
+    """The values of `node_options`, as the arguments that would give them again."""
+    return [
+        *(f"--{option}={value}" for option, value in rest.items() if value is not None),
+        *(f"--resource={name}={amount}" for name, amount in resources),
+        *(f"--label={key}={value}" for key, value in labels),
+    ]
+
+
 @click.command()
 @click.option(
     "--url", help="The server, or several with commas, if not FAIRGRANT_URL or the one on this account."
@@ -41,43 +110,7 @@ def _resource(text: str) -> tuple[str, float]:
     envvar=f"{_ENV}TOKEN_FILE",
     help="A file that holds the agent token, if FAIRGRANT_TOKEN does not.",
 )
-@click.option(
-    "--name", type=Parsed("name", _name), envvar=f"{_ENV}NAME", help="The node's name. [default: the host's]"
-)
-@click.option(
-    "--state",
-    type=click.Path(file_okay=False, path_type=Path),
-    envvar=f"{_ENV}STATE",
-    help="For the node's identity and unsent results. [default: ~/.local/state/fairgrant/agents/NAME]",
-)
-@click.option(
-    "--cpu", type=Parsed("n", lambda text: _amount("cpu", text)), envvar=f"{_ENV}CPU", help="Cores to offer."
-)
-@click.option(
-    "--memory",
-    type=Parsed("size", lambda text: _amount("memory", text)),
-    envvar=f"{_ENV}MEMORY",
-    help="Memory to offer, like 8G.",
-)
-@click.option(
-    "--gpu", type=Parsed("n", lambda text: _amount("gpu", text)), envvar=f"{_ENV}GPU", help="GPUs to offer."
-)
-@click.option(
-    "--resource",
-    "resources",
-    type=Parsed("name=n", _resource),
-    multiple=True,
-    envvar=f"{_ENV}RESOURCES",
-    help="Another resource to offer. Repeatable.",
-)
-@click.option(
-    "--label",
-    "labels",
-    type=PAIR,
-    multiple=True,
-    envvar=f"{_ENV}LABELS",
-    help="A label that jobs can --require. Repeatable.",
-)
+@node_options
 @click.option("--exit-with-parent", is_flag=True, hidden=True)
 def agent(
     url: str | None,

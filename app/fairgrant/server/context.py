@@ -27,6 +27,7 @@ _REMEMBERED = 512
 class Server:
     def __init__(self, database: Database, data: Path, tokens: dict[Role, str], node_timeout: float) -> None:
         self.database = database
+        self.data = data
         self.node_timeout = node_timeout
         self.accounts = Accounts(database, tokens)
         self.signals = Signals()

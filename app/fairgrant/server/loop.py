@@ -98,7 +98,7 @@ class Loop:
         """
         if self.trouble or len(self._inbox) >= INBOX_EVENTS:
             raise unavailable(self.trouble or "the server is overloaded")
-        event = _Event(apply, finish, fetch, asyncio.get_running_loop().create_future())
+        event: _Event[Made, Answer] = _Event(apply, finish, fetch, asyncio.get_running_loop().create_future())
         self._inbox.append(event)
         self._wake.set()
         return await event.future

@@ -1,22 +1,26 @@
 """Starting and stopping a server process."""
 
+import asyncio
 import errno
 import gc
 import logging
 import os
+import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import uvicorn
+import uvloop
 
 from fairgrant import translate
 from fairgrant.protocol import local
 from fairgrant.protocol.views import Role
 from fairgrant.server.app import create_app
+from fairgrant.server.companions import Companion, supervise
 from fairgrant.server.context import Server
 from fairgrant.server.loop import OUTAGES
 from fairgrant.store import users
@@ -39,9 +43,9 @@ class Options:
 
 
 class Process(uvicorn.Server):
-    """A server that has its port, its database and its state, and is ready to `serve`."""
+    """A server that has its port, its database and its state, and is ready to serve."""
 
-    def __init__(self, server: Server, listener: socket.socket, url: str, tokens: dict[Role, str]) -> None:
+    def __init__(self, server: Server, listener: socket.socket, tokens: dict[Role, str]) -> None:
         config = uvicorn.Config(
             create_app(server),
             log_config=None,
@@ -54,12 +58,27 @@ class Process(uvicorn.Server):
         super().__init__(config)
         self.server = server
         self.listener = listener
-        self.url = url
+        self.data = server.data
+        self.url = _url(listener)
         self.tokens = tokens
+
+    def run_until_stopped(self, companions: Sequence[Companion] = ()) -> bool:
+        """Serve until a signal comes and any companions have left. Returns whether none of them failed."""
+        return uvloop.run(self._run(companions))
+
+    async def _run(self, companions: Sequence[Companion]) -> bool:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+        beside = asyncio.create_task(supervise(companions, self._stop)) if companions else None
+        await self.serve([self.listener])
+        return await beside if beside else True
+
+    def _stop(self) -> None:
+        self.should_exit = True
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the caller's, since `up` must stop its agent first."""
+        """Signals are not uvicorn's to handle, since `up` must stop its agent first."""
         yield
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -80,8 +99,7 @@ def start(options: Options) -> Iterator[Process]:
             translate.register_installed_policies()
             tokens = _tokens(options.data)
             server = Server(database, options.data, tokens, options.node_timeout)
-            url = _url(listener)
-            _write(options.data / local.URL_FILE, url)
+            _write(options.data / local.URL_FILE, _url(listener))
         except StoreError as error:
             raise CannotStart(str(error)) from None
         except OUTAGES as error:
@@ -91,7 +109,7 @@ def start(options: Options) -> Iterator[Process]:
             raise CannotStart(
                 f"the data folder {options.data} cannot be used ({error.strerror}); {remedy}"
             ) from None
-        process = Process(server, listener, url, tokens)
+        process = Process(server, listener, tokens)
         # What is loaded now lasts as long as the process, so the collector need not keep walking it.
         gc.freeze()
         gc.set_threshold(20_000)

@@ -2,9 +2,8 @@
 
 import binascii
 from functools import lru_cache
-from typing import Annotated
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from fairgrant.core.grants import Outcome
 from fairgrant.core.nodes import Offer
@@ -16,7 +15,13 @@ from fairgrant.server.problems import Problem, invalid_input
 
 MOST_GPUS = 1024
 
-_REQUEST = TypeAdapter(Annotated[sync.SyncRequest, Field()], config=ConfigDict(allow_inf_nan=False))
+
+@with_config(ConfigDict(allow_inf_nan=False))
+class _Request(sync.SyncRequest):
+    """The setting is made here, so that agents need not import pydantic."""
+
+
+_REQUEST = TypeAdapter(_Request)
 _OFFER = TypeAdapter(tuple[Amounts, Labels])
 _LARGEST = 2**63 - 1
 

@@ -31,7 +31,7 @@ class Silence:
         while True:
             began = time.monotonic()
             await asyncio.sleep(self._tick)
-            # A longer sleep means that the server was frozen, and the wait in the inbox does not count at all.
+            # A longer sleep means that the server was frozen. The wait in the inbox does not count either.
             self._served += min(time.monotonic() - began, self._tick)
             with suppress(Problem):
                 await self._loop.change(self._check, lambda *_: None)

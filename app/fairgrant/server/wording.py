@@ -146,7 +146,8 @@ def _behind(reason: reasons.Behind) -> tuple[str, str]:
         "Users of a queue share evenly." if reason.users else "An admin can raise the weight or the minimum."
     )
     return "behind_user" if reason.users else "behind_queue", (
-        f"{first} is ahead: {ground} {theirs.used:.0%} of the cluster against a share of {theirs.entitled:.0%}, "
+        f"{first} is ahead: {ground} {theirs.used:.0%} of the cluster "
+        f"against a share of {theirs.entitled:.0%}, "
         f"while {ours.name} holds {ours.used:.0%} against {ours.entitled:.0%}. {remedy}"
     )
 

@@ -64,9 +64,9 @@ def add_token(connection: Connection, owner: str, built_in: str | None = None) -
 
 def is_built_in(connection: Connection, owner: str, token_id: int) -> bool | None:
     """None if the user has no such token."""
-    return connection.scalar(
-        select(tokens.c.built_in).where(tokens.c.owner == owner, tokens.c.id == token_id)
-    )
+    query = select(tokens.c.built_in).where(tokens.c.owner == owner, tokens.c.id == token_id)
+    built_in: bool | None = connection.scalar(query)
+    return built_in
 
 
 def remove_token(connection: Connection, token_id: int) -> None:

@@ -56,7 +56,7 @@ async def poll_driver(
     version: Annotated[int | None, Query(description="With `wait`: the version already seen.")] = None,
     wait: Wait = 0,
 ) -> DriverState:
-    """A driver's requests, grants and revocations. The reply is held for at most half the heartbeat timeout."""
+    """A driver's requests, grants and revocations. The reply is held up to half the heartbeat timeout."""
     timeout = await _check(server, caller, job_id)
     until = after(min(wait, timeout / 2))
     with server.signals.listen("job", job_id) as listener:

@@ -112,15 +112,12 @@ async def put_configuration(
 
     def differences(cluster: Cluster) -> list[ConfigurationChange]:
         before, after = configure.declared(cluster), configure.plan(cluster, wanted)
-        pairs = [
-            (path, *(tree[path].written if path in tree else None for tree in (before, after)))
-            for path in sorted(before.keys() | after.keys())
-        ]
-        return [
-            _change(*pair)
-            for pair in [*pairs, (None, cluster.rules.written, rules.written)]
-            if pair[1] != pair[2]
-        ]
+        old, new = ({path: each.written for path, each in tree.items()} for tree in (before, after))
+        paths = [path for path in sorted(old.keys() | new.keys()) if old.get(path) != new.get(path)]
+        changes = [_change(path, old.get(path), new.get(path)) for path in paths]
+        if cluster.rules.written != rules.written:
+            changes.append(_change(None, cluster.rules.written, rules.written))
+        return changes
 
     def apply(batch: Batch) -> list[ConfigurationChange]:
         changes = differences(batch.cluster)

@@ -1,0 +1,62 @@
+"""The processes that `fairgrant up` runs beside its server."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fairgrant.server.main import Process
+
+
+@dataclass(frozen=True, slots=True)
+class Companion:
+    arguments: Sequence[str]
+    token: str
+
+
+def agent_command(process: Process, arguments: Sequence[str]) -> Companion:
+    command = ["-m", "fairgrant", "agent", "--url", process.url, "--exit-with-parent", *arguments]
+    return Companion(command, process.tokens["agent"])
+
+
+async def supervise(companions: Sequence[Companion], stop_server: Callable[[], None]) -> bool:
+    """Pass signals on, and stop the server once the last has left, since agents need it to leave cleanly.
+
+    One that fails takes the others with it. Returns whether none did.
+    """
+    children = [
+        await asyncio.create_subprocess_exec(
+            # -P, so that a `fairgrant` folder in the working folder is not taken for the package.
+            *(sys.executable, "-P", *each.arguments),
+            env={**os.environ, "FAIRGRANT_TOKEN": each.token},
+            stdin=asyncio.subprocess.DEVNULL,
+            # Ctrl-C would otherwise reach them twice, which means "stop the tasks".
+            start_new_session=True,
+        )
+        for each in companions
+    ]
+    asked = False
+
+    def pass_on() -> None:
+        nonlocal asked
+        asked = True
+        for child in children:
+            with suppress(ProcessLookupError):
+                child.terminate()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, pass_on)
+    succeeded = True
+    for ending in asyncio.as_completed([child.wait() for child in children]):
+        if await ending and not asked:
+            succeeded = False
+            pass_on()
+    stop_server()
+    return succeeded
