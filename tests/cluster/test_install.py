@@ -1,0 +1,105 @@
+"""What a user installs is whole: a sweep over real files runs from a wheel and from a git URL."""
+
+import itertools
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+AWKWARD_NAMES = [
+    "two words",
+    "it's",
+    'a"b',
+    "{index}",
+    "{{item}}",
+    "$(touch pwned)",
+    "-n",
+    "ünï",
+    "a\nb",
+    "*",
+]
+
+
+def run(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()[-3000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A copy without build products, since a stale build/ ships files that no longer exist."""
+    copy = tmp_path_factory.mktemp("source") / "fairgrant"
+    shutil.copytree(
+        CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
+    )
+    return copy
+
+
+def wheel(source, folder):
+    run(sys.executable, "-m", "build", "--outdir", folder, source)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(source, folder):
+    repository = shutil.copytree(source, folder)
+    shutil.copy(CHECKOUT / ".gitignore", repository)
+    run("git", "init", cwd=repository)
+    run("git", "add", ".", cwd=repository)
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    run("git", *identity, "commit", "--no-verify", "--message", "Test", cwd=repository)
+    return f"git+{repository.as_uri()}"
+
+
+def install(requirement, environment):
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python"]
+    run(*pip, "install", "--no-compile", "--constraint", CHECKOUT / "constraints.txt", requirement)
+    return environment / "bin/fairgrant"
+
+
+def copy_real_files(folder, count):
+    """Source files of the installed libraries, some under names that a shell would mangle."""
+    names = [*AWKWARD_NAMES, *(f"{number}.py" for number in range(count))]
+    originals = itertools.islice(Path(sysconfig.get_path("purelib")).rglob("*.py"), len(names))
+    for name, original in zip(names, originals, strict=True):
+        shutil.copyfile(original, folder / name)
+    return names
+
+
+def shipped(folder):
+    return {
+        path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"
+    }
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_a_clean_install_sums_a_thousand_files_on_two_agents(package, source, tmp_path, make_cluster):
+    program = install(package(source, tmp_path / "package"), tmp_path / "environment")
+    (installed,) = (tmp_path / "environment").glob("lib/*/site-packages/fairgrant")
+    expected = shipped(source / "app/fairgrant")
+    expected |= {
+        part / path for part in map(Path, ("templates", "migrations")) for path in shipped(source / part)
+    }
+    assert shipped(installed) == expected
+    cluster = make_cluster(program=[program]).start()
+    cluster.add_agents("a", "b", cpu=1)
+    names = copy_real_files(cluster.work, 1000)
+
+    job = int(
+        cluster.cli("submit", "--name", "sums", "--each", "*", "--", "sha256sum", "--", "{item}").stdout
+    )
+    cluster.cli("wait", job)
+
+    attempts = cluster.attempts(job)
+    assert sorted(attempt["item"] for attempt in attempts) == sorted(names)
+    assert {attempt["node"] for attempt in attempts} == {"a", "b"}
+    logs = b"".join(cluster.logs(job, task=attempt["task"]) for attempt in attempts)
+    assert logs == run("sha256sum", "--", *(attempt["item"] for attempt in attempts), cwd=cluster.work)
+    assert len(list(cluster.work.iterdir())) == len(names)
+    assert_the_jobs_page_works(cluster, job)
