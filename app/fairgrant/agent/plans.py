@@ -69,6 +69,8 @@ class Planner:
             "FAIRGRANT_STAGE": launch["stage"],
             "FAIRGRANT_NODE": self._node,
         }
+        if "token" in launch:
+            added["FAIRGRANT_TASK_TOKEN"] = launch["token"]
         return self._inherited | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
 
 

@@ -104,6 +104,7 @@ class Launch(TypedDict):
     grace: float
     output: str | None
     output_key: str  # unique to the cluster and the stage, and safe in a file name
+    token: NotRequired[str]  # for tasks that talk to the server about their own job
 
 
 class RunOrder(TypedDict):

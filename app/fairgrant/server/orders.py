@@ -114,7 +114,7 @@ async def _items(server: Server, run: _Run) -> list[str]:
 
 
 def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
-    return {
+    launch: Launch = {
         "job": run.job,
         "stage": run.stage,
         "owner": run.owner,
@@ -128,3 +128,6 @@ def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
         "output": definition.get("output"),
         "output_key": f"{server.loop.cluster_id[:8]}-{run.stage_id}",
     }
+    if run.by_driver or definition["gang"]:
+        launch["token"] = server.accounts.task_token(run.job)
+    return launch

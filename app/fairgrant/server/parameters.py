@@ -30,7 +30,9 @@ async def _server(request: Request) -> Server:
 def caller_of(request: Request, *roles: str) -> Caller:
     caller: Caller = request.scope["caller"]
     if roles and caller.role not in roles:
-        needed = {"admin": "an admin's", "user": "a user's", "agent": "an agent's"}[roles[0]]
+        needed = {"admin": "an admin's", "user": "a user's", "agent": "an agent's", "task": "a task's"}[
+            roles[0]
+        ]
         raise Problem(
             403, "wrong_role", f"this needs {needed} token, and {caller.name} has the role {caller.role}"
         )
@@ -54,7 +56,7 @@ def _query_names(dependant: Any) -> list[str]:
 
 
 async def _anyone(request: Request) -> Caller:
-    return caller_of(request)
+    return caller_of(request, "user", "admin", "agent")
 
 
 async def _person(request: Request) -> Caller:
@@ -63,6 +65,16 @@ async def _person(request: Request) -> Caller:
 
 async def _admin(request: Request) -> Caller:
     return caller_of(request, "admin")
+
+
+JobId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
+
+
+async def _own_task(request: Request, job_id: JobId) -> Caller:
+    caller = caller_of(request, "task")
+    if caller.job != job_id:
+        raise Problem(403, "not_owner", f"this token is good only for job {caller.job}")
+    return caller
 
 
 Limit = Annotated[int, Query(ge=1, le=limits.PAGE_ITEMS)]
@@ -78,9 +90,9 @@ TheServer = Annotated[Server, Depends(_server)]
 Anyone = Annotated[Caller, Depends(_anyone)]
 Person = Annotated[Caller, Depends(_person)]
 Admin = Annotated[Caller, Depends(_admin)]
+OwnTask = Annotated[Caller, Depends(_own_task)]
 Paged = Annotated[Window, Depends(_window)]
 NameCursor = Annotated[Title | None, Query()]
-JobId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
 JobFilter = Annotated[int | None, Query(ge=0, le=LARGEST_ID)]
 NameFilter = Annotated[Name | None, Query()]
 NameInPath = Annotated[Name, Path()]
