@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 from urllib.parse import quote
 
 from fairgrant.client.errors import Refused
-from fairgrant.client.job import Job
-from fairgrant.client.transport import Transport
+from fairgrant.client.job import Job, placed, require_list
+from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport
 from fairgrant.protocol.local import find_server
 
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from fairgrant.client.driver import Driver
     from fairgrant.protocol import views
 
 
@@ -65,16 +66,30 @@ class Client:
         Tasks run in the current folder unless `cwd` names another, or is None for the agent's choice.
         Submitting again under the same `idempotency_key` returns the first job.
         """
-        if isinstance(command, str):
-            raise Refused(f'command: give a list, like ["echo", "hi"], or ["sh", "-c", {command!r:.60}]')
+        require_list(command)
         cwd = fields.pop("cwd", os.curdir)
         body = {name: value for name, value in {"command": command, **fields}.items() if value is not None}
         if isinstance(body.get("stages"), Iterable) and body["stages"]:
-            body["stages"] = [_placed(stage, cwd) for stage in body["stages"]]
+            body["stages"] = [placed(stage, cwd) for stage in body["stages"]]
         else:
-            body = _placed(body, cwd)
+            body = placed(body, cwd)
         headers = {"Idempotency-Key": quote(idempotency_key or os.urandom(16).hex())}
         return Job(self._transport, self._transport.call("POST", "/jobs", body, headers=headers))
+
+    def driver(
+        self, name: str = "driver", *, patience: float = WAITING_PATIENCE_SECONDS, **fields: Any
+    ) -> Driver:
+        """Open a job whose requests this program makes itself. Close it, or use it in a `with` block.
+
+        `fields` are `queue`, `priority` and `heartbeat_timeout`. Once open, the driver waits up to
+        `patience` seconds for a server that is down.
+        """
+        from fairgrant.client.driver import Driver
+
+        body = {key: value for key, value in {"name": name, **fields}.items() if value is not None}
+        headers = {"Idempotency-Key": os.urandom(16).hex()}
+        job = Job(self._transport, self._transport.call("POST", "/drivers", body, headers=headers))
+        return Driver(self._transport, job, patience)
 
     def job(self, id: int) -> Job:
         return Job(self._transport, self._transport.get(f"/jobs/{int(id)}"))
@@ -208,16 +223,3 @@ def _at(*parts: str) -> str:
         if part in ("", ".", "..") or "/" in part:
             raise Refused(f"{part!r:.80} is not a name; use letters, digits and _ . @ + -")
     return "".join(f"/{quote(part, errors='replace')}" for part in parts)
-
-
-def _placed(stage: Any, default: object) -> Any:
-    """The stage with an absolute `cwd`. What is malformed is left for the server to describe."""
-    if not isinstance(stage, Mapping):
-        return stage
-    cwd = stage.get("cwd", default)
-    if isinstance(cwd, str | os.PathLike):
-        try:
-            cwd = os.path.abspath(os.path.expanduser(cwd))
-        except FileNotFoundError:
-            raise Refused("cwd: the current folder no longer exists; change to another") from None
-    return {**stage, "cwd": cwd}

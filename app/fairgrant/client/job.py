@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import httpx
 
+from fairgrant.client.errors import Refused
 from fairgrant.client.transport import PREFIX, WAITING_PATIENCE_SECONDS, Transport
 from fairgrant.protocol import limits
 
@@ -179,3 +181,21 @@ class Job:
                 return bool(each["state"] != "running")
         self.info = self._transport.call("GET", self._path, patience=patience)
         return self.ended
+
+
+def placed(stage: Any, default: object) -> Any:
+    """The stage with an absolute `cwd`. What is malformed is left for the server to describe."""
+    if not isinstance(stage, Mapping):
+        return stage
+    cwd = stage.get("cwd", default)
+    if isinstance(cwd, str | os.PathLike):
+        try:
+            cwd = os.path.abspath(os.path.expanduser(cwd))
+        except FileNotFoundError:
+            raise Refused("cwd: the current folder no longer exists; change to another") from None
+    return {**stage, "cwd": cwd}
+
+
+def require_list(command: object) -> None:
+    if isinstance(command, str):
+        raise Refused(f'command: give a list, like ["echo", "hi"], or ["sh", "-c", {command!r:.60}]')

@@ -66,7 +66,7 @@ async def poll_driver(
     row, stages = await server.read(readable, job_id, caller), await server.read(jobs.stage_rows, job_id)
     return {
         "job": job_id,
-        "version": row["driver"]["version"],
+        "version": row["driver"]["version"] + sum(stage["size"] for stage in stages),
         "open": False,
         "waiting": [],
         "grants": [],
@@ -196,7 +196,8 @@ def _state(job: Job | None) -> DriverState | None:
     revoked: list[Any] = [{"request": key, "cause": cause} for key, cause in job.driver.revoked.items()]
     return {
         "job": job.id,
-        "version": job.driver.version,
+        # The end of a command is news even when its grant has already been released or revoked.
+        "version": job.driver.version + sum(stage.finished for stage in job.stages.values()),
         "open": not job.cancelling,
         "waiting": [key for key, request in job.driver.requests.items() if request.tasks],
         "grants": [
