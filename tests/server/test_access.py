@@ -38,8 +38,12 @@ ROUTES = {
     "POST /nodes/*/drain": ADMIN,
     "POST /nodes/*/resume": ADMIN,
     "DELETE /nodes/*": ADMIN,
-    "POST /nodes/*/sync": {"agent", "admin"},
-    "PUT /nodes/*/logs/*/*/*": {"agent", "admin"},
+    "POST /drivers": USER,
+    "GET /drivers/*": OWNER,
+    "POST /drivers/*/requests": OWNER,
+    "POST /drivers/*/requests/*/hand-back": OWNER,
+    "POST /drivers/*/requests/*/run": OWNER,
+    "POST /drivers/*/close": OWNER,
     "GET /requests": USER,
     "GET /grants": USER,
     "GET /copies": USER,
@@ -54,6 +58,13 @@ ROUTES = {
     "DELETE /users/*/tokens/*": OWNER,
     "DELETE /users/*": ADMIN,
 }
+# Only our own processes call these, so the OpenAPI document leaves them out.
+INNER_ROUTES = {
+    "POST /nodes/*/sync": {"agent", "admin"},
+    "PUT /nodes/*/logs/*/*/*": {"agent", "admin"},
+}
+# A body that is checked before its job's owner is.
+BODIES = {"hand-back": {"replacement": 1}, "run": {"key": "k", "command": ["true"]}}
 
 
 def test_every_route_has_an_entry_in_the_table(cluster):
@@ -77,13 +88,14 @@ def test_each_route_lets_in_exactly_its_roles(cluster):
         "admin": cluster.api,
     }
     job = cluster.wait(cluster.submit(["true"], api=apis["owner"]))["id"]
-    names = {"jobs": job, "queues": "scratch", "nodes": "absent", "users": "ana"}
+    names = {"jobs": job, "drivers": job, "queues": "scratch", "nodes": "absent", "users": "ana"}
 
-    for route, allowed in ROUTES.items():
+    for route, allowed in (INNER_ROUTES | ROUTES).items():
         method, pattern = route.split()
         path = pattern.replace("*", str(names.get(pattern.split("/")[1])), 1).replace("*", "999999")
         for role, api in apis.items():
-            reply = api.request(method, path, json=None if method in ("GET", "DELETE") else {})
+            body = None if method in ("GET", "DELETE") else BODIES.get(path.rpartition("/")[2], {})
+            reply = api.request(method, path, json=body)
             if role in allowed:
                 assert reply.status_code not in (401, 403), (route, role)
                 assert reply.status_code < 500, (route, role)

@@ -56,7 +56,7 @@ def assert_no_fault(reply, sent):
         ({"command": []}, "command", ""),
         ({"command": "echo hello"}, "command", ""),
         ({"retrys": 1}, "retrys", "did you mean 'retries'"),
-        ({"resources": {"memory": "lots"}}, "resources", "4G"),
+        ({"resources": {"memory": "lots"}}, "resources.memory", "4G"),
         ({"items": []}, "items", "empty"),
         ({"cwd": "relative"}, "cwd", "absolute"),
         ({"queue": "absent"}, "queue", "absent"),

@@ -148,7 +148,7 @@ def test_placement_rules_are_tried_in_order(cluster):
     job = post(ana).json()
     made = cluster.get(f"/queues/{job['queue']}")
     assert made["path"].split(".")[:-1] == ["root", "bio"]
-    assert (made["automatic"], made["max"]) == (True, {"cpu": 1})
+    assert (made["automatic"], made["max_amounts"]) == (True, {"cpu": 1})
 
     cluster.act(job["id"], "cancel")
     assert made["path"] not in paths(cluster)

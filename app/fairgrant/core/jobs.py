@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from fairgrant.core.queues import Lane, Member, Queue
+from fairgrant.core.queues import Lane, Member, Queue, Strand
 from fairgrant.core.ranges import Ranges
 from fairgrant.core.resources import Kind
 from fairgrant.core.settings import StageRules
@@ -62,6 +62,13 @@ class Job:
     ending: Ending | None = None
     driver: Driver | None = None
     streaks: dict[str, Streak] = field(default_factory=dict)
+    strands: dict[Lane, Strand] = field(default_factory=dict)
+    served: int = 0  # the cluster's count of grants at its last one, or else at its submit
+
+    def touch(self) -> None:
+        """Take note that its place in line may have changed."""
+        for strand in self.strands.values():
+            strand.touch()
 
     @property
     def state(self) -> Ending | Literal["waiting", "running"]:
@@ -183,12 +190,20 @@ class Request(Twig):
         self.passed_since: tuple[float, int] | None = None
 
     def join(self, lane: Lane) -> None:
-        self.above = self.lane = lane
+        strands = self.stage.job.strands
+        if lane not in strands:
+            strands[lane] = Strand(lane)
+        self.above, self.lane = strands[lane], lane
+        strands[lane].size += 1
         self.touch()
 
     def leave(self) -> None:
         if self.lane is not None:
-            self.lane.drop(self)
+            strand = self.stage.job.strands[self.lane]
+            strand.drop(self)
+            strand.size -= 1
+            if not strand.size:
+                self.lane.drop(self.stage.job.strands.pop(self.lane))
         self.above = self.lane = None
 
     def refresh(self) -> "Request | None":

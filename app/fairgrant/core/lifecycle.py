@@ -55,6 +55,7 @@ def member_of(queue: Queue, user: str) -> Member:
 def enter(cluster: Cluster, job: Job, after: Mapping[int, Ending | None]) -> None:
     """Make a job live: a new one, one loaded at start, or one that is retried."""
     cluster.jobs[job.id] = job.queue.jobs[job.id] = job
+    job.served = cluster.root.served
     for other, ending in after.items():
         if other in cluster.jobs or ending != "succeeded":
             job.awaited[other] = None if other in cluster.jobs else ending

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Literal
 
 from fairgrant.core import limits, placement, shares, slots
@@ -94,7 +94,7 @@ class _Plan:
         self._count_stops_and_claims()
         for head in self.hopeful(leaf):
             assert head.lane is not None
-            for _, _, request in head.lane.ranked[:CLAIMS_PER_REVIEW]:
+            for request in list(islice(head.lane.requests(), CLAIMS_PER_REVIEW)):
                 if not self._reclaim_for(request):
                     break
         if not self._claims_left:

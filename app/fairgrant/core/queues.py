@@ -99,6 +99,7 @@ class Queue(Holder):
         "rules",
         "running_jobs",
         "starved_since",
+        "takes_turns",
     )
 
     def __init__(self, name: str, parent: "Queue | None", rules: QueueRules, automatic: bool = False) -> None:
@@ -117,6 +118,7 @@ class Queue(Holder):
         self.admitted: dict[str | None, int] = {}
         self.pasts: dict[str, Past] = {}
         self.starved_since: float | None = None
+        self.takes_turns = True
         self.settle({})
 
     def settle(self, capacity: Amounts) -> None:
@@ -140,6 +142,10 @@ class Queue(Holder):
         self.preempt_threshold: float = parent.preempt_threshold if parent else 1.0
         if rules.preempt_threshold is not None:
             self.preempt_threshold = rules.preempt_threshold
+        if self.takes_turns != rules.policy.separates_users:
+            self.takes_turns = rules.policy.separates_users
+            for job in self.jobs.values():
+                job.touch()
         for holder in self.holders():
             holder.touch()
 
@@ -169,6 +175,9 @@ class Member(Holder):
         super().__init__(name, leaf)
         self.lanes: dict[tuple[Kind, bool], Lane] = {}
 
+    def rank(self, child: "Lane", head: "Request") -> Key:
+        return place_in_line(head)
+
     def charge(self, shape: Shape, times: int, now: float) -> None:
         for holder in self.line:
             holder.remember(now)
@@ -187,6 +196,33 @@ class Lane(Branch):
         self.admitted = admitted
         self.wanted = 0
 
+    def rank(self, child: "Strand", head: "Request") -> Key:
+        return place_in_line(head)
+
     def heads(self) -> Iterator["Request"]:
         if self.ranked:
             yield self.ranked[0][2]
+
+    def requests(self) -> Iterator["Request"]:
+        """All of them, as last sorted."""
+        for _, strand, _ in self.ranked:
+            assert isinstance(strand, Strand)
+            yield from (request for _, _, request in strand.ranked)
+
+
+class Strand(Branch):
+    """One job's requests in a lane, so that a change in the job's place moves them all at once."""
+
+    __slots__ = ("size",)
+
+    def __init__(self, lane: Lane) -> None:
+        super().__init__(lane)
+        self.size = 0
+
+
+def place_in_line(request: "Request") -> Key:
+    """Among one user's requests. Jobs of equal priority take turns, so a sweep holds up no later job."""
+    job = request.stage.job
+    if not job.queue.takes_turns:
+        return request.order
+    return -job.priority, job.grants, job.served, job.started_at is not None, request.order

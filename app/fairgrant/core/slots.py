@@ -37,7 +37,7 @@ def give(cluster: Cluster, request: Request, node: Node) -> Grant:
         cluster.changes.grants[grant] = None
     else:
         start_turn(cluster, grant, task, stage.rules.time_limit)
-    cluster.root.served += 1
+    job.served = cluster.root.served = cluster.root.served + 1
     for holder in job.member.line:
         holder.served = cluster.root.served
     return grant
@@ -49,6 +49,7 @@ def occupy(cluster: Cluster, grant: Grant) -> None:
     grant.node.grants[grant.id] = grant.stage.grants[grant.id] = job.queue.grants[grant.id] = grant
     job.queue.running_jobs += not job.grants
     job.grants += 1
+    job.touch()
     job.member.charge(grant.shape, 1, cluster.now)
     cluster.nodes.resort(grant.node)
 
@@ -58,6 +59,7 @@ def vacate(cluster: Cluster, grant: Grant) -> None:
     node, stage, job = grant.node, grant.stage, grant.stage.job
     del node.grants[grant.id], stage.grants[grant.id], job.queue.grants[grant.id]
     job.grants -= 1
+    job.touch()
     job.queue.running_jobs -= not job.grants
     job.member.charge(grant.shape, -1, cluster.now)
     node.room.give(grant.shape, grant.devices)

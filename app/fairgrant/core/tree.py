@@ -1,4 +1,4 @@
-"""The waiting line as a tree: queues, users within a leaf, lanes of like requests, requests.
+"""The waiting line as a tree: queues, users within a leaf, lanes of like requests, jobs, requests.
 
 Each branch keeps its waiting children sorted. A change only marks the path above it, and the next look
 re-sorts what was marked, so the cost of a grant follows the depth of the tree and not its size.

@@ -8,7 +8,7 @@ from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Job, Request, Stage
 from fairgrant.core.nodes import Node
 from fairgrant.core.policies import binding_minimum
-from fairgrant.core.queues import Holder, Member, Queue
+from fairgrant.core.queues import Holder, Member, Queue, place_in_line
 from fairgrant.core.reservations import Reservations
 
 _MOST_REQUESTS = 20
@@ -90,7 +90,7 @@ def _ahead(cluster: Cluster, request: Request) -> Iterator[why.Reason]:
         for lane in member.lanes.values()
         if cluster.nodes.suitable(lane.kind)
         for key, _, other in lane.ranked
-        if key < request.order and other.stage.job is not job
+        if key < place_in_line(request) and other.stage.job is not job
     }
     if earlier:
         yield why.BehindJobs(min(earlier, key=earlier.__getitem__), len(earlier))

@@ -32,8 +32,8 @@ def find_server(
 
 
 def _normalise(url: str) -> str:
-    url = url.strip().rstrip("/")
-    return url if "://" in url else f"http://{url}"
+    url = url.strip()
+    return (url if "://" in url else f"http://{url}").rstrip("/")
 
 
 def _read(path: Path) -> str | None:

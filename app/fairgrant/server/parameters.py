@@ -67,6 +67,10 @@ async def _admin(request: Request) -> Caller:
     return caller_of(request, "admin")
 
 
+async def _agent(request: Request) -> Caller:
+    return caller_of(request, "agent", "admin")
+
+
 JobId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
 
 
@@ -90,6 +94,7 @@ TheServer = Annotated[Server, Depends(_server)]
 Anyone = Annotated[Caller, Depends(_anyone)]
 Person = Annotated[Caller, Depends(_person)]
 Admin = Annotated[Caller, Depends(_admin)]
+Agent = Annotated[Caller, Depends(_agent)]
 OwnTask = Annotated[Caller, Depends(_own_task)]
 Paged = Annotated[Window, Depends(_window)]
 NameCursor = Annotated[Title | None, Query()]

@@ -64,7 +64,7 @@ def invalid_input(errors: object) -> Problem:
         named, colon, rest = message.partition(": ")
         if colon and named.isidentifier():
             place, message = f"{place}.{named}".lstrip("."), rest
-        found.append((place, message))
+        found.append((place or "body", message))
     return Problem.invalid(*found)
 
 
@@ -79,9 +79,7 @@ def install(app: FastAPI) -> None:
         if errors[0]["type"] == "json_invalid":
             where = f"{errors[0]['ctx']['error']} at character {errors[0]['loc'][1]}"
             return Problem.invalid(("body", f"this is not JSON: {where}")).response()
-        return invalid_input(
-            [{**each, "loc": each["loc"][1:] or each["loc"]} for each in errors[:10]]
-        ).response()
+        return invalid_input([{**each, "loc": each["loc"][1:]} for each in errors[:10]]).response()
 
     async def plain(_: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)

@@ -4,6 +4,8 @@ import asyncio
 import time
 from contextlib import suppress
 
+from sqlalchemy import Connection
+
 from fairgrant.core import drivers, sync
 from fairgrant.core.cluster import Cluster
 from fairgrant.protocol.units import format_duration
@@ -34,7 +36,12 @@ class Silence:
             # A longer sleep means that the server was frozen. The wait in the inbox does not count either.
             self._served += min(time.monotonic() - began, self._tick)
             with suppress(Problem):
-                await self._loop.change(self._check, lambda *_: None)
+                # The look at the database is how an idle server learns that it has lost it, and its lock.
+                await self._loop.change(self._check, lambda *_: None, self._probe)
+
+    @staticmethod
+    def _probe(connection: Connection) -> None:
+        connection.exec_driver_sql("SELECT 1")
 
     def _check(self, batch: Batch) -> None:
         cluster = batch.cluster

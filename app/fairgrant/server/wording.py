@@ -69,8 +69,8 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
             return _behind(reason)
         case reasons.BehindJobs(first, count):
             return "behind_jobs", (
-                f"{_count(count, 'job')} of higher priority or earlier submit in the same line "
-                f"{'goes' if count == 1 else 'go'} first, starting with job {first}. "
+                f"{_count(count, 'job')} in the same line {'goes' if count == 1 else 'go'} first, "
+                f"by priority and then by turn, starting with job {first}. "
                 "A higher --priority would pass them."
             )
     assert_never(reason)

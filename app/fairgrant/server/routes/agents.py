@@ -16,7 +16,7 @@ from fairgrant.protocol.views import Stream
 from fairgrant.server import orders, reports
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
-from fairgrant.server.parameters import LARGEST_ID, NameInPath, caller_of
+from fairgrant.server.parameters import LARGEST_ID, Agent, NameInPath, caller_of
 from fairgrant.server.problems import Problem
 from fairgrant.server.signals import after
 
@@ -70,13 +70,13 @@ async def _hear(server: Server, name: str, message: SyncRequest) -> tuple[orders
 @router.put("/{name}/logs/{turn}/{task}/{stream}")
 async def push_log(
     request: Request,
+    caller: Agent,
     name: NameInPath,
     turn: Annotated[int, Path(ge=1, le=LARGEST_ID)],
     task: Annotated[int, Path(ge=0, le=LARGEST_ID)],
     stream: Stream,
     offset: Annotated[int, Query(ge=0)] = 0,
 ) -> LogReceipt:
-    caller_of(request, "agent", "admin")
     server: Server = request.app.state.server
     data = await _body(request)
     if offset + len(data) > limits.LOG_BYTES:
