@@ -34,6 +34,7 @@ def stage_definition(spec: StageSpec) -> Definition:
     """A stage as it is stored and shown: every setting, but not its items."""
     definition = spec.model_dump(exclude={"name", "items", "count", "speculate"})
     definition["speculate"] = speculation.model_dump() if (speculation := spec.speculation) else False
+    definition["members"] = spec.size if spec.gang else 0
     definition["has_items"] = spec.items is not None
     return definition
 
@@ -43,9 +44,10 @@ def kind_of(resources: Mapping[str, float], labels: Mapping[str, str]) -> Kind:
 
 
 def stage_rules(name: str, definition: Definition) -> StageRules:
+    kind = kind_of(definition["resources"], definition["require"])
     return StageRules(
         name=name,
-        kind=kind_of(definition["resources"], definition["require"]),
+        kind=kind._replace(gang=definition["members"], per_node=definition["per_node"] or 0),
         after=tuple(definition["after"]),
         prefer=frozenset(definition["prefer"]),
         prefer_wait=definition["prefer_wait"],

@@ -17,7 +17,7 @@ _SWEEPS = ("count", "items", "grid")
 _MERGED = ("resources", "require", "env", "speculate")
 _AS_GIVEN = (
     *("name", "queue", "priority", "held", "count", "output", "skip_existing", "prefer_wait"),
-    *("time_limit", "grace", "retries", "rerun", "max_running"),
+    *("time_limit", "grace", "retries", "rerun", "max_running", "gang", "per_node"),
 )
 
 
@@ -57,6 +57,10 @@ def _sections() -> dict[str, list[click.Option]]:
             _option("--max-running", "N", "Run no more than N tasks at once.", type=int),
             _option("--output", "PATH", "Publish each task's {output} here when it succeeds."),
             _option("--skip-existing", None, "Do not run tasks whose output exists."),
+        ],
+        "Gangs": [
+            _option("--gang/--no-gang", None, "Start all the tasks at once, and have them end as one."),
+            _option("--per-node", "N", "Members on each node; by default as many as fit.", type=int),
         ],
         "What each task needs": [
             _option("--cpu", "N", "Cores; 1 by default.", type=NUMBER),

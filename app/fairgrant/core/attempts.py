@@ -15,8 +15,8 @@ LONGEST_RETRY_DELAY = 300.0
 RETRY_PATIENCE = 10.0
 
 
-def report(cluster: Cluster, attempt: Attempt, outcome: Outcome) -> None:
-    """End an attempt as its agent reported it."""
+def judge(attempt: Attempt, outcome: Outcome) -> tuple[AttemptState, str | None]:
+    """Keep an agent's account of how an attempt ended, and give the state and the reason that it comes to."""
     attempt.outcome = outcome
     attempt.started_at = outcome.started_at
     reason = outcome.reason
@@ -29,7 +29,17 @@ def report(cluster: Cluster, attempt: Attempt, outcome: Outcome) -> None:
         state = "succeeded"
     else:
         state, reason = "failed", reason or ("signal" if outcome.signal else "exit_code")
-    end(cluster, attempt, state, reason, outcome.message)
+    return state, reason
+
+
+def record_end(
+    cluster: Cluster, attempt: Attempt, state: AttemptState, reason: str | None, message: str | None
+) -> None:
+    attempt.state, attempt.reason, attempt.message = state, reason, message
+    outcome = attempt.outcome
+    attempt.ended_at = min(outcome.started_at + outcome.seconds, cluster.now) if outcome else cluster.now
+    cluster.changes.attempts[attempt] = None
+    cluster.touch_stage(attempt.grant.stage)
 
 
 def end(
@@ -43,12 +53,8 @@ def end(
         state, reason, message = "superseded", "superseded", None
     elif state == "failed" and grant.stop:
         state = reason = grant.stop
-    attempt.state, attempt.reason, attempt.message = state, reason, message
-    outcome = attempt.outcome
-    attempt.ended_at = min(outcome.started_at + outcome.seconds, cluster.now) if outcome else cluster.now
+    record_end(cluster, attempt, state, reason, message)
     grant.attempt = None
-    cluster.changes.attempts[attempt] = None
-    cluster.touch_stage(stage)
     if attempt.copy:
         _close_record(cluster, attempt, decided)
     if decided:
@@ -57,7 +63,7 @@ def end(
     if stage.rules.speculation:
         cluster.unreviewed[stage] = None
     if state == "succeeded":
-        _succeed(cluster, attempt, live)
+        succeed(cluster, attempt, live)
     else:
         _fall_short(cluster, attempt, live)
 
@@ -98,7 +104,7 @@ def _close_record(cluster: Cluster, attempt: Attempt, decided: bool) -> None:
     cluster.changes.copies[copy] = None
 
 
-def _succeed(cluster: Cluster, attempt: Attempt, live: list[Attempt]) -> None:
+def succeed(cluster: Cluster, attempt: Attempt, live: list[Attempt]) -> None:
     stage, outcome = attempt.grant.stage, attempt.outcome
     if live or stage.copies:
         supersede_rivals(cluster, attempt, live)
@@ -118,7 +124,7 @@ def _succeed(cluster: Cluster, attempt: Attempt, live: list[Attempt]) -> None:
 
 def _fall_short(cluster: Cluster, attempt: Attempt, live: list[Attempt]) -> None:
     grant, task = attempt.grant, attempt.task
-    stage, rules = grant.stage, grant.stage.rules
+    stage = grant.stage
     history = history_of(cluster, stage, task, attempt.number)
     if attempt.state in ("failed", "lost") and grant.node.name not in history.tried:
         history.tried.append(grant.node.name)
@@ -134,7 +140,7 @@ def _fall_short(cluster: Cluster, attempt: Attempt, live: list[Attempt]) -> None
     del stage.running[task]
     if request := stage.copies.get(task):
         demand.empty(cluster, request)
-    spent = history.failures > rules.retries or history.losses >= MAX_LOSSES or not rules.rerun
+    spent = is_spent(stage, history)
     if attempt.state in ("failed", "lost") and spent:
         finish_task(cluster, stage, task, "failed")
     elif stage.job.cancelling or stage.job.driver:
@@ -142,11 +148,18 @@ def _fall_short(cluster: Cluster, attempt: Attempt, live: list[Attempt]) -> None
     elif spent:
         finish_task(cluster, stage, task, "failed")
     elif attempt.state == "failed":
-        delay = FIRST_RETRY_DELAY * 2 ** min(max(history.failures - 1, 0), 16)
-        history.due = cluster.now + min(delay, LONGEST_RETRY_DELAY)
+        history.due = cluster.now + retry_delay(history)
         cluster.at(history.due, retry_when_due, stage, task)
     else:
         requeue(cluster, stage, task)
+
+
+def is_spent(stage: Stage, history: History) -> bool:
+    return history.failures > stage.rules.retries or history.losses >= MAX_LOSSES or not stage.rules.rerun
+
+
+def retry_delay(history: History) -> float:
+    return min(FIRST_RETRY_DELAY * 2.0 ** min(max(history.failures - 1, 0), 16), LONGEST_RETRY_DELAY)
 
 
 def history_of(cluster: Cluster, stage: Stage, task: int, attempts: int) -> History:
@@ -170,6 +183,8 @@ def finish_task(cluster: Cluster, stage: Stage, task: int, ending: Ending) -> No
 
 def retry_when_due(cluster: Cluster, stage: Stage, task: int) -> None:
     history = stage.histories.get(task)
+    if stage.rules.kind.gang and stage.running:
+        return
     if history and history.due is not None and history.due <= cluster.now:
         requeue(cluster, stage, task)
 

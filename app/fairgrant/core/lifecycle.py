@@ -109,7 +109,8 @@ def retry(cluster: Cluster, job: Job, records: Mapping[int, Record]) -> None:
     job.streaks.clear()
     cluster.unsettled[job] = None
     for stage in job.stages.values():
-        if not stage.failed and not stage.cancelled:
+        # A gang is reopened whole, so not while its last members are being stopped.
+        if not (stage.failed or stage.cancelled) or (stage.rules.kind.gang and stage.running):
             continue
         record = records[stage.id]
         busy = Ranges(record.succeeded.spans)

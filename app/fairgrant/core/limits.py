@@ -3,6 +3,7 @@
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Job, Request
 from fairgrant.core.reasons import JobLimit, QueueAtMaximum
+from fairgrant.core.resources import scaled
 
 
 def job_limit(cluster: Cluster, job: Job, coming: int = 0) -> JobLimit | None:
@@ -22,13 +23,13 @@ def job_limit(cluster: Cluster, job: Job, coming: int = 0) -> JobLimit | None:
 
 
 def queue_maximum(request: Request) -> QueueAtMaximum | None:
-    """The maximum that one more slot would pass. One that the slot alone would pass comes first."""
-    found = None
+    """The maximum that one more slot, or gang, would pass. One that it alone would pass comes first."""
+    found, kind = None, request.kind
     for queue in request.stage.job.queue.queues:
         if not queue.maximum:
             continue
-        for name, amount in request.kind.shape:
+        for name, amount in scaled(kind.shape, kind.gang or 1):
             maximum, used = queue.maximum.get(name), queue.usage.get(name, 0)
             if maximum is not None and used + amount > maximum and (found is None or amount > maximum):
-                found = QueueAtMaximum(queue.path, name, maximum, used, amount)
+                found = QueueAtMaximum(queue.path, name, maximum, used, amount, bool(kind.gang))
     return found

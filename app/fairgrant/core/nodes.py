@@ -81,7 +81,7 @@ class Node:
 
     def could_hold(self, kind: Kind) -> bool:
         return self.has_labels(kind) and all(
-            self.offer.capacity.get(name, 0) >= amount for name, amount in kind.shape
+            self.offer.capacity.get(name, 0) >= amount for name, amount in kind.unit
         )
 
 
@@ -131,11 +131,18 @@ class Nodes:
             if node.room.fits(kind.shape) and (not kind.labels or node.has_labels(kind)):
                 yield node
 
+    def has_room(self, kind: Kind) -> bool:
+        if not kind.gang:
+            return any(self.with_room(kind))
+        return sum(kind.members_in(node.room) for node in self.with_room(kind)) >= kind.gang
+
     def suitable(self, kind: Kind) -> list[Node]:
-        """Nodes that take grants and would fit a slot if they were empty."""
+        """Nodes that take grants and would fit a slot if they were empty; none for a gang too large."""
         if kind not in self._suitable:
             if len(self._suitable) > 4096:
                 self._suitable.clear()
             nodes = (self.by_name[name] for name in sorted(self._open))
-            self._suitable[kind] = [node for node in nodes if node.could_hold(kind)]
+            found = [node for node in nodes if node.could_hold(kind)]
+            enough = not kind.gang or kind.fits_on(node.offer.capacity for node in found)
+            self._suitable[kind] = found if enough else []
         return self._suitable[kind]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Request
 from fairgrant.core.nodes import Node
-from fairgrant.core.reasons import AwaitsBetterNode, NoNodeSuits, NoRoom, Reserved
+from fairgrant.core.reasons import AwaitsBetterNode, GangTooLarge, NoNodeSuits, NoRoom, Reserved
 from fairgrant.core.resources import Amounts
 
 _NONE: frozenset[str] = frozenset()
@@ -27,9 +27,12 @@ def objection(cluster: Cluster, request: Request, node: Node) -> str | None:
 
 def usable(cluster: Cluster, request: Request) -> Iterator[Node]:
     """The nodes that could ever hold the request, as things stand."""
-    for node in cluster.nodes.suitable(request.kind):
-        if objection(cluster, request, node) is None:
-            yield node
+    kind = request.kind
+    nodes = (node for node in cluster.nodes.suitable(kind) if objection(cluster, request, node) is None)
+    if not kind.gang:
+        return nodes
+    listed = list(nodes)
+    return iter(listed if kind.fits_on(node.offer.capacity for node in listed) else ())
 
 
 def choose(
@@ -71,17 +74,16 @@ def _nodes_with_stragglers(request: Request) -> frozenset[str]:
     return frozenset(attempt.grant.node.name for attempt in copied)
 
 
-def explain_unsuited(cluster: Cluster, request: Request) -> NoNodeSuits:
+def explain_unsuited(cluster: Cluster, request: Request) -> NoNodeSuits | GangTooLarge:
     kind, nodes = request.kind, list(cluster.nodes.by_name.values())
     ready = [node for node in nodes if node.state == "ready"]
     labelled = [node for node in ready if node.has_labels(kind)]
     largest: Amounts = {
-        name: max((node.offer.capacity.get(name, 0) for node in labelled), default=0)
-        for name, _ in kind.shape
+        name: max((node.offer.capacity.get(name, 0) for node in labelled), default=0) for name, _ in kind.unit
     }
-    unavailable = tuple(
-        (node.name, objection(cluster, request, node) or node.state)
-        for node in nodes
-        if node.could_hold(kind) and node.state != "offline"
-    )
+    fitting = [node for node in nodes if node.could_hold(kind) and node.state != "offline"]
+    states = {node: objection(cluster, request, node) or node.state for node in fitting}
+    unavailable = tuple((node.name, state) for node, state in states.items() if state != "ready")
+    if most := kind.most_on(node.offer.capacity for node, state in states.items() if state == "ready"):
+        return GangTooLarge(kind, most, unavailable)
     return NoNodeSuits(kind, len(ready), len(labelled), largest, unavailable)

@@ -65,6 +65,9 @@ class _Plan:
         self._usage = {queue: dict(queue.usage) for queue in cluster.queues.values()}
         self._claims_left = CLAIMS_PER_REVIEW
         self._settled = False
+        # Decided on, but not yet acted on: room for a gang is taken whole or not at all.
+        self._doomed: dict[Grant, None] = {}
+        self._claims = list(cluster.claims)
 
     def hopeful(self, leaf: Queue) -> Iterator[Request]:
         """The leaf's next requests that nothing but a lack of room is stopping."""
@@ -105,23 +108,67 @@ class _Plan:
         cluster, job = self._cluster, request.stage.job
         if not job.admitted and self._would_pass_job_limit(request):
             return False
-        for _ in range(request.wanted - sum(claim.request is request for claim in cluster.claims)):
+        claimed = sum(claim.request is request for claim in cluster.claims)
+        for _ in range(not claimed if request.kind.gang else request.wanted - claimed):
             cause = self.starved(request, self._usage[job.queue])
-            found = self._cheapest_node(request) if cause and self._claims_left else None
-            if cause is None or found is None:
+            find_room = self._claim_for_gang if request.kind.gang else self._claim_one
+            if cause is None or not self._claims_left or not find_room(request):
                 return False
-            node, victims = found
-            for victim in victims:
-                cluster.counters.preemption += 1
-                lost = self._lost_seconds(victim)
-                record = Preemption(cluster.counters.preemption, cluster.now, cause, request, victim, lost)
-                cluster.changes.preemptions.append(record)
-                self._shift(victim.request, -1)
-                slots.stop(cluster, victim, "preempted")
-            cluster.claims.append(Claim(request, node))
-            self._shift(request, 1)
-            self._claims_left -= 1
+            self._act(request, cause)
         return True
+
+    def _claim_one(self, request: Request) -> bool:
+        if found := self._cheapest_node(request):
+            self._claim(request, *found)
+        return bool(found)
+
+    def _claim_for_gang(self, request: Request) -> bool:
+        """Claim free room first, and then fill the nodes where the first slot costs least."""
+        kind, before = request.kind, len(self._claims)
+        usage = {queue: dict(amounts) for queue, amounts in self._usage.items()}
+        needed = kind.gang // (kind.per_node or 1)
+        left = dict.fromkeys(placement.usable(self._cluster, request), 1 if kind.per_node else needed)
+
+        def fill(node: Node, preempting: bool) -> None:
+            while left[node] and len(self._claims) < before + needed:
+                victims = self._victims(request, node)
+                if victims is None or (victims and not preempting):
+                    return
+                self._claim(request, node, victims)
+                left[node] -= 1
+
+        for node in left:
+            fill(node, preempting=False)
+        costs = {node: self._cost(found) for node in left if (found := self._victims(request, node))}
+        for node in sorted(costs, key=costs.__getitem__):
+            fill(node, preempting=True)
+            # Members of a victim gang leave room on other nodes too.
+            for other in dict.fromkeys(grant.node for grant in self._doomed if grant.node in left):
+                fill(other, preempting=False)
+        by_choice = not self._doomed and self._cluster.now < request.patient_until
+        if len(self._claims) == before + needed and not by_choice:
+            return True
+        self._usage, self._claims, self._doomed = usage, self._claims[:before], {}
+        return False
+
+    def _claim(self, request: Request, node: Node, victims: Sequence[Grant]) -> None:
+        for victim in _with_their_gangs(victims):
+            self._doomed[victim] = None
+            self._shift(victim.request, -1)
+        self._claims.append(Claim(request, node))
+        self._shift(request, request.kind.per_node or 1)
+
+    def _act(self, request: Request, cause: Cause) -> None:
+        cluster = self._cluster
+        for victim in self._doomed:
+            cluster.counters.preemption += 1
+            lost = self._lost_seconds(victim)
+            record = Preemption(cluster.counters.preemption, cluster.now, cause, request, victim, lost)
+            cluster.changes.preemptions.append(record)
+            slots.stop(cluster, victim, "preempted")
+        self._doomed = {}
+        cluster.claims = list(self._claims)
+        self._claims_left -= 1
 
     def _would_pass_job_limit(self, request: Request) -> bool:
         """Whether jobs that are already being made room for would use up a limit on running jobs."""
@@ -139,7 +186,7 @@ class _Plan:
                 if grant.stop:
                     self._shift(grant.request, -1)
         for claim in self._cluster.claims:
-            self._shift(claim.request, 1)
+            self._shift(claim.request, claim.request.kind.per_node or 1)
 
     def _shift(self, request: Request, times: int) -> None:
         for queue in request.stage.job.queue.queues:
@@ -149,19 +196,24 @@ class _Plan:
     def _cheapest_node(self, request: Request) -> tuple[Node, Sequence[Grant]] | None:
         best: tuple[tuple[int, int, float], Node, Sequence[Grant]] | None = None
         for node in placement.usable(self._cluster, request):
-            room = after_stops(node, self._cluster.claims)
-            if self._frees_enough(request, room, ()):
+            victims = self._victims(request, node)
+            if victims == ():
                 # Free room that the request is merely passing up for a better node is no cause to act.
                 waiting_by_choice = self._cluster.now < request.patient_until
                 return None if waiting_by_choice else (node, ())
-            victims = self._victims(request, node, room)
             if victims and (best is None or self._cost(victims) < best[0]):
                 best = self._cost(victims), node, victims
         return best[1:] if best else None
 
-    def _victims(self, request: Request, node: Node, room: Room) -> Sequence[Grant] | None:
-        leaf = request.stage.job.queue
-        pool = [grant for grant in node.grants.values() if _exposed(grant, leaf) and self._can_spare([grant])]
+    def _victims(self, request: Request, node: Node) -> Sequence[Grant] | None:
+        """The cheapest grants to stop for one more claim on a node, or None if none would do."""
+        leaf, room = request.stage.job.queue, after_stops(node, self._claims, self._doomed)
+        if self._frees_enough(request, room, ()):
+            return ()
+        exposed = (
+            grant for grant in node.grants.values() if grant not in self._doomed and _exposed(grant, leaf)
+        )
+        pool = [grant for grant in exposed if self._can_spare([grant])]
         pool.sort(key=lambda grant: self._cost([grant]))
         if not self._frees_enough(request, room, pool):
             return None
@@ -194,19 +246,22 @@ class _Plan:
         room = room.copy()
         for victim in victims:
             room.give(victim.shape, victim.devices)
-        if not room.fits(request.kind.shape):
+        if not room.fits(request.kind.unit):
             return False
         for queue in request.stage.job.queue.queues:
             if queue.maximum:
-                usage = self._without(queue, victims)
+                usage = self._without(queue, _with_their_gangs(victims))
                 if any(
-                    usage.get(n, 0) + more > queue.maximum.get(n, math.inf) for n, more in request.kind.shape
+                    usage.get(n, 0) + more > queue.maximum.get(n, math.inf) for n, more in request.kind.unit
                 ):
                     return False
         return True
 
     def _can_spare(self, victims: Sequence[Grant]) -> bool:
-        """Whether each victim's queue would keep its share, so that it has no cause to preempt back."""
+        """Whether each victim's queue would keep its share, so that it has no cause to preempt back.
+
+        A gang is judged by the members whose room is needed, or else one could hold a whole cluster for ever.
+        """
         for victim in victims:
             leaf = victim.stage.job.queue
             left, share = self._without(leaf, victims), self._shares[leaf]
@@ -226,11 +281,17 @@ class _Plan:
 
     def _cost(self, victims: Sequence[Grant]) -> tuple[int, int, float]:
         """Copies go first; then the fewest victims, then the least lost work."""
+        victims = _with_their_gangs(victims)
         originals = sum(victim.request.copy is None for victim in victims)
         return originals, len(victims), sum(self._lost_seconds(victim) for victim in victims)
 
     def _lost_seconds(self, grant: Grant) -> float:
         return self._cluster.now - grant.attempt.started_at if grant.attempt else 0.0
+
+
+def _with_their_gangs(victims: Sequence[Grant]) -> Sequence[Grant]:
+    whole = (each.stage.grants.values() if each.request.kind.gang else (each,) for each in victims)
+    return list(dict.fromkeys(grant for grants in whole for grant in grants))
 
 
 def _measures(request: Request) -> list[str]:

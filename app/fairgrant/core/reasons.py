@@ -51,6 +51,7 @@ class QueueAtMaximum:
     maximum: int
     used: int
     wanted: int
+    gang: bool = False  # `wanted` is for all its members
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +64,16 @@ class NoNodeSuits:
 
 
 @dataclass(frozen=True, slots=True)
+class GangTooLarge:
+    kind: Kind
+    most: int  # members that the nodes which it may use could hold
+    unavailable: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
 class NoRoom:
     kind: Kind
+    members: int = 0  # of a gang, those that there is room for
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +95,7 @@ class Reserved:
 
 @dataclass(frozen=True, slots=True)
 class HoldsReservation:
-    node: str
+    nodes: tuple[str, ...]
     seconds: float
     preempting: bool
 
@@ -124,6 +133,7 @@ class BehindJobs:
 Obstacle = JobLimit | QueueAtMaximum | NoNodeSuits | NoRoom | AwaitsBetterNode | Reserved
 Reason = (
     Obstacle
+    | GangTooLarge
     | Held
     | AwaitsJob
     | AwaitsStages

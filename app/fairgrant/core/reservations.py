@@ -4,9 +4,11 @@ Nothing is stored: each round works out afresh where and when the request can st
 the tasks in its way.
 """
 
+import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from fairgrant.core import placement
 from fairgrant.core.cluster import Cluster
@@ -15,7 +17,7 @@ from fairgrant.core.jobs import Request
 from fairgrant.core.nodes import Node
 from fairgrant.core.queues import Queue
 from fairgrant.core.reasons import Reserved
-from fairgrant.core.resources import Room, Shape
+from fairgrant.core.resources import Room, Shape, scaled
 
 # Requests for separate hardware each get a reservation, up to this many.
 MOST_RESERVATIONS = 8
@@ -67,20 +69,27 @@ def outlook(room: Room, holders: Iterable[tuple[Grant, Shape, tuple[int, ...]]],
     return Outlook(start, count, room)
 
 
+def _outlook_on(node: Node, shape: Shape) -> Outlook:
+    if shape not in node.outlooks:
+        holders = ((grant, grant.shape, grant.devices) for grant in node.grants.values())
+        node.outlooks[shape] = outlook(node.room, holders, shape)
+    return node.outlooks[shape]
+
+
 def _no_use(room: Room, held: Shape, shape: Shape) -> bool:
     short = {name for name, amount in shape if not room.fits(((name, amount),))}
     return all(name not in short for name, _ in held)
 
 
-def after_stops(node: Node, claims: Iterable[Claim]) -> Room:
+def after_stops(node: Node, claims: Iterable[Claim], doomed: Collection[Grant] = ()) -> Room:
     """A node's room once its stopping grants have gone and its claims have been met."""
     room = node.room.copy()
     for grant in node.grants.values():
-        if grant.stop:
+        if grant.stop or grant in doomed:
             room.give(grant.shape, grant.devices)
     for claim in claims:
         if claim.node is node:
-            room.take(claim.request.kind.shape)
+            room.take(claim.request.kind.unit)
     return room
 
 
@@ -111,19 +120,38 @@ class Reservations:
 
     def work_out(self) -> None:
         for request in self._unplaced:
-            self._reserve_node(request)
+            nodes = list(placement.usable(self._cluster, request))
+            unclaimed = [node for node in nodes if node not in self._contested and node not in self.made]
+            self._contested.update(nodes)
+            (self._reserve_nodes if request.kind.gang else self._reserve_node)(request, unclaimed)
         self._unplaced.clear()
 
     def barrier(self, request: Request, node: Node) -> Reserved | None:
         """The reservation that a grant on this node would delay."""
         for reservation in self._touched(request, node):
             if not reservation.spare.fits(_as_seen_by(reservation.place, request.kind.shape)):
-                reservation.turned_away = True
-                place = reservation.place
-                name = place.path if isinstance(place, Queue) else place.name
-                seconds = max(reservation.start - self._cluster.now, 0)
-                return Reserved(reservation.request.stage.job.id, name, isinstance(place, Queue), seconds)
+                return self.turn_away(reservation)
         return None
+
+    def queue_barrier(self, request: Request) -> Reserved | None:
+        """The reservation under a queue's maximum that a whole gang would delay."""
+        whole = scaled(request.kind.shape, request.kind.gang)
+        for reservation in self._touched(request, None):
+            if not reservation.spare.fits(_as_seen_by(reservation.place, whole)):
+                return self.turn_away(reservation)
+        return None
+
+    def members_allowed(self, request: Request, node: Node) -> int:
+        """How many of a gang's members could start on a node now, and delay no reservation there."""
+        spares = [each.spare for each in self._touched(request, node) if each.place is node]
+        return min(request.kind.members_in(room) for room in (node.room, *spares))
+
+    def turn_away(self, reservation: Reservation) -> Reserved:
+        reservation.turned_away = True
+        place = reservation.place
+        name = place.path if isinstance(place, Queue) else place.name
+        seconds = max(reservation.start - self._cluster.now, 0)
+        return Reserved(reservation.request.stage.job.id, name, isinstance(place, Queue), seconds)
 
     def note_grant(self, request: Request, node: Node) -> None:
         for reservation in self._touched(request, node):
@@ -133,12 +161,12 @@ class Reservations:
         """Whether a grant stands in a reservation's gap, where a backlog could outstay its welcome."""
         return node in self.made or any(queue in self.made for queue in request.stage.job.queue.queues)
 
-    def _touched(self, request: Request, node: Node) -> list[Reservation]:
+    def _touched(self, request: Request, node: Node | None) -> list[Reservation]:
         """The reservations that a grant would still be running at the start of."""
         if not (self.made or self._unplaced or self._capped):
             return []
         self.work_out()
-        places: list[Node | Queue] = [node]
+        places: list[Node | Queue] = [node] if node else []
         for queue in request.stage.job.queue.queues:
             if queue in self._capped:
                 places.append(queue)
@@ -154,33 +182,49 @@ class Reservations:
             and not end <= reservation.start < math.inf
         ]
 
-    def _reserve_node(self, request: Request) -> None:
-        shape, now = request.kind.shape, self._cluster.now
-        nodes = list(placement.usable(self._cluster, request))
-        best = None
+    def _reserve_node(self, request: Request, nodes: list[Node]) -> None:
+        now, best = self._cluster.now, None
         for node in nodes:
-            if node in self._contested or node in self.made:
-                continue
-            if shape not in node.outlooks:
-                holders = ((grant, grant.shape, grant.devices) for grant in node.grants.values())
-                node.outlooks[shape] = outlook(node.room, holders, shape)
-            view = node.outlooks[shape]
+            view = _outlook_on(node, request.kind.shape)
             # Staying put on a tie is what lets a node drain when no task has a time limit.
             count = view.in_the_way if view.start == math.inf else 0
             rank = (max(view.start, now), count, node is not request.reserved, bool(node.room.devices))
             if best is None or rank < best[0]:
                 best = rank, node, view
-        self._contested.update(nodes)
         if best:
             _, node, view = best
             request.reserved = node
             self.made[node] = Reservation(request, node, view.start, view.spare.copy())
 
+    def _reserve_nodes(self, request: Request, nodes: list[Node]) -> None:
+        """Keep a gang the slots that will be free soonest. They only get nearer, so it cannot starve."""
+        kind, now = request.kind, self._cluster.now
+        step = kind.per_node or 1
+
+        def slots_on(node: Node) -> Iterator[tuple[float, int, bool, str, int, Outlook, Node]]:
+            for count in range(step, min(kind.most_on([node.offer.capacity]), kind.gang) + 1, step):
+                view = _outlook_on(node, scaled(kind.shape, count))
+                yield (
+                    max(view.start, now),
+                    view.in_the_way,
+                    bool(node.room.devices),
+                    node.name,
+                    count,
+                    view,
+                    node,
+                )
+
+        soonest = list(islice(heapq.merge(*map(slots_on, nodes)), kind.gang // step))
+        if len(soonest) == kind.gang // step:
+            for *_, view, node in soonest:
+                self.made[node] = Reservation(request, node, soonest[-1][0], view.spare.copy())
+
     def _reserve_headroom(self, queue: Queue, request: Request) -> None:
         free = {_AMOUNT + name: most - queue.usage.get(name, 0) for name, most in queue.maximum.items()}
         grants = (grant for leaf in queue.walk() for grant in leaf.grants.values())
         holders = ((grant, _as_seen_by(queue, grant.shape), ()) for grant in grants)
-        view = outlook(Room(free), holders, _as_seen_by(queue, request.kind.shape))
+        whole = scaled(request.kind.shape, request.kind.gang or 1)
+        view = outlook(Room(free), holders, _as_seen_by(queue, whole))
         self.made[queue] = Reservation(request, queue, view.start, view.spare)
 
 

@@ -1,6 +1,6 @@
 """Named amounts, as integers: bytes of memory and thousandths of everything else."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +16,32 @@ class Kind(NamedTuple):
 
     shape: Shape
     labels: tuple[tuple[str, str], ...] = ()
+    gang: int = 0  # how many slots must be granted at once, if they must
+    per_node: int = 0  # of a gang's slots, if that is fixed
+
+    @property
+    def unit(self) -> Shape:
+        """The least that it can use on one node."""
+        return scaled(self.shape, self.per_node) if self.per_node else self.shape
+
+    def members_in(self, room: "Room") -> int:
+        """How many of a gang's members could start in this room."""
+        return self._members(room.free | {"gpu": room.devices.count(DEVICE) * DEVICE})
+
+    def most_on(self, capacities: Iterable[Amounts]) -> int:
+        """How many of a gang's members empty nodes of these sizes could hold."""
+        return sum(self._members(capacity) for capacity in capacities)
+
+    def fits_on(self, capacities: Iterable[Amounts]) -> bool:
+        return self.most_on(capacities) >= self.gang
+
+    def _members(self, free: Amounts) -> int:
+        count = max(min(free.get(name, 0) // amount for name, amount in self.shape), 0)
+        return count if not self.per_node else self.per_node * (count >= self.per_node)
+
+
+def scaled(shape: Shape, times: int) -> Shape:
+    return tuple((name, amount * times) for name, amount in shape)
 
 
 def shape_of(amounts: Mapping[str, int]) -> Shape:

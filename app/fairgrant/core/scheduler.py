@@ -1,6 +1,16 @@
 """One round of scheduling: serve the waiting line in policy order until nothing more fits."""
 
-from fairgrant.core import configure, health, lifecycle, limits, placement, preemption, slots, speculation
+from fairgrant.core import (
+    configure,
+    health,
+    lifecycle,
+    limits,
+    placement,
+    preemption,
+    seating,
+    slots,
+    speculation,
+)
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.grants import Grant
 from fairgrant.core.jobs import Request
@@ -36,13 +46,14 @@ def schedule(cluster: Cluster) -> None:
     speculation.review(cluster)
 
 
-def examine(cluster: Cluster, request: Request, reservations: Reservations) -> Node | Obstacle:
-    """The node that a request would get now, or what stops it."""
-    return (
-        limits.job_limit(cluster, request.stage.job)
-        or limits.queue_maximum(request)
-        or placement.choose(cluster, request, reservations.barrier)
-    )
+def examine(cluster: Cluster, request: Request, reservations: Reservations) -> seating.Seats | Obstacle:
+    """The slots that a request would get now, or what stops it."""
+    if limit := limits.job_limit(cluster, request.stage.job) or limits.queue_maximum(request):
+        return limit
+    if request.kind.gang:
+        return seating.choose(cluster, request, reservations)
+    answer = placement.choose(cluster, request, reservations.barrier)
+    return {answer: 1} if isinstance(answer, Node) else answer
 
 
 def line_of(request: Request) -> Holder:
@@ -69,7 +80,7 @@ class Round:
         self._serve_firm()
         while (request := cluster.root.refresh()) is not None:
             answer = examine(cluster, request, self._reservations)
-            if isinstance(answer, Node):
+            if isinstance(answer, dict):
                 self._grant(request, answer)
             elif not self._pass_over(request, answer):
                 break
@@ -88,16 +99,21 @@ class Round:
             if stage.job.held or len(stage.grants) >= (stage.rules.max_running or 1 << 62):
                 continue
             answer = examine(self._cluster, request, self._reservations)
-            if isinstance(answer, Node):
+            if isinstance(answer, dict):
                 self._grant(request, answer)
 
-    def _grant(self, request: Request, node: Node) -> None:
-        self._reservations.note_grant(request, node)
-        self._granted.append(slots.give(self._cluster, request, node))
+    def _grant(self, request: Request, seats: seating.Seats) -> None:
+        for node, count in seats.items():
+            for _ in range(count):
+                self._reservations.note_grant(request, node)
+                self._granted.append(slots.give(self._cluster, request, node))
 
     def _serve_claims(self) -> None:
         cluster = self._cluster
-        claims, cluster.claims = cluster.claims, []
+        for request in dict.fromkeys(claim.request for claim in cluster.claims if claim.request.kind.gang):
+            self._serve_gang_claims(request)
+        claims = [claim for claim in cluster.claims if not claim.request.kind.gang]
+        cluster.claims = [claim for claim in cluster.claims if claim.request.kind.gang]
         for claim in claims:
             request, node = claim.request, claim.node
             kept = sum(other.request is request for other in cluster.claims)
@@ -108,10 +124,24 @@ class Round:
             ):
                 continue
             if node.room.fits(request.kind.shape) and not limits.queue_maximum(request):
-                self._grant(request, node)
+                self._grant(request, {node: 1})
             elif any(grant.stop for grant in node.grants.values()):
                 cluster.claims.append(claim)
         self._reservations.hold_claims()
+
+    def _serve_gang_claims(self, request: Request) -> None:
+        cluster = self._cluster
+        own = [claim for claim in cluster.claims if claim.request is request]
+        cluster.claims = [claim for claim in cluster.claims if claim.request is not request]
+        if not request.wanted or any(claim.node.state != "ready" for claim in own):
+            return
+        others = Reservations(cluster)
+        others.hold_claims()
+        answer = examine(cluster, request, others)
+        if isinstance(answer, dict):
+            self._grant(request, answer)
+        elif any(grant.stop for node in {claim.node for claim in own} for grant in node.grants.values()):
+            cluster.claims += own
 
     def _serve_firm(self) -> None:
         cluster = self._cluster
@@ -123,7 +153,7 @@ class Round:
         if first and first.stage.job.priority > request.stage.job.priority and self._could_start(first):
             return
         answer = examine(cluster, request, self._reservations)
-        if isinstance(answer, Node):
+        if isinstance(answer, dict):
             self._grant(request, answer)
         elif self._wait_for_room(request, answer):
             cluster.firm = request
@@ -179,7 +209,7 @@ class Round:
         return not self._blocked or not all(self._is_full(kind) for kind in cluster.wanted)
 
     def _is_full(self, kind: Kind) -> bool:
-        if kind not in self._full and not any(self._cluster.nodes.with_room(kind)):
+        if kind not in self._full and not self._cluster.nodes.has_room(kind):
             self._full.add(kind)
         return kind in self._full
 

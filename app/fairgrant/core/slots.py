@@ -68,7 +68,7 @@ def vacate(cluster: Cluster, grant: Grant) -> None:
         cluster.touch_node(node)
     cluster.unsettled[job] = None
     demand.update(cluster, grant.request)
-    if grant.stop or grant.revoked:
+    if grant.stop or grant.revoked or grant.request.kind.gang:
         _end(cluster, grant)
     else:
         cluster.idle_grants.setdefault((grant.request, node), []).append(grant)
@@ -142,7 +142,7 @@ def recall(cluster: Cluster, grant: Grant) -> None:
 def stop(cluster: Cluster, grant: Grant, cause: StopCause) -> None:
     """Order a grant's processes gone. It holds its room until they are."""
     # An output that has been told to publish must be left to finish.
-    if grant.stop or grant.publish_order:
+    if grant.stop or grant.publish_order or grant.id not in grant.node.grants:
         return
     grant.stop = cause
     grant.revoked = cause == "preempted"

@@ -7,10 +7,10 @@ restart of the server, changes nothing.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fairgrant.core import attempts, demand, health, slots
+from fairgrant.core import attempts, demand, gangs, health, slots
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.errors import Refusal
-from fairgrant.core.grants import Attempt, Grant, Outcome
+from fairgrant.core.grants import Attempt, AttemptState, Grant, Outcome
 from fairgrant.core.nodes import Node, Offer
 from fairgrant.core.ranges import Ranges
 from fairgrant.core.resources import Room
@@ -78,7 +78,7 @@ def _apply(cluster: Cluster, grant: Grant, report: TurnReport) -> None:
     for outcome in report.outcomes:
         outcome.started_at = min(max(outcome.started_at, grant.turn_started_at), cluster.now)
         if attempt := _attempt_at(cluster, grant, outcome.task, outcome.started_at):
-            attempts.report(cluster, attempt, outcome)
+            _end(cluster, attempt, *attempts.judge(attempt, outcome), outcome.message)
     if running := report.running:
         started_at = min(max(running.started_at, grant.turn_started_at), cluster.now)
         if attempt := _attempt_at(cluster, grant, running.task, started_at):
@@ -88,8 +88,15 @@ def _apply(cluster: Cluster, grant: Grant, report: TurnReport) -> None:
     if report.over:
         if grant.attempt:
             cause = grant.stop or "lost"
-            attempts.end(cluster, grant.attempt, cause, grant.stop or "agent_stopped", "it was never started")
+            _end(cluster, grant.attempt, cause, grant.stop or "agent_stopped", "it was never started")
         _finish_turn(cluster, grant)
+
+
+def _end(
+    cluster: Cluster, attempt: Attempt, state: AttemptState, reason: str | None, message: str | None
+) -> None:
+    end = gangs.end if attempt.grant.request.kind.gang else attempts.end
+    end(cluster, attempt, state, reason, message)
 
 
 def _attempt_at(cluster: Cluster, grant: Grant, task: int, started_at: float) -> Attempt | None:
@@ -114,7 +121,11 @@ def _note_running(cluster: Cluster, attempt: Attempt, running: Running) -> None:
         cluster.changes.attempts[attempt] = None
         if stage.rules.speculation:
             cluster.unreviewed[stage] = None
-    if running.ready and not grant.stop and not grant.publish_order:
+    if not running.ready or grant.stop or grant.publish_order:
+        return
+    if stage.rules.kind.gang:
+        gangs.note_ready(cluster, attempt)
+    else:
         # The first to be ready publishes. Its rivals are stopped in the same commit, so no second can.
         grant.publish_order = cluster.order_for(grant)
         attempts.supersede_rivals(cluster, attempt, stage.running[attempt.task])
@@ -168,7 +179,7 @@ def lose(cluster: Cluster, node: Node, why: str) -> None:
         slots.tell_driver(cluster, grant, "node_lost")
         _return_backlog(cluster, grant)
         if grant.attempt:
-            attempts.end(cluster, grant.attempt, "lost", "node_lost", f"node {node.name} was lost: {why}")
+            _end(cluster, grant.attempt, "lost", "node_lost", f"node {node.name} was lost: {why}")
         slots.vacate(cluster, grant)
 
 

@@ -53,15 +53,21 @@ def _of_request(cluster: Cluster, request: Request) -> Iterator[why.Reason]:
     reservations = cluster.reservations or Reservations(cluster)
     reservations.work_out()
     answer = scheduler.examine(cluster, request, reservations)
-    if not isinstance(answer, Node):
+    if not isinstance(answer, dict):
         yield answer
     if isinstance(answer, why.JobLimit):
         return
-    for place, reservation in reservations.made.items():
-        if reservation.request is request and isinstance(place, Node):
-            preempting = any(claim.request is request for claim in cluster.claims)
-            yield why.HoldsReservation(place.name, max(reservation.start - cluster.now, 0), preempting)
-            return
+    starts = {
+        place.name: reservation.start
+        for place, reservation in reservations.made.items()
+        if reservation.request is request and isinstance(place, Node)
+    }
+    if starts:
+        preempting = any(claim.request is request for claim in cluster.claims)
+        yield why.HoldsReservation(
+            tuple(starts), max(*starts.values(), cluster.now) - cluster.now, preempting
+        )
+        return
     job = request.stage.job
     first = next((head for head in job.queue.heads() if any(placement.usable(cluster, head))), request)
     if job.queue.backfill == "none" and first.stage.job is not job:

@@ -81,7 +81,13 @@ class StageFields(Body):
     )
     max_running: int | None = Field(default=None, ge=1, le=10**9, strict=True)
     speculate: Speculation | bool = False
-    gang: bool = Field(default=False, description="Must be false: this version runs no gangs.")
+    gang: bool = Field(default=False, description="Start all the tasks at once, and have them end as one.")
+    per_node: int | None = Field(
+        default=None,
+        ge=1,
+        strict=True,
+        description="A gang's members on each node; by default as many as fit.",
+    )
 
 
 class StageSpec(StageFields):
@@ -105,8 +111,7 @@ class StageSpec(StageFields):
         check_command(self.command, self.env, self.cwd)
         self._check_tasks()
         self._check_output()
-        if self.gang:
-            raise ValueError("gang: this version runs no gangs; leave it out")
+        self._check_gang()
         if not self.rerun and (self.retries or self.speculate):
             raise ValueError("rerun: false forbids retries and speculate; drop one or the other")
         if both := set(self.prefer) & set(self.exclude):
@@ -132,6 +137,21 @@ class StageSpec(StageFields):
         if self.items is None and (unfilled := used & {"item", "stem"}):
             name = min(unfilled)
             raise ValueError(f"command: {{{name}}} needs items; give some, or write {{{{{name}}}}} for text")
+
+    def _check_gang(self) -> None:
+        if not self.gang:
+            if self.per_node:
+                raise ValueError("per_node: this is for gangs; add gang, or leave it out")
+            return
+        if self.size > limits.GANG_MEMBERS:
+            raise ValueError(f"gang: {self.size:,} members is past the limit of {limits.GANG_MEMBERS:,}")
+        for name in ("speculate", "max_running", "skip_existing"):
+            if getattr(self, name):
+                raise ValueError(f"{name}: a gang's members all run together, so this cannot apply; drop it")
+        if self.size % (self.per_node or 1):
+            raise ValueError(f"per_node: {self.per_node} does not divide the gang's {self.size} members")
+        if self.resources.get("gpu", 0) % 1:
+            raise ValueError("resources: a gang's members need whole GPUs; ask for 1 or more, or none")
 
     def _check_output(self) -> None:
         wanted = "output" in placeholders.names_in(self.command or [])

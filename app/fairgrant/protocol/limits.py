@@ -5,6 +5,7 @@ MIB = 1 << 20
 BODY_BYTES = 64 * MIB
 TASKS_PER_JOB = 10_000_000
 ITEMS_PER_JOB = 1_000_000
+GANG_MEMBERS = 4_096
 STAGES_PER_JOB = 1_000
 # Linux refuses to pass a longer argument or variable to a program.
 ARGUMENT_BYTES = 128 * 1024 - 1

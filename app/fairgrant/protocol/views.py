@@ -69,6 +69,7 @@ class StageInfo(TypedDict):
     max_running: int | None
     speculate: dict[str, int | float | None] | Literal[False]
     gang: bool
+    per_node: int | None
     speculating: int  # tasks with a copy, running or requested
     speculative_requests: int  # copies that wait for a grant
     peak_grants: int

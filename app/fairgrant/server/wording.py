@@ -43,6 +43,13 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
             return _queue_maximum(reason)
         case reasons.NoNodeSuits():
             return _no_node_suits(reason)
+        case reasons.GangTooLarge():
+            return _gang_too_large(reason)
+        case reasons.NoRoom(kind, members) if kind.gang:
+            return "no_room", (
+                f"The gang needs {_slots(kind)} at once, and there is room for {members:,}. "
+                "It starts as running tasks end."
+            )
         case reasons.NoRoom(kind):
             return (
                 "no_room",
@@ -53,12 +60,12 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
             return "preferred_node", f"It waits up to {_time(seconds)} more for {wish}, then takes any."
         case reasons.Reserved():
             return _reserved(reason)
-        case reasons.HoldsReservation(node, seconds, preempting):
+        case reasons.HoldsReservation(nodes, seconds, preempting):
             when = "when enough tasks there end" if seconds == math.inf else f"within {_time(seconds)}"
             when = "once the tasks being preempted there have stopped" if preempting else when
             return (
                 "reservation",
-                f"It is next in line: room is reserved for it on {node}, and is free {when}.",
+                f"It is next in line: room is reserved for it on {_names(nodes)}, and is free {when}.",
             )
         case reasons.NoBackfill(queue, first):
             return "no_backfill", (
@@ -87,13 +94,14 @@ def _job_limit(reason: reasons.JobLimit) -> tuple[str, str]:
 
 def _queue_maximum(reason: reasons.QueueAtMaximum) -> tuple[str, str]:
     most, used, wanted = (_amount(reason.resource, n) for n in (reason.maximum, reason.used, reason.wanted))
+    needs = f"{'the gang' if reason.gang else 'a task'} needs {wanted}"
     if reason.wanted > reason.maximum:
         return "exceeds_queue_max", (
-            f"One task needs {wanted}, more than the maximum of {most} for queue {reason.queue}. "
+            f"Queue {reason.queue} has a maximum of {most}, and {needs}. "
             "Ask for less, use another queue, or have an admin raise the maximum."
         )
     return "queue_at_max", (
-        f"Queue {reason.queue} is at its maximum: it holds {used} of {most}, and a task needs {wanted}. "
+        f"Queue {reason.queue} is at its maximum: it holds {used} of {most}, and {needs}. "
         "It starts as the queue's tasks end, or when an admin raises the maximum."
     )
 
@@ -113,15 +121,21 @@ def _no_node_suits(reason: reasons.NoNodeSuits) -> tuple[str, str]:
         return "no_matching_label", (
             f"No node has the label {labels}. Start an agent with that --label, or submit without --require."
         )
-    short = {
-        name: reason.largest[name] for name, amount in reason.kind.shape if amount > reason.largest[name]
-    }
+    short = {name: reason.largest[name] for name, amount in reason.kind.unit if amount > reason.largest[name]}
     cause = (
         f"the most on any is {format_resources(to_outer(short))}" if short else "none has all of it at once"
     )
     return "no_node_fits", (
         f"No node{f' with {labels}' if labels else ''} is large enough for {_size(reason.kind)}: {cause}. "
         "Ask for less, or add a larger node."
+    )
+
+
+def _gang_too_large(reason: reasons.GangTooLarge) -> tuple[str, str]:
+    missing = _names(f"{name} is {state}" for name, state in reason.unavailable)
+    return "gang_too_large", (
+        f"The gang needs {_slots(reason.kind)} at once, and its nodes could hold {reason.most:,} even if "
+        f"empty{f' ({missing})' if missing else ''}. Ask for fewer, or add nodes."
     )
 
 
@@ -153,7 +167,12 @@ def _behind(reason: reasons.Behind) -> tuple[str, str]:
 
 
 def _size(kind: Kind) -> str:
-    return format_resources(to_outer(dict(kind.shape)))
+    return format_resources(to_outer(dict(kind.unit)))
+
+
+def _slots(kind: Kind) -> str:
+    spread = f", {kind.per_node:,} to a node," if kind.per_node else ""
+    return f"{_count(kind.gang, 'slot')} of {format_resources(to_outer(dict(kind.shape)))}{spread}"
 
 
 def _amount(resource: str, amount: int) -> str:

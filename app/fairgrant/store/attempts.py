@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from functools import cache
 
-from sqlalchemy import Connection, RowMapping, exists, func, select
+from sqlalchemy import Connection, RowMapping, case, exists, func, select
 
 from fairgrant.protocol.placeholders import describe_task
 from fairgrant.protocol.views import AttemptInfo, FailureGroup, Page
@@ -71,14 +71,18 @@ def failures(connection: Connection, job_id: int) -> list[FailureGroup]:
         (other.c.state == "succeeded")
         | ((other.c.number > attempts.c.number) & other.c.state.in_(("failed", "lost"))),
     )
+    gangs = [row["id"] for row in jobs.stage_rows(connection, job_id) if row["definition"]["gang"]]
+    # A gang's failures stand singly and first: those of its last incarnation, in the order that they came.
+    alone = case((attempts.c.stage_id.in_(gangs), attempts.c.id), else_=0).label("alone")
+    order = (func.max(attempts.c.number).desc(), func.min(attempts.c.ended_at)) if gangs else ()
     query = (
-        select(func.count(), func.min(attempts.c.id))
+        select(func.count(), func.min(attempts.c.id), alone)
         .where(attempts.c.job_id == job_id, attempts.c.state.in_(("failed", "lost")), ~overtaken)
-        .group_by(attempts.c.stage_id, attempts.c.reason, attempts.c.exit_code, attempts.c.signal)
-        .order_by(func.count().desc(), func.min(attempts.c.id))
+        .group_by(attempts.c.stage_id, attempts.c.reason, attempts.c.exit_code, attempts.c.signal, "alone")
+        .order_by(*order, func.count().desc(), func.min(attempts.c.id))
         .limit(MOST_FAILURE_GROUPS)
     )
-    counts = {example: count for count, example in connection.execute(query)}
+    counts = {example: count for count, example, _ in connection.execute(query)}
     rows = connection.execute(SUMMARIES.where(attempts.c.id.in_(counts))).mappings().all()
     examples = {info["id"]: info for info in describe(connection, job_id, rows)}
     return [{"count": count, "example": examples[example]} for example, count in counts.items()]

@@ -108,6 +108,7 @@ def specification(connection: Connection, row: RowMapping) -> dict[str, Any]:
     specs = []
     for stage in stage_rows(connection, row["id"]):
         spec = {"name": stage["name"], **stage["definition"]}
+        del spec["members"]
         if spec.pop("has_items"):
             query = select(items.c.texts).where(items.c.stage_id == stage["id"]).order_by(items.c.chunk)
             spec["items"] = [text for texts in connection.scalars(query) for text in texts]

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Table, func, select
 from fairgrant import translate
 from fairgrant.core import attempts, configure, demand, health, lifecycle, slots
 from fairgrant.core.cluster import Cluster, Counters
-from fairgrant.core.grants import Attempt, Copy, Grant
+from fairgrant.core.grants import Attempt, Copy, Grant, Outcome
 from fairgrant.core.jobs import Driver, Ending, History, Job, Request, Stage, Timing
 from fairgrant.core.nodes import Node, Offer, Quarantine
 from fairgrant.core.queues import Past, Queue
@@ -169,7 +169,11 @@ def _load_grants(connection: Connection, cluster: Cluster, requests: dict[int, R
         slots.occupy(cluster, grant)
         if grant.stop and (driver := grant.stage.job.driver) and request.driver_key is not None:
             del driver.requests[request.driver_key]
+    exited = []
     for row in _live(connection, tables.attempts):
+        if row.grant_id not in grants:
+            exited.append(row)
+            continue
         grant = grants[row.grant_id]
         attempt = Attempt(row.id, grant, row.turn, row.task, row.number, row.started_at, grant.request.copy)
         grant.attempt = attempt
@@ -177,6 +181,24 @@ def _load_grants(connection: Connection, cluster: Cluster, requests: dict[int, R
         if grant.stop != "superseded" or row.task in grant.stage.histories:
             grant.stage.running.setdefault(row.task, []).append(attempt)
         attempt.progress, attempt.progressed_at = row.progress, cluster.now
+        attempt.reason, attempt.message = row.reason, row.message
+    requests_by_stage = {grant.stage.id: grant.request for grant in grants.values()}
+    for row in exited:
+        _load_exited_member(cluster, row, requests_by_stage[row.stage_id])
+
+
+def _load_exited_member(cluster: Cluster, row: Any, request: Request) -> None:
+    """A gang's member that has exited 0 and given up its grant, and waits for the others."""
+    node = cluster.nodes.by_name.get(row.node) or Node(row.node, "", 0, Offer({}), Room({}), "offline")
+    grant = Grant(row.grant_id, request, node, (), row.started_at, ended_at=cluster.now)
+    attempt = Attempt(row.id, grant, row.turn, row.task, row.number, row.started_at, progress=row.progress)
+    attempt.outcome = Outcome(row.task, row.started_at, cluster.now - row.started_at, row.exit_code)
+    attempt.outcome.cpu_seconds, attempt.outcome.peak_memory = row.cpu_seconds, row.peak_memory
+    attempt.outcome.stdout, attempt.outcome.stderr = (
+        row.stdout or row.stdout_bytes,
+        row.stderr or row.stderr_bytes,
+    )
+    request.stage.running[row.task] = [attempt]
 
 
 def _load_timing(connection: Connection, cluster: Cluster, stage: Stage) -> None:

@@ -33,7 +33,7 @@ def _pick(row: Row, *names: str) -> dict[str, Any]:
 def stage(row: Row, with_env: bool) -> views.StageInfo:
     counts = _pick(row, *_TASK_STATES)
     info = dict(row["definition"]) | _pick(row, "name", "speculating", "speculative_requests", "peak_grants")
-    del info["has_items"]
+    del info["has_items"], info["members"]
     info.update(
         state=row["ending"] or ("running" if row["running"] else "waiting"),
         tasks={"waiting": row["size"] - sum(counts.values()), **counts},
