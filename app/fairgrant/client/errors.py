@@ -26,5 +26,9 @@ class Refused(FairgrantError):
     """The request was wrong or not allowed, and changed nothing. Repeating it will not help."""
 
 
+class WorkerLost(FairgrantError):
+    """An Executor's call was cut short. `code` is `crashed`, `preempted` or `node_lost`."""
+
+
 class Unavailable(FairgrantError):
     """No server gave an answer in time. If `code` is `outcome_unknown`, the change may have been made."""

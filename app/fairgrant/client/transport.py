@@ -102,7 +102,7 @@ class Transport:
         stream: bool = False,
     ) -> httpx.Response:
         """A successful reply. With `stream` its body is unread, and the caller closes it."""
-        content = None if body is None else _encode(body)
+        content = body if body is None or isinstance(body, bytes) else _encode(body)
         headers = {**(headers or {}), **({"Content-Type": "application/json"} if content else {})}
         params = {name: _parameter(value) for name, value in (query or {}).items() if value is not None}
         timeout = httpx.Timeout(_REPLY_SECONDS + params.get("wait", 0), connect=_CONNECT_SECONDS)

@@ -14,6 +14,7 @@ from fairgrant.server.accounts import Accounts
 from fairgrant.server.log_files import LogFiles
 from fairgrant.server.loop import OUTAGES, Loop
 from fairgrant.server.problems import unavailable
+from fairgrant.server.relay import Relays
 from fairgrant.server.signals import Signals
 from fairgrant.server.silence import Silence
 from fairgrant.store.database import Database
@@ -33,6 +34,7 @@ class Server:
         self.signals = Signals()
         self.loop = Loop(database, self.signals)
         self.silence = Silence(self.loop, node_timeout)
+        self.relays = Relays(self.loop, self.signals)
         self.logs = LogFiles(data / "logs" / self.loop.cluster_id)
         # Requests in flight that a repeat of the same one must wait for.
         self.in_flight: dict[Hashable, asyncio.Event] = {}
