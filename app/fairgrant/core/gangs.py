@@ -19,7 +19,7 @@ def members(stage: Stage) -> dict[int, Attempt]:
 
 
 def has_exited(member: Attempt) -> bool:
-    return member.outcome is not None or member.ready
+    return member.outcome is not None or member.ready or member.grant.publish_order > 0
 
 
 def first_cause(stage: Stage) -> str | None:
@@ -43,12 +43,10 @@ def fail(cluster: Cluster, stage: Stage, rank: int, reason: str, message: str) -
 
 
 def note_ready(cluster: Cluster, member: Attempt) -> None:
-    """Outputs are published once every member has one, so a gang that fails publishes none."""
-    member.ready = True
-    gang = members(member.grant.stage).values()
-    if all(each.ready for each in gang) and first_cause(member.grant.stage) is None:
-        for each in gang:
-            each.grant.publish_order = cluster.order_for(each.grant)
+    """The member has exited 0, and its turn waits for an order to publish or to stop."""
+    if not member.ready:
+        member.ready = True
+        _go_on_if_all_have_exited(cluster, member.grant.stage)
 
 
 def end(
@@ -61,8 +59,7 @@ def end(
         _end_doomed(cluster, member, state, reason, message)
     elif state == "succeeded":
         cluster.changes.attempts[member] = None
-        cluster.touch_stage(stage)
-        _succeed_if_all_have(cluster, stage)
+        _go_on_if_all_have_exited(cluster, stage)
     else:
         if stop and state == "failed":
             state, reason, message = stop, stop, None
@@ -71,9 +68,18 @@ def end(
         _end_those_that_exited(cluster, stage)
 
 
-def _succeed_if_all_have(cluster: Cluster, stage: Stage) -> None:
+def _go_on_if_all_have_exited(cluster: Cluster, stage: Stage) -> None:
+    """Publish, and then succeed. So a gang whose command fails anywhere publishes nothing."""
+    cluster.touch_stage(stage)
     # From the end, where those that started last are.
-    if all(member.grant.attempt is None for (member,) in reversed(stage.running.values())):
+    if not all(has_exited(member) for (member,) in reversed(stage.running.values())):
+        return
+    waiting = [member.grant for member in members(stage).values() if member.grant.attempt]
+    if waiting and first_cause(stage):
+        return
+    for grant in waiting:
+        grant.publish_order = grant.publish_order or cluster.order_for(grant)
+    if not waiting:
         for member in members(stage).values():
             attempts.record_end(cluster, member, "succeeded", None, None)
             attempts.succeed(cluster, member, [])
@@ -91,6 +97,7 @@ def _describe(member: Attempt, state: AttemptState, reason: str | None, message:
 def _doom(cluster: Cluster, culprit: Attempt, state: AttemptState, cause: str) -> None:
     """Charge every rank alike for one member's fate, and stop the others."""
     stage, node = culprit.grant.stage, culprit.grant.node
+    cluster.touch_stage(stage)
     for member in members(stage).values():
         history = attempts.history_of(cluster, stage, member.task, member.number)
         history.failures += state == "failed"
