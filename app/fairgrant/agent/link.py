@@ -29,6 +29,7 @@ class Answer:
     token: str | None
     status: int  # 0 if no server answered, or what answered was not Fairgrant
     body: dict[str, Any]
+    ends: tuple[str, str] | None = None  # the connection's address here, and the server's
 
     @property
     def code(self) -> object:
@@ -93,17 +94,19 @@ class Link:
         extensions = {"timeout": httpx.Timeout(seconds, connect=_CONNECT_SECONDS).as_dict()}
 
         def call() -> None:
+            ends = None
             try:
                 address = _parsed(url + self._route + path)
                 request = httpx.Request(
                     method, address, content=content, headers=headers, extensions=extensions
                 )
                 with closing(self._transport.handle_request(request)) as response:
+                    ends = _ends(response)
                     response.read()
                 status, body = _read(response, expected_field)
             except (httpx.HTTPError, OSError, UnicodeError) as error:
                 status, body = 0, {"detail": str(error) or type(error).__name__}
-            self._answers.put((then, Answer(url, token, status, body)))
+            self._answers.put((then, Answer(url, token, status, body, ends)))
             os.eventfd_write(self.bell, 1)
 
         self._calls.put(call)
@@ -111,6 +114,11 @@ class Link:
     def _work(self) -> None:
         while True:
             self._calls.get()()
+
+
+def _ends(response: httpx.Response) -> tuple[str, str]:
+    about = response.extensions["network_stream"].get_extra_info
+    return about("client_addr")[0], about("server_addr")[0]
 
 
 def _read(response: httpx.Response, expected_field: str) -> tuple[int, dict[str, Any]]:

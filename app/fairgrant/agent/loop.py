@@ -11,6 +11,7 @@ from functools import partial
 from time import monotonic
 from typing import cast
 
+from fairgrant.agent.addresses import Addresses
 from fairgrant.agent.link import Answer, Link
 from fairgrant.agent.notices import AgentError, Notice, log
 from fairgrant.agent.pacing import Pacing
@@ -47,6 +48,7 @@ class Agent:
         name: str,
         offer: sync.Offer,
         planner: Planner,
+        addresses: Addresses,
         folder: StateFolder,
         link: Link,
         parent: int | None,
@@ -56,11 +58,12 @@ class Agent:
         self._offer = offer
         self._folder = folder
         self._link = link
+        self._addresses = addresses
         self._parent = parent
         self._selector = selectors.DefaultSelector()
         self._selector.register(link.bell, selectors.EVENT_READ, link.deliver)
         self._pacing = Pacing()
-        self._work = Work(self._selector, folder, link, planner, self._news)
+        self._work = Work(self._selector, folder, link, planner, addresses, self._news)
         self._outage = Notice()
         self._phase = Phase.REPLAYING
         self._session = Session(folder.agent, folder.cluster, folder.run, offer, self._work.turns)
@@ -151,6 +154,7 @@ class Agent:
             return
         awaited = self._pacing.returned(request["sequence"], hold=request["hold"])
         if answer.status == 200:
+            self._addresses.ends = answer.ends
             self._accept(exchange, cast(sync.SyncReply, answer.body))
         elif awaited:
             self._pacing.failed(monotonic())
@@ -163,7 +167,7 @@ class Agent:
             return
         applied = self._session.applied
         if self._phase is Phase.REPLAYING:
-            reply = {**reply, "orders": [], "through": applied}
+            reply = {**reply, "orders": [], "releases": [], "through": applied}
         outcome = self._session.accept(exchange, reply)
         self._work.carry_out(outcome, draining=bool(self._interruptions))
         if self._interruptions > 1:

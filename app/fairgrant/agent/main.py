@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from fairgrant.agent import detect
+from fairgrant.agent.addresses import Addresses
 from fairgrant.agent.link import Link, Locate
 from fairgrant.agent.loop import Agent
 from fairgrant.agent.notices import AgentError, Notice
@@ -28,6 +29,7 @@ class Settings:
     token_file: Path | None
     name: str | None
     state: Path | None
+    address: str | None
     resources: Mapping[str, float]  # what is absent is detected
     labels: Mapping[str, str]
     exit_with_parent: bool
@@ -48,12 +50,13 @@ def run(settings: Settings) -> None:
         "host": socket.gethostname(),
         "version": version("fairgrant"),
     }
+    addresses = Addresses(settings.address)
     locate = _locator(settings)
     link = Link(name, locate)
     environment = public_environment() | {b"FAIRGRANT_URL": ",".join(locate()[0]).encode()}
     folder = _open_folder(settings.state or default_folder(name), parent)
     try:
-        agent = Agent(name, offer, Planner(name, devices, environment), folder, link, parent)
+        agent = Agent(name, offer, Planner(name, devices, environment), addresses, folder, link, parent)
     except OSError as error:
         raise folder.unusable(error) from None
     agent.run()

@@ -55,16 +55,19 @@ class Planner:
             "backlog_seconds": order["backlog_seconds"],
             "output": output,
             "spool": spool,
+            "member": None,
         }
+
+    def devices(self, order: RunOrder) -> list[str]:
+        return list(dict.fromkeys(self._devices[position] for position in order["gpus"]))
 
     def _environment(self, order: RunOrder, launch: Launch, cwd: str) -> dict[bytes, bytes]:
         threads = str(max(1, int(launch["resources"].get("cpu", 1))))
-        devices = dict.fromkeys(self._devices[position] for position in order["gpus"])
         added = {
             **dict.fromkeys(THREAD_CAPS, threads),
             "PWD": cwd,
             **launch["env"],
-            "CUDA_VISIBLE_DEVICES": ",".join(devices),
+            "CUDA_VISIBLE_DEVICES": ",".join(self.devices(order)),
             "FAIRGRANT_JOB": str(launch["job"]),
             "FAIRGRANT_STAGE": launch["stage"],
             "FAIRGRANT_NODE": self._node,

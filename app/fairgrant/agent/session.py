@@ -28,6 +28,7 @@ class Exchange:
 class Outcome:
     orders: list[sync.Order] = field(default_factory=list)
     launches: dict[str, sync.Launch] = field(default_factory=dict)
+    releases: list[sync.Release] = field(default_factory=list)
     stale: list[Turn] = field(default_factory=list)
     finished_logs: list[Log] = field(default_factory=list)
 
@@ -73,7 +74,7 @@ class Session:
     def accept(self, exchange: Exchange, reply: sync.SyncReply) -> Outcome:
         """Take the acknowledgement, and pick out the orders that are new."""
         self.cluster = reply["cluster"]
-        outcome = Outcome(launches=exchange.launches | reply["launches"])
+        outcome = Outcome(launches=exchange.launches | reply["launches"], releases=reply.get("releases", []))
         for report in exchange.request["turns"]:
             if turn := self.turns.get(report["turn"]):
                 outcome.finished_logs += turn.acknowledge(report)

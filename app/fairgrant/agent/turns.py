@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum
 
+from fairgrant.agent.gangs import Seat
 from fairgrant.agent.runner import wire
 from fairgrant.protocol.sync import Result, Running, TurnReport
 
@@ -50,6 +51,7 @@ class Turn:
     stale: bool = False
     ended: int = 0  # how many tasks have results, acknowledged or not
     logs: dict[tuple[int, wire.Stream], Log] = field(default_factory=dict)
+    seat: Seat | None = None  # while it is a gang's member that has not been released
 
     @property
     def over(self) -> bool:
@@ -69,6 +71,8 @@ class Turn:
             self.disown()
             return Haste.NOW if self.over else Haste.NEVER
         if not running or running.get("ready"):
+            return Haste.NOW
+        if "arrival" in running and not (before and "arrival" in before):
             return Haste.NOW
         if self.closed and not was_closed and self.ended + 1 < len(self.tasks):
             return Haste.NOW
@@ -109,6 +113,8 @@ class Turn:
         if self.running:
             report["running"] = self.running
         report["closed"] = self.closed
+        if self.seat and not self.over:
+            report["waiting"] = True
         return report, size
 
     def acknowledge(self, report: TurnReport) -> list[Log]:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from time import monotonic
 
 from fairgrant.agent import shipping
+from fairgrant.agent.addresses import Addresses
+from fairgrant.agent.gangs import Seat
 from fairgrant.agent.journal import Journal, disk_message
 from fairgrant.agent.link import Link
 from fairgrant.agent.notices import Notice
@@ -26,11 +28,13 @@ class Work:
         folder: StateFolder,
         link: Link,
         planner: Planner,
+        addresses: Addresses,
         on_news: Callable[[Haste], None],
     ) -> None:
         self.turns: dict[int, Turn] = {}
         self._folder = folder
         self._planner = planner
+        self._addresses = addresses
         self._on_news = on_news
         self._disk_trouble = Notice()
         self._journal = Journal(folder.journal, self._disk_trouble)
@@ -78,6 +82,9 @@ class Work:
                 self._pool.tell(order["turn"], ("stop", "stopped"))
             else:
                 self._pool.tell(order["turn"], ("recall", None))
+        for release in outcome.releases:
+            for number in release["turns"]:
+                self._release(number, release["roster"])
         for turn in outcome.stale:
             self._pool.tell(turn.number, ("stop", "stopped"))
         self._journal.compact(self.turns.values())
@@ -103,10 +110,21 @@ class Work:
             return
         plan = self._planner.plan(order, launch, turn.spool)
         turn.tasks = [task[0] for task in plan["tasks"]]
+        if "gang" in launch:
+            turn.seat = Seat(launch, plan, self._addresses.arrival(self._planner.devices(order)))
+            plan["member"] = turn.seat.first_phase()
         if plan["output"]:
             turn.private_folder = outputs.private_folder(plan["output"])
             self._journal.record(turn, [])
         self._pool.start(number, plan)
+
+    def _release(self, number: int, roster: sync.Roster) -> None:
+        turn = self.turns.get(number)
+        if not (turn and turn.seat):
+            return
+        seat, turn.seat = turn.seat, None
+        interface = self._addresses.interface(roster["members"][seat.rank]["address"])
+        self._pool.tell(number, ("release", seat.variables(roster, interface)))
 
     def _update(self, number: int, update: wire.Update) -> None:
         turn = self.turns[number]

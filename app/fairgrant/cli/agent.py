@@ -46,6 +46,13 @@ _NODE_OPTIONS = [
         help="For the node's identity and unsent results. [default: ~/.local/state/fairgrant/agents/NAME]",
     ),
     click.option(
+        "--address",
+        metavar="ADDRESS",
+        envvar=f"{_ENV}ADDRESS",
+        help="Where other nodes reach a gang's members here: an IP address, a host name or an interface. "
+        "[default: the address that reaches the server]",
+    ),
+    click.option(
         "--cpu",
         type=Parsed("n", lambda text: _amount("cpu", text)),
         envvar=f"{_ENV}CPU",
@@ -117,6 +124,7 @@ def agent(
     token_file: Path | None,
     name: str | None,
     state: Path | None,
+    address: str | None,
     cpu: float | None,
     memory: float | None,
     gpu: float | None,
@@ -145,6 +153,6 @@ def agent(
     told = {"cpu": cpu, "memory": memory, "gpu": gpu}
     amounts = dict(resources) | {resource: amount for resource, amount in told.items() if amount is not None}
     try:
-        run(Settings(url, token_file, name, state, amounts, dict(labels), exit_with_parent))
+        run(Settings(url, token_file, name, state, address, amounts, dict(labels), exit_with_parent))
     except AgentError as error:
         raise click.ClickException(str(error)) from None

@@ -23,7 +23,9 @@ EndReason = Literal[
     "missing_output",
     "output_error",  # the output's folder cannot be written, or publishing failed
     "output_exists",  # skipped, which counts as success
+    "tracker_error",  # a gang's tracker did not start
 ]
+Tracker = Literal["xgboost", "federated"]
 
 
 class Offer(TypedDict):
@@ -52,12 +54,34 @@ class Result(TypedDict):
     stderr: NotRequired[str | int]
 
 
+class Ports(TypedDict):
+    """Every member has a port of its own. The rest are rank 0's."""
+
+    member: int
+    torch: NotRequired[int]
+    jax: NotRequired[int]
+    tracker: NotRequired[int]
+
+
+class Arrival(TypedDict):
+    """A gang's member that holds its ports, has started any tracker, and waits to be released."""
+
+    address: str
+    alternatives: list[str]  # the node's other addresses, if `address` is loopback and only a guess
+    gateway: str  # the server's address, as the agent reaches it
+    network: str  # equal among agents that share a loopback interface
+    ports: Ports
+    devices: list[str]
+    xgboost: NotRequired[str]  # the tracker's version
+
+
 class Running(TypedDict):
     task: int
     started: float
     progress: NotRequired[float]
     progressed: NotRequired[float]  # when `progress` last changed
-    ready: NotRequired[bool]  # it exited 0 and its output awaits a publish or a stop order
+    ready: NotRequired[bool]  # it exited 0, and its output or its tracker awaits a publish or a stop order
+    arrival: NotRequired[Arrival]
 
 
 class TurnReport(TypedDict):
@@ -70,6 +94,7 @@ class TurnReport(TypedDict):
     results: list[Result]
     running: NotRequired[Running]
     closed: bool  # no further task of the turn will start
+    waiting: NotRequired[bool]  # it is a gang's member, and has not been released
 
 
 class SyncRequest(TypedDict):
@@ -89,6 +114,13 @@ class SyncRequest(TypedDict):
     hold: bool  # there is no news, so the server may wait until it has an order
 
 
+class GangLaunch(TypedDict):
+    size: int
+    tracker: Tracker | None
+    tracker_python: str | None
+    own_gpus: bool
+
+
 class Launch(TypedDict):
     """What all the tasks of a stage have in common."""
 
@@ -105,6 +137,7 @@ class Launch(TypedDict):
     output: str | None
     output_key: str  # unique to the cluster and the stage, and safe in a file name
     token: NotRequired[str]  # for tasks that talk to the server about their own job
+    gang: NotRequired[GangLaunch]
 
 
 class RunOrder(TypedDict):
@@ -136,6 +169,28 @@ class PublishOrder(TypedDict):
 Order = RunOrder | TurnOrder | PublishOrder
 
 
+class Peer(TypedDict):
+    node: str
+    address: str
+    port: int
+    devices: list[str]
+
+
+class Roster(TypedDict):
+    """One incarnation of a gang, once all have arrived."""
+
+    members: list[Peer]  # by rank
+    ports: Ports  # rank 0's
+    xgboost: str | None
+
+
+class Release(TypedDict):
+    """Not numbered: it is repeated for as long as a request shows one of its turns `waiting`."""
+
+    turns: list[int]
+    roster: Roster
+
+
 class SyncReply(TypedDict):
     """Apply the orders numbered above `applied`, in order, then raise `applied` to `through`."""
 
@@ -145,6 +200,7 @@ class SyncReply(TypedDict):
     launches: dict[str, Launch]
     stale: list[int]  # turns of the request that the server does not know: stop them, report their end
     hold_seconds: float  # the longest that the server holds a request
+    releases: NotRequired[list[Release]]
 
 
 class LogReceipt(TypedDict):

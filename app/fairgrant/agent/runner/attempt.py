@@ -20,17 +20,18 @@ _FIRST_SAMPLE_SECONDS = 0.02
 
 
 class Attempt:
-    """Every descendant of the runner belongs to its one attempt."""
+    """Every descendant of the runner belongs to its one attempt, but for those that are `spared`."""
 
     # A child's ru_maxrss is never below that of the process that spawned it.
     _inherited_peak = 0
 
-    def __init__(self, plan: wire.Plan, task: int, pid: int, started: float) -> None:
+    def __init__(self, plan: wire.Plan, task: int, pid: int, started: float, spared: frozenset[int]) -> None:
         self.task = task
         self.started = started
         self.gone = False
         self._plan = plan
         self._pid = pid
+        self._spared = spared
         self._status: int | None = None
         self._seconds = 0.0
         self._cpu_seconds = 0.0
@@ -51,12 +52,17 @@ class Attempt:
                 return
             if not pid:
                 break
+            if pid in self._spared:
+                self._spared -= {pid}
+                continue
             self._cpu_seconds += usage.ru_utime + usage.ru_stime
             self._largest_process = max(self._largest_process, usage.ru_maxrss * 1024)
             if pid == self._pid and self._status is None:
                 self._status = status
                 self._seconds = time.monotonic() - self.started
-        if self._status is not None and self._kill_at == NEVER:
+        if self._status is not None and self._spared and not self._processes():
+            self.gone = True
+        elif self._status is not None and self._kill_at == NEVER:
             self._kill_in(_LINGER_SECONDS)
 
     def stop(self, reason: EndReason) -> None:
@@ -64,7 +70,7 @@ class Attempt:
         if self._reason or self._status is not None:
             return
         self._reason = reason
-        processes = linux.descendants()
+        processes = self._processes()
         linux.send(processes, signal.SIGTERM)
         linux.send(processes, signal.SIGCONT)
         self._kill_in(self._plan["grace"])
@@ -76,7 +82,7 @@ class Attempt:
         if now >= self._sample_at:
             self._sample(now)
         if now >= self._kill_at:
-            linux.send(linux.descendants(), signal.SIGKILL)
+            linux.send(self._processes(), signal.SIGKILL)
             self._kill_at = now + _KILL_AGAIN_SECONDS
         self.check_at = min(self._sample_at, self._expire_at, self._kill_at)
 
@@ -100,16 +106,19 @@ class Attempt:
                 result["message"] = self._limit_message()
         return result
 
+    def _processes(self) -> list[int]:
+        return linux.descendants(self._spared)
+
     def _kill_in(self, seconds: float) -> None:
         self._kill_at = time.monotonic() + seconds
         self.check_at = min(self.check_at, self._kill_at)
 
     def _sample(self, now: float) -> None:
         limit = self._plan["memory"]
-        used = linux.memory_used(linux.descendants(), exactly_above=min(self._sampled_peak, limit or 1 << 62))
+        used = linux.memory_used(self._processes(), exactly_above=min(self._sampled_peak, limit or 1 << 62))
         if 0 < limit < used:
             # A process that forks or exits while it is measured can be counted twice.
-            used = min(used, linux.memory_used(linux.descendants(), exactly_above=limit))
+            used = min(used, linux.memory_used(self._processes(), exactly_above=limit))
         self._sampled_peak = max(self._sampled_peak, used)
         if 0 < limit < used:
             if self._status is None:

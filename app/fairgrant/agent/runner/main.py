@@ -53,12 +53,20 @@ def main(progress_file: str) -> None:
             command = agent.inbox.pop(0)
             # Anything else was meant for a turn that has ended meanwhile.
             if command[0] == "run":
-                Turn(command[1], agent, exits, progress_file).run()
+                _kind_of_turn(command[1])(command[1], agent, exits, progress_file).run()
                 os.chdir("/")  # so as not to keep a mount busy
     except AgentGone:
         pass
     finally:
         kill_descendants()
+
+
+def _kind_of_turn(plan: wire.Plan) -> type[Turn]:
+    if not plan["member"]:
+        return Turn
+    from fairgrant.agent.runner.member import MemberTurn
+
+    return MemberTurn
 
 
 def _settle_signals() -> None:

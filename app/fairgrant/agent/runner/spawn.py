@@ -10,7 +10,7 @@ from fairgrant.agent.runner.linux import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fairgrant.protocol.sync import EndReason
+    from fairgrant.protocol.sync import EndReason, Result
 
 _NODE_FAULTS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ENOSPC)
 
@@ -22,6 +22,15 @@ class Refusal(Exception):
         self.reason = reason
         self.message = message
 
+    def result(self, task: int, started: float) -> Result:
+        return {
+            "task": task,
+            "started": started,
+            "seconds": 0,
+            "reason": self.reason,
+            "message": self.message,
+        }
+
 
 class Spawner:
     """Does once a turn whatever need not be done once a task."""
@@ -31,7 +40,10 @@ class Spawner:
         self._command = plan["command"]
         self._env = {**plan["env"], b"FAIRGRANT_PROGRESS": os.fsencode(progress_file)}
         self._pipes = stdout, stderr
-        self._actions = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
+        self._actions: list[tuple[int, int, int]] = [
+            (os.POSIX_SPAWN_DUP2, stdout, 1),
+            (os.POSIX_SPAWN_DUP2, stderr, 2),
+        ]
         self._programs: dict[bytes, bytes] = {}
 
     def enter_cwd(self) -> None:
@@ -43,6 +55,9 @@ class Spawner:
                 f"cannot enter the working folder {self._cwd!r:.300}: {error.strerror}; "
                 "give a cwd that exists on the node",
             ) from None
+
+    def add_variables(self, variables: dict[bytes, bytes]) -> None:
+        self._env |= variables
 
     def start(self, task: wire.Task) -> int:
         index, attempt, item, arguments = task
@@ -56,13 +71,23 @@ class Spawner:
         # The task before may have left them non-blocking, as Node.js does.
         os.set_blocking(self._pipes[0], True)
         os.set_blocking(self._pipes[1], True)
+        return self._spawn(command, env, self._actions)
+
+    def start_beside(self, command: list[bytes], variables: dict[bytes, bytes]) -> int:
+        """Start a process that serves the task. All that it prints goes to the task's standard error."""
+        actions = [(os.POSIX_SPAWN_DUP2, self._pipes[1], stream) for stream in (1, 2)]
+        return self._spawn(command, self._env | variables, actions)
+
+    def _spawn(
+        self, command: list[bytes], env: dict[bytes, bytes], actions: list[tuple[int, int, int]]
+    ) -> int:
         program = self._programs.get(command[0]) or self._find(command[0])
         try:
             return os.posix_spawn(
                 program,
                 command,
                 env,
-                file_actions=self._actions,
+                file_actions=actions,
                 setsid=True,
                 setsigmask=(),
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),

@@ -34,6 +34,7 @@ class Turn:
         for descriptor in (exits, agent.descriptor, stdout.reader, stderr.reader):
             self._poller.register(descriptor, select.POLLIN)
         self._attempt: Attempt | None = None
+        self._spared: frozenset[int] = frozenset()
         self._running: Running | None = None
         self._results: list[Result] = []
         self._logs: list[tuple[int, wire.Stream, int, bytes]] = []
@@ -41,23 +42,23 @@ class Turn:
         self._closed = False
         self._stopped: EndReason | None = None
         self._publish_among = 0
+        self._released = False
         self._close_at = monotonic() + plan["backlog_seconds"]
         self._update_at = monotonic() + _UPDATE_SECONDS
 
     def run(self) -> None:
         self._obey()
         self._handle_events(0)
-        tasks, output = self._plan["tasks"], self._plan["output"]
+        tasks = self._plan["tasks"]
         for task in () if self._stopped else tasks:
             if task is tasks[-1]:
                 self._closed = True
             started = monotonic()
             try:
                 self._spawner.enter_cwd()
-                result = self._produce(task, output) if output else self._execute(task)
+                result = self._perform(task)
             except Refusal as refusal:
-                result = {"task": task[0], "started": started, "seconds": 0}
-                result["reason"], result["message"] = refusal.reason, refusal.message
+                result = refusal.result(task[0], started)
             self._results.append(result)
             if self._closed or result.get("exit_code") != 0 or "reason" in result:
                 break
@@ -68,9 +69,13 @@ class Turn:
         for stream in self._streams:
             stream.close()
 
+    def _perform(self, task: wire.Task) -> Result:
+        output = self._plan["output"]
+        return self._produce(task, output) if output else self._execute(task)
+
     def _execute(self, task: wire.Task) -> Result:
         now = monotonic()
-        attempt = self._attempt = Attempt(self._plan, task[0], self._spawner.start(task), now)
+        attempt = self._attempt = Attempt(self._plan, task[0], self._spawner.start(task), now, self._spared)
         self._running = {"task": task[0], "started": now}
         while not attempt.gone:
             now = monotonic()
@@ -81,21 +86,24 @@ class Turn:
                 self._closed = self._closed or now >= close_at
                 self._update(now)
             self._handle_events(max(0, min(attempt.check_at, self._update_at, close_at) - now))
+        result = self._with_logs(attempt.result())
+        self._attempt = None
+        progress.clear(self._progress_file)
+        return result
+
+    def _with_logs(self, result: Result) -> Result:
         for _ in range(_LAST_READS):
             if not self._handle_events(0):
                 break
-        self._attempt = None
-        progress.clear(self._progress_file)
-        result = attempt.result()
         for stream in self._streams:
             if not stream.received:
                 continue
-            log = stream.finish(task[0])
+            log = stream.finish(result["task"])
             if isinstance(log, str):
                 result[stream.stream] = log
             else:
                 result[stream.stream] = log[0] + len(log[1])
-                self._logs.append((task[0], stream.stream, *log))
+                self._logs.append((result["task"], stream.stream, *log))
         return result
 
     def _produce(self, task: wire.Task, output: wire.Output) -> Result:
@@ -131,7 +139,7 @@ class Turn:
 
     def _await_verdict(self) -> EndReason | None:
         assert self._running
-        if not self._stopped:
+        if not self._stopped and not self._publish_among:
             self._running["ready"] = True
             self._tell()
         while not self._stopped and not self._publish_among:
@@ -149,8 +157,8 @@ class Turn:
             elif descriptor == self._agent.descriptor:
                 self._agent.receive()
                 self._obey()
-            elif self._attempt:
-                self._streams[descriptor == self._streams[1].reader].read(self._attempt.task)
+            elif self._running:
+                self._streams[descriptor == self._streams[1].reader].read(self._running["task"])
                 self._update_at = min(self._update_at, monotonic() + _UPDATE_SECONDS)
         return bool(events)
 
@@ -161,6 +169,9 @@ class Turn:
                 self._closed, self._update_at = True, 0
             if command[0] == "publish":
                 self._publish_among = command[1]
+            elif command[0] == "release":
+                self._spawner.add_variables(command[1])
+                self._released = True
             elif command[0] == "stop":
                 self._stopped = self._stopped or command[1]
                 if self._attempt:

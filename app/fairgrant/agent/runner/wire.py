@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Literal, TypeAlias, TypedDict
 
-    from fairgrant.protocol.sync import EndReason, Result, Running
+    from fairgrant.protocol.sync import Arrival, EndReason, Result, Running, Tracker
 
     Stream: TypeAlias = Literal["stdout", "stderr"]
     # Index, attempt number, FAIRGRANT_ITEM, and the arguments that vary, by position.
@@ -19,6 +19,15 @@ if TYPE_CHECKING:
         prefix: str  # an attempt's private folder is this and its number
         attempt: int
         skip_existing: bool
+
+    class TrackerPlan(TypedDict):
+        kind: Tracker
+        command: list[bytes]
+        env: dict[bytes, bytes]
+
+    class Member(TypedDict):
+        arrival: Arrival  # but for its ports
+        tracker: TrackerPlan | None
 
     class Plan(TypedDict):
         """A turn, ready to run."""
@@ -33,6 +42,7 @@ if TYPE_CHECKING:
         backlog_seconds: float
         output: Output | None  # only in a turn of one task
         spool: str  # how the names of the turn's log files begin
+        member: Member | None  # of a gang
 
     class Update(TypedDict):
         """What has happened in a turn since the last update."""
@@ -49,6 +59,7 @@ if TYPE_CHECKING:
         | tuple[Literal["recall"], None]
         | tuple[Literal["stop"], EndReason]
         | tuple[Literal["publish"], int]
+        | tuple[Literal["release"], dict[bytes, bytes]]  # with more of the environment
     )
 
 READ_BYTES = 1 << 16

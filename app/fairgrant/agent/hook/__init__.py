@@ -1,0 +1,1 @@
+"""A folder that goes on the PYTHONPATH of a gang's members."""

@@ -1,0 +1,118 @@
+"""The turn of a gang's member: reserve ports, start any tracker, arrive, and run once released."""
+
+from __future__ import annotations
+
+import os
+from time import monotonic
+
+from fairgrant.agent.runner import progress, wire
+from fairgrant.agent.runner.attempt import kill_descendants
+from fairgrant.agent.runner.spawn import Refusal
+from fairgrant.agent.runner.turn import Turn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+
+    from fairgrant.protocol.sync import Arrival, Result
+else:
+    # The public module would add half to a runner's start.
+    import _socket as socket
+
+_TRACKER_CHECK_SECONDS = 0.02
+
+
+class MemberTurn(Turn):
+    def run(self) -> None:
+        self._sockets: list[socket.socket] = []
+        try:
+            super().run()
+        finally:
+            for held in self._sockets:
+                held.close()
+
+    def _perform(self, task: wire.Task) -> Result:
+        started = monotonic()
+        self._running = {"task": task[0], "started": started}
+        try:
+            self._running["arrival"] = self._prepare(task[0])
+            self._tell()
+            while not self._released:
+                self._pause(60)
+            result = super()._perform(task)
+            # Without its tracker, the others would fail as they leave XGBoost's context.
+            succeeded = result.get("exit_code") == 0 and "reason" not in result
+            if self._spared and succeeded and (stopped := self._await_verdict()):
+                result["reason"] = stopped
+            return result
+        except Refusal as refusal:
+            kill_descendants()
+            return self._with_logs(refusal.result(task[0], started))
+        finally:
+            kill_descendants()
+
+    def _prepare(self, rank: int) -> Arrival:
+        member = self._plan["member"]
+        assert member
+        arrival = member["arrival"]
+        ports = arrival["ports"] = {"member": self._reserve_port()}
+        if rank == 0:
+            ports["torch"], ports["jax"] = self._reserve_port(), self._reserve_port()
+        if member["tracker"]:
+            ports["tracker"], arrival["xgboost"] = self._start_tracker(member["tracker"])
+        return arrival
+
+    def _reserve_port(self) -> int:
+        """Bound and never listening: a framework can still listen there, but no other bind picks it."""
+        try:
+            try:
+                held = socket.socket(socket.AF_INET6)
+                held.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+            except OSError:
+                held = socket.socket(socket.AF_INET)  # a kernel without IPv6
+            self._sockets.append(held)
+            held.bind(("", 0))
+        except OSError as error:
+            message = f"cannot reserve a port: {error.strerror}; check the node's limits"
+            raise Refusal("launch_error", message) from None
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        return int(held.getsockname()[1])
+
+    def _start_tracker(self, tracker: wire.TrackerPlan) -> tuple[int, str]:
+        """Its port and its version. They come by a file, since wrappers such as conda hold output back."""
+        path = f"{self._progress_file}.tracker"
+        variables = tracker["env"] | {b"FAIRGRANT_TRACKER_FILE": os.fsencode(path)}
+        if tracker["kind"] == "federated":  # the other cannot bind a port that is held
+            variables[b"FAIRGRANT_TRACKER_PORT"] = b"%d" % self._reserve_port()
+        python = repr(os.fsdecode(b" ".join(tracker["command"][:-2])))[:300]
+        remedy = "name an interpreter that has XGBoost with --tracker-python"
+        try:
+            pid = self._spawner.start_beside(tracker["command"], variables)
+        except Refusal as refusal:
+            if refusal.reason == "launch_error":
+                raise
+            raise Refusal("tracker_error", f"the tracker cannot run {python}; {remedy}") from None
+        self._spared = frozenset([pid])
+        try:
+            while not (line := _read(path)).endswith("\n"):
+                if os.waitpid(pid, os.WNOHANG)[0]:
+                    problem = f"the tracker exited as it started under {python}, and rank 0's log says why"
+                    raise Refusal("tracker_error", f"{problem}; {remedy}")
+                self._pause(_TRACKER_CHECK_SECONDS)
+        finally:
+            progress.clear(path)
+        port, version = line.split()
+        return int(port), version
+
+    def _pause(self, seconds: float) -> None:
+        self._handle_events(seconds)
+        if self._stopped:
+            raise Refusal(self._stopped, "it was stopped before the gang had formed")
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except FileNotFoundError:
+        return ""
