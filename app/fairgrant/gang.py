@@ -1,0 +1,12 @@
+"""Small collectives among the members of a gang.
+
+with gang.join() as group:
+    with group.step() as step:
+        total = step.allreduce(group.rank, op="sum")
+"""
+
+from fairgrant.client.gang import Group, Member, join
+from fairgrant.client.gang_line import Aborted
+from fairgrant.client.gang_step import Step
+
+__all__ = ["Aborted", "Group", "Member", "Step", "join"]
