@@ -72,6 +72,7 @@ class Cluster:
         self.claims: list[Claim] = []
         # The request whose reservation holds whatever the order of the queues.
         self.firm: Request | None = None
+        self.swept = (now, 0)  # the time, and the count of grants, of the last search for a starving request
         self.reservations: Reservations | None = None  # the last round's
         # Nodes on which all of a user's work has been failing of late.
         self.suspects: dict[str, set[str]] = {}

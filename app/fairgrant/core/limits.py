@@ -1,25 +1,40 @@
 """The limits that stand between a request and a grant, whatever room there is."""
 
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Job, Request
+from fairgrant.core.queues import Queue
 from fairgrant.core.reasons import JobLimit, QueueAtMaximum
 from fairgrant.core.resources import scaled
 
 
-def job_limit(cluster: Cluster, job: Job, coming: int = 0) -> JobLimit | None:
-    """The limit on running jobs that this one would pass, were `coming` others to start before it."""
+def job_limit(cluster: Cluster, job: Job, coming: Iterable[Job] = ()) -> JobLimit | None:
+    """The limit on running jobs that this one would pass, were those `coming` before it to start."""
     if job.admitted:
         return None
-    for queue in job.queue.queues:
-        rules = queue.rules
-        for user, limit in ((None, rules.max_running_jobs), (job.owner, rules.max_running_jobs_per_user)):
-            if limit is not None and queue.admitted.get(user, 0) + coming >= limit:
-                return JobLimit(queue.path, user, limit)
-    by_user = cluster.rules.max_running_jobs_by_user
-    limit = by_user.get(job.owner, by_user.get("*"))
-    if limit is not None and cluster.root.admitted.get(job.owner, 0) + coming >= limit:
-        return JobLimit(None, job.owner, limit)
+    for queue, user, limit in _job_limits(cluster, job):
+        scope, path = (queue, queue.path) if queue else (cluster.root, None)
+        places = limit - scope.admitted.get(user, 0)
+        if places <= 0:
+            return JobLimit(path, user, limit)
+        for other in takewhile(lambda other: other is not job, coming):
+            places -= not other.admitted and scope in other.queue.queues and user in (None, other.owner)
+            if not places:
+                return JobLimit(path, user, limit, kept_for=other.id)
     return None
+
+
+def _job_limits(cluster: Cluster, job: Job) -> Iterator[tuple[Queue | None, str | None, int]]:
+    for queue in job.queue.queues:
+        if (limit := queue.rules.max_running_jobs) is not None:
+            yield queue, None, limit
+        if (limit := queue.rules.max_running_jobs_per_user) is not None:
+            yield queue, job.owner, limit
+    by_user = cluster.rules.max_running_jobs_by_user
+    if (limit := by_user.get(job.owner, by_user.get("*"))) is not None:
+        yield None, job.owner, limit
 
 
 def queue_maximum(request: Request) -> QueueAtMaximum | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+from itertools import combinations, islice, product
 from typing import Literal
 
 from fairgrant.core import limits, placement, shares, slots
@@ -34,6 +34,7 @@ def review(cluster: Cluster) -> None:
     cluster.shares_reviewed_at = cluster.now
     plan = _Plan(cluster)
     cluster.starving = False
+    ripe = []
     for leaf in cluster.queues.values():
         if not leaf.jobs or not any(plan.starved(request) for request in plan.hopeful(leaf)):
             leaf.starved_since = None
@@ -46,7 +47,10 @@ def review(cluster: Cluster) -> None:
         if cluster.now < leaf.starved_since + leaf.preempt_after:
             _review_at(cluster, leaf.starved_since + leaf.preempt_after)
         else:
-            plan.reclaim(leaf)
+            ripe.append(leaf)
+    # Every queue gets what fits within its share before any gets the task that takes it past.
+    for within_share, leaf in product((True, False), ripe):
+        plan.reclaim(leaf, within_share)
 
 
 def _review_at(cluster: Cluster, time: float) -> None:
@@ -92,25 +96,28 @@ class _Plan:
             return "fair_share"
         return None
 
-    def reclaim(self, leaf: Queue) -> None:
+    def reclaim(self, leaf: Queue, within_share: bool) -> None:
         cluster = self._cluster
         self._count_stops_and_claims()
         for head in self.hopeful(leaf):
             assert head.lane is not None
             for request in list(islice(head.lane.requests(), CLAIMS_PER_REVIEW)):
-                if not self._reclaim_for(request):
+                if not self._reclaim_for(request, within_share):
                     break
         if not self._claims_left:
             _review_at(cluster, cluster.now + REVIEW_SECONDS)
 
-    def _reclaim_for(self, request: Request) -> bool:
+    def _reclaim_for(self, request: Request, within_share: bool) -> bool:
         """Claim room for as much of a request as starvation allows, and say whether that was all of it."""
         cluster, job = self._cluster, request.stage.job
         if not job.admitted and self._would_pass_job_limit(request):
             return False
         claimed = sum(claim.request is request for claim in cluster.claims)
         for _ in range(not claimed if request.kind.gang else request.wanted - claimed):
-            cause = self.starved(request, self._usage[job.queue])
+            usage, share = self._usage[job.queue], self._shares[job.queue]
+            if within_share and any(usage.get(n, 0) + more > share[n] for n, more in request.kind.shape):
+                return False
+            cause = self.starved(request, usage)
             find_room = self._claim_for_gang if request.kind.gang else self._claim_one
             if cause is None or not self._claims_left or not find_room(request):
                 return False
@@ -172,10 +179,8 @@ class _Plan:
 
     def _would_pass_job_limit(self, request: Request) -> bool:
         """Whether jobs that are already being made room for would use up a limit on running jobs."""
-        job = request.stage.job
-        claimants = {claim.request.stage.job for claim in self._cluster.claims} - {job}
-        coming = sum(not other.admitted and other.queue is job.queue for other in claimants)
-        return limits.job_limit(self._cluster, job, coming) is not None
+        coming = dict.fromkeys(claim.request.stage.job for claim in self._cluster.claims)
+        return limits.job_limit(self._cluster, request.stage.job, coming) is not None
 
     def _count_stops_and_claims(self) -> None:
         if self._settled:
@@ -207,6 +212,8 @@ class _Plan:
 
     def _victims(self, request: Request, node: Node) -> Sequence[Grant] | None:
         """The cheapest grants to stop for one more claim on a node, or None if none would do."""
+        if self._cluster.reservations and self._cluster.reservations.outlasts_claims(request, node):
+            return None
         leaf, room = request.stage.job.queue, after_stops(node, self._claims, self._doomed)
         if self._frees_enough(request, room, ()):
             return ()

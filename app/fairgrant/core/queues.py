@@ -68,7 +68,7 @@ class Holder(Branch):
             priority=job.priority,
             submitted=job.id,
             served=self.served,
-            has_children=isinstance(self, Queue) and bool(self.children),
+            has_children=isinstance(self, Queue) and (bool(self.children) or job.member.usage != self.usage),
         )
 
     def remember(self, now: float) -> None:

@@ -42,6 +42,7 @@ class JobLimit:
     queue: str | None  # None for a user's limit across all queues
     user: str | None  # None for a queue's limit over all users
     limit: int
+    kept_for: int | None = None  # the job ahead that waits for room, and will take the last place
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from itertools import islice
 from fairgrant.core import placement
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.grants import Grant
-from fairgrant.core.jobs import Request
+from fairgrant.core.jobs import Job, Request
 from fairgrant.core.nodes import Node
 from fairgrant.core.queues import Queue
 from fairgrant.core.reasons import Reserved
@@ -103,9 +103,12 @@ class Reservations:
         self._contested: set[Node] = set()
         self._considered = 0
         self.made: dict[Node | Queue, Reservation] = {}
+        # Each keeps a place under the limits on running jobs, or smaller jobs would always take it.
+        self.jobs: dict[Job, None] = {}
 
     def hold_claims(self) -> None:
         for claim in self._cluster.claims:
+            self.jobs[claim.request.stage.job] = None
             if claim.node not in self.made:
                 spare = after_stops(claim.node, self._cluster.claims)
                 self.made[claim.node] = Reservation(claim.request, claim.node, -math.inf, spare)
@@ -114,9 +117,10 @@ class Reservations:
         if self._considered < MOST_RESERVATIONS:
             self._considered += 1
             self._unplaced.append(request)
+            self.jobs[request.stage.job] = None
 
     def wait_under_maximum(self, request: Request, queue: Queue) -> None:
-        self._capped.setdefault(queue, request)
+        self.jobs[self._capped.setdefault(queue, request).stage.job] = None
 
     def work_out(self) -> None:
         for request in self._unplaced:
@@ -153,6 +157,21 @@ class Reservations:
         seconds = max(reservation.start - self._cluster.now, 0)
         return Reserved(reservation.request.stage.job.id, name, isinstance(place, Queue), seconds)
 
+    def outlasts_claims(self, request: Request, node: Node) -> bool:
+        """Whether a claim here would take the room of a firm reservation that only newcomers still delay.
+
+        Starved queues go before it while its first obstacles run, but endless ones must not starve it.
+        """
+        firm = self._cluster.firm
+        if firm is None or firm.passed_since is None:
+            return False
+        return any(
+            each.request is firm
+            and not each.spare.fits(_as_seen_by(each.place, request.kind.unit))
+            and all(grant.turn_started_at > firm.passed_since[0] for grant in _grants_of(each.place))
+            for each in self._touched(request, node)
+        )
+
     def note_grant(self, request: Request, node: Node) -> None:
         for reservation in self._touched(request, node):
             reservation.spare.take(_as_seen_by(reservation.place, request.kind.shape))
@@ -172,7 +191,7 @@ class Reservations:
                 places.append(queue)
                 if queue not in self.made:
                     self._reserve_headroom(queue, self._capped[queue])
-        limit = request.stage.rules.time_limit
+        limit = None if request.stage.job.queue.backfill == "none" else request.stage.rules.time_limit
         end = math.inf if limit is None else self._cluster.now + limit
         return [
             reservation
@@ -221,11 +240,16 @@ class Reservations:
 
     def _reserve_headroom(self, queue: Queue, request: Request) -> None:
         free = {_AMOUNT + name: most - queue.usage.get(name, 0) for name, most in queue.maximum.items()}
-        grants = (grant for leaf in queue.walk() for grant in leaf.grants.values())
-        holders = ((grant, _as_seen_by(queue, grant.shape), ()) for grant in grants)
+        holders = ((grant, _as_seen_by(queue, grant.shape), ()) for grant in _grants_of(queue))
         whole = scaled(request.kind.shape, request.kind.gang or 1)
         view = outlook(Room(free), holders, _as_seen_by(queue, whole))
-        self.made[queue] = Reservation(request, queue, view.start, view.spare)
+        start = max([view.start, *(each.start for each in self.made.values() if each.request is request)])
+        self.made[queue] = Reservation(request, queue, start, view.spare)
+
+
+def _grants_of(place: Node | Queue) -> Iterable[Grant]:
+    holders = [place] if isinstance(place, Node) else place.walk()
+    return (grant for holder in holders for grant in holder.grants.values())
 
 
 def _as_seen_by(place: Node | Queue, shape: Shape) -> Shape:

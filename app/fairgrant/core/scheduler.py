@@ -48,7 +48,8 @@ def schedule(cluster: Cluster) -> None:
 
 def examine(cluster: Cluster, request: Request, reservations: Reservations) -> seating.Seats | Obstacle:
     """The slots that a request would get now, or what stops it."""
-    if limit := limits.job_limit(cluster, request.stage.job) or limits.queue_maximum(request):
+    job = request.stage.job
+    if limit := limits.job_limit(cluster, job, reservations.jobs) or limits.queue_maximum(request):
         return limit
     if request.kind.gang:
         return seating.choose(cluster, request, reservations)
@@ -157,6 +158,10 @@ class Round:
             self._grant(request, answer)
         elif self._wait_for_room(request, answer):
             cluster.firm = request
+            # Or else a node and the room under a maximum could each be free only while the other is not.
+            for queue in request.stage.job.queue.queues:
+                if queue.maximum:
+                    self._reservations.wait_under_maximum(request, queue)
 
     def _could_start(self, request: Request) -> bool:
         cap = limits.queue_maximum(request)
@@ -217,15 +222,38 @@ class Round:
         """Make a reservation firm where the changing order of the queues could keep taking it away."""
         cluster = self._cluster
         kept_idle = {each.request for each in self._reservations.made.values() if each.turned_away}
+        cluster.firm = cluster.firm or self._longest_overdue()
         for place, (request, granted_before) in enumerate(self._blocked.values()):
-            job = request.stage.job
-            if not request.wanted or not all(queue.weight for queue in job.queue.queues):
+            if not request.wanted or not _has_weight(request):
                 continue
             if request.passed_since is None and (place == 0 or len(self._granted) > granted_before):
                 request.passed_since = cluster.now, cluster.root.served
-            since, served = request.passed_since or (cluster.now, cluster.root.served)
-            overdue = (
-                cluster.now - since >= PATIENCE_SECONDS and cluster.root.served - served >= PATIENCE_GRANTS
-            )
-            if cluster.firm is None and (overdue or (request in kept_idle and not job.member.usage)):
+            if cluster.firm is None and request in kept_idle and not request.stage.job.member.usage:
                 cluster.firm = request
+
+    def _longest_overdue(self) -> Request | None:
+        """Now and then look at every line, since a round may never reach one. Rarity keeps shares intact."""
+        cluster = self._cluster
+        if not _long_ago(cluster, cluster.swept, PATIENCE_SECONDS / 10):
+            return None
+        cluster.swept = cluster.now, cluster.root.served
+        cluster.root.refresh()
+        firsts = {line: request for line, (request, _) in self._blocked.items() if request.wanted}
+        for head in cluster.root.heads():
+            if line_of(head) not in firsts and self._could_start(head):
+                firsts[line_of(head)] = head
+        overdue = {}
+        for line, request in firsts.items():
+            if request.passed_since is None and not line.usage and _has_weight(request):
+                request.passed_since = cluster.swept
+            if request.passed_since and _long_ago(cluster, request.passed_since, PATIENCE_SECONDS):
+                overdue[request] = request.passed_since
+        return min(overdue, key=overdue.__getitem__, default=None)
+
+
+def _has_weight(request: Request) -> bool:
+    return all(queue.weight for queue in request.stage.job.queue.queues)
+
+
+def _long_ago(cluster: Cluster, moment: tuple[float, int], seconds: float) -> bool:
+    return cluster.now - moment[0] >= seconds and cluster.root.served - moment[1] >= PATIENCE_GRANTS

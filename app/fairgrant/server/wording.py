@@ -86,6 +86,8 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
 def _job_limit(reason: reasons.JobLimit) -> tuple[str, str]:
     jobs = _count(reason.limit, "running job")
     remedy = "It starts when one ends, or when an admin raises the limit."
+    if reason.kept_for:
+        remedy = f"That counts job {reason.kept_for}, which is ahead and waits for room. {remedy}"
     if reason.user is None:
         return "queue_job_limit", f"Queue {reason.queue} is at its limit of {jobs}. {remedy}"
     where = f"in {reason.queue}" if reason.queue else "across all queues"
