@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import latency, throughput
+from benchmarks import latency, speculation, throughput
 from tests.harness import Cluster
 
 BENCHMARKS = {
@@ -16,6 +16,8 @@ BENCHMARKS = {
     "million": latency.million_tasks,
     "share": latency.new_queue,
     "help": latency.help_text,
+    "speculation": speculation.rules,
+    "hung": speculation.hung_sweep,
 }
 ROW = "{:<32}{:>9} {:<8}{:>18}{:>9}  {}"
 

@@ -4,14 +4,16 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairgrant.client.client import Client
+    from fairgrant.client.driver import Driver
     from fairgrant.client.errors import FairgrantError, Refused, Unavailable
     from fairgrant.client.job import Job
     from fairgrant.client.task import progress
 
-__all__ = ["Client", "FairgrantError", "Job", "Refused", "Unavailable", "progress"]
+__all__ = ["Client", "Driver", "FairgrantError", "Job", "Refused", "Unavailable", "progress"]
 
 _HOMES = {
     "Client": "client.client",
+    "Driver": "client.driver",
     "FairgrantError": "client.errors",
     "Job": "client.job",
     "Refused": "client.errors",

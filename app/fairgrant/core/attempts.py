@@ -113,11 +113,10 @@ def succeed(cluster: Cluster, attempt: Attempt, live: list[Attempt]) -> None:
         health.note_success(cluster, attempt, timing, outcome.seconds)
         last = outcome.seconds if timing.typical is None else timing.typical
         timing.typical = last + (outcome.seconds - last) / 8
-        if stage.rules.speculation:
-            timing.recent.append(outcome.seconds)
-            if attempt.progress is not None:
-                closing = outcome.started_at + outcome.seconds - attempt.progressed_at
-                timing.longest_silence = max(timing.longest_silence, attempt.longest_silence, closing)
+        timing.recent.append(outcome.seconds)
+        if attempt.progress is not None:
+            closing = outcome.started_at + outcome.seconds - attempt.progressed_at
+            timing.longest_silence = max(timing.longest_silence, attempt.longest_silence, closing)
     del stage.running[attempt.task]
     finish_task(cluster, stage, attempt.task, "succeeded")
 
@@ -134,7 +133,9 @@ def _fall_short(cluster: Cluster, attempt: Attempt, live: list[Attempt]) -> None
     elif attempt.state == "lost":
         history.losses += attempt.copy is None
         if attempt.reason == "launch_error":
-            health.note_launch_error(cluster, attempt)
+            health.note_failure(cluster, attempt, history)
+    elif attempt.state == "preempted":
+        history.copies -= attempt.copy is not None
     if live:
         return
     del stage.running[task]

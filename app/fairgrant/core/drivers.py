@@ -109,10 +109,9 @@ def run(cluster: Cluster, job: Job, key: int, time_limit: float | None) -> Grant
     if grant.turn:
         message = f"a command is still running under request {key}; wait for it, or release the request"
         raise Refusal("conflict", "grant_busy", message)
-    if grant.node.leaving:
-        raise Refusal(
-            "conflict", "node_leaving", f"node {grant.node.name} is shutting down; hand the grant back"
-        )
+    if grant.node.state != "ready":
+        message = f"node {grant.node.name} is {grant.node.state}, so this grant is revoked; ask for another"
+        raise Refusal("conflict", "no_grant", message)
     stage = grant.stage
     stage.size += 1
     slots.start_turn(cluster, grant, stage.size - 1, time_limit)
@@ -126,6 +125,19 @@ def close(cluster: Cluster, job: Job, verdict: Ending) -> None:
     if job.driver and not job.cancelling:
         job.driver.verdict = verdict
         lifecycle.cancel(cluster, job)
+
+
+def revoke_idle_grants(cluster: Cluster) -> None:
+    """A node that takes no more work lets drivers' commands finish, and then takes their grants back."""
+    changes = cluster.changes
+    nodes = (cluster.nodes.by_name.get(name) for name in changes.nodes)
+    held = [grant for node in nodes if node and node.state != "ready" for grant in node.grants.values()]
+    for grant in (*held, *changes.grants):
+        idle = not grant.turn and grant.id in grant.node.grants
+        if idle and grant.stage.job.driver and grant.node.state != "ready":
+            grant.revoked = True
+            slots.tell_driver(cluster, grant, "node_unavailable")
+            slots.vacate(cluster, grant)
 
 
 def granted(job: Job) -> dict[int, Grant]:

@@ -110,10 +110,7 @@ def _doom(cluster: Cluster, culprit: Attempt, state: AttemptState, cause: str) -
         member.reason = state if state in ("preempted", "cancelled") else BYSTANDER
         member.message, member.doomed_at = cause, cluster.now
         cluster.changes.attempts[member] = None
-    if culprit.outcome and culprit.outcome.reason == "launch_error":
-        culprit.message = culprit.outcome.message
-        health.note_launch_error(cluster, culprit)
-    elif state == "failed":
+    if state == "failed" or (culprit.outcome and culprit.outcome.reason == "launch_error"):
         health.note_failure(cluster, culprit, stage.histories[culprit.task])
 
 

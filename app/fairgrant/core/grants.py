@@ -53,6 +53,7 @@ class Attempt:
     longest_silence: float = 0.0
     ready: bool = False  # it is a gang's member, and its output waits for those of the others
     doomed_at: float = 0.0  # when its gang began to be stopped
+    trail: tuple[tuple[float, float], ...] = ()  # some of its reports, as progress and time
     outran_copy: bool = False  # a copy was dropped as hopeless, so only a stall earns it another
 
 

@@ -23,9 +23,13 @@ class Streak:
     """A job's unbroken run of failures on one node."""
 
     failures: int = 0
-    bans: int = 0
-    shunned_until: float = 0.0
+    launch_error: str | None = None  # if the latest was the agent's own
+    set_aside: bool = False
     proven: bool = False  # the same stage succeeds elsewhere
+    accused: bool = False  # it has been proven, at some time
+    shuns: int = 0
+    shunned_until: float = 0.0
+    tried_at: float = 0.0  # only the failure of a turn begun since then lengthens the wait
 
 
 @dataclass(slots=True)

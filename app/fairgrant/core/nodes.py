@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 NodeState = Literal["ready", "draining", "drained", "quarantined", "lost", "offline"]
 EVERYONE = "*"
 
-_SLOW_RATIO = 1.5
+SLOW_RATIO = 1.5
 _SLOW_SAMPLES = 3
 
 
@@ -61,6 +61,7 @@ class Node:
     suspicions: dict[str, Suspicion] = field(default_factory=dict)
     # Its latest run times, each as a multiple of what the same work takes elsewhere.
     paces: deque[float] = field(default_factory=lambda: deque(maxlen=_SLOW_SAMPLES))
+    kept_pace_at: float = 0.0  # when a task last ended here in its usual time
     outlooks: dict[Shape, "Outlook"] = field(default_factory=dict)
     place: tuple[bool, int, int, int, str] | None = None
 
@@ -74,7 +75,7 @@ class Node:
 
     @property
     def slow(self) -> bool:
-        return len(self.paces) == _SLOW_SAMPLES and min(self.paces) > _SLOW_RATIO
+        return len(self.paces) == _SLOW_SAMPLES and min(self.paces) > SLOW_RATIO
 
     def has_labels(self, kind: Kind) -> bool:
         return all(self.offer.labels.get(key) == value for key, value in kind.labels)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from fairgrant.core import health
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Request
 from fairgrant.core.nodes import Node
@@ -13,16 +14,7 @@ _NONE: frozenset[str] = frozenset()
 
 def objection(cluster: Cluster, request: Request, node: Node) -> str | None:
     """What bars this request from a node that others of its kind could use."""
-    job = request.stage.job
-    if node.name in request.exclude:
-        return "excluded"
-    if job.owner in node.quarantines:
-        return f"quarantined for {job.owner}"
-    if job.streaks and (streak := job.streaks.get(node.name)) and streak.shunned_until > cluster.now:
-        return "set aside because this job keeps failing there"
-    if request.copy and node.slow:
-        return "slow"
-    return None
+    return "excluded" if node.name in request.exclude else health.objection(cluster, request, node)
 
 
 def usable(cluster: Cluster, request: Request) -> Iterator[Node]:
@@ -39,7 +31,7 @@ def choose(
     cluster: Cluster, request: Request, reserved: Callable[[Request, Node], Reserved | None]
 ) -> Node | NoRoom | Reserved | AwaitsBetterNode:
     suspects = cluster.suspects.get(request.stage.job.owner, _NONE)
-    if request.copy:
+    if request.copy and any(cluster.nodes.with_room(request.kind)):
         suspects = suspects | _nodes_with_stragglers(request)
     best: tuple[tuple[bool, ...], Node] | None = None
     barrier = None

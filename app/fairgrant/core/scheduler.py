@@ -2,6 +2,7 @@
 
 from fairgrant.core import (
     configure,
+    drivers,
     health,
     lifecycle,
     limits,
@@ -32,6 +33,7 @@ def schedule(cluster: Cluster) -> None:
     """Act on the events applied since the last round, and on the passing of time."""
     cluster.fire_timers()
     while True:
+        drivers.revoke_idle_grants(cluster)
         configure.settle_queues(cluster)
         lifecycle.settle(cluster)
         round_ = Round(cluster)
@@ -191,11 +193,9 @@ class Round:
     def _pass_over(self, request: Request, obstacle: Obstacle) -> bool:
         """Set aside all that the obstacle stops, and say whether the round should go on."""
         cluster, job = self._cluster, request.stage.job
-        if job.streaks and isinstance(obstacle, NoRoom) and not self._has_node(request):
-            shunning = any(streak.shunned_until > cluster.now for streak in job.streaks.values())
-            health.forgive(job)
-            if shunning:
-                return True
+        stranded = job.streaks and isinstance(obstacle, NoRoom) and not self._has_node(request)
+        if stranded and health.forgive(job):
+            return True
         waits = self._wait_for_room(request, obstacle)
         if waits:
             self._blocked.setdefault(line_of(request), (request, len(self._granted)))

@@ -1,6 +1,6 @@
 """Giving out slots, ordering what runs in them, and taking them back."""
 
-from fairgrant.core import demand
+from fairgrant.core import demand, health
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.grants import Attempt, Grant, StopCause
 from fairgrant.core.jobs import Request
@@ -32,6 +32,8 @@ def give(cluster: Cluster, request: Request, node: Node) -> Grant:
         job.started_at = cluster.now
     demand.update(cluster, request)
     demand.admit(cluster, job, True)
+    if job.streaks:
+        health.note_grant(cluster, grant)
     if job.driver:
         job.driver.version += 1
         cluster.changes.grants[grant] = None

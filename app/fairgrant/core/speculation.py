@@ -1,13 +1,14 @@
 """When to copy a slow attempt, and when to give up on the copy. docs/speculation.md states the rule."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from statistics import median
 
 from fairgrant.core import attempts, demand, slots
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.grants import Attempt, Copy, CopyCause
-from fairgrant.core.jobs import Stage, Timing
+from fairgrant.core.jobs import History, Stage, Timing
 from fairgrant.core.ranges import Ranges
 from fairgrant.core.settings import SpeculationRules
 
@@ -15,8 +16,14 @@ from fairgrant.core.settings import SpeculationRules
 EARLY = 0.5
 TRIAL = 0.25
 STALL = 0.5
+# Nor is silence a stall until it is this many times the longest that has turned out harmless.
+SILENCE = 1.5
 # An attempt with this many medians still to go is worth copying before it is overdue.
 FAR_BEHIND = 2.0
+# Progress is seldom even. A copy is kept if it would win were the original this many times as far off.
+DOUBT = 4.0
+# A report joins an attempt's trail once the attempt is this many times as old as at the last that did.
+_TRAIL_SPACING = 1.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +42,27 @@ def yardstick(stage: Stage, rules: SpeculationRules) -> Yardstick | None:
     if timing and timing.recent and stage.succeeded >= needed:
         middle = median(timing.recent)
         overdue = max(rules.threshold * middle, rules.min_age)
-        stall = max(STALL * middle, 1.5 * timing.longest_silence, rules.min_age)
+        stall = max(STALL * middle, SILENCE * timing.longest_silence, rules.min_age)
         return Yardstick(middle, overdue, max(2 * max(timing.recent), overdue), stall)
     if rules.after is not None:
         overdue = max(rules.after, rules.min_age)
         return Yardstick(None, overdue, 2 * overdue, overdue)
     return None
+
+
+def note_progress(cluster: Cluster, attempt: Attempt, progress: float, time: float) -> None:
+    if attempt.progress is not None:
+        attempt.longest_silence = max(attempt.longest_silence, time - attempt.progressed_at)
+    attempt.progress, attempt.progressed_at = progress, time
+    cluster.changes.attempts[attempt] = None
+    stage, began = attempt.grant.stage, attempt.started_at
+    if stage.rules.speculation:
+        cluster.unreviewed[stage] = None
+        # Progress that falls, as when a task starts a second phase, begins the trail afresh.
+        if not attempt.trail or progress <= attempt.trail[-1][0]:
+            attempt.trail = ((progress, time),)
+        elif time - began >= _TRAIL_SPACING * (attempt.trail[-1][1] - began):
+            attempt.trail += ((progress, time),)
 
 
 def review(cluster: Cluster) -> None:
@@ -66,7 +88,7 @@ def _review_stage(cluster: Cluster, stage: Stage, rules: SpeculationRules, measu
             continue
         original = racing[0]
         history = stage.histories.get(task)
-        may_copy = history is None or history.copies < rules.max_per_task
+        may_copy = history is None or history.copies < rules.max_per_task * _lives(stage, history)
         if len(racing) > 1:
             due = _drop_at(original, racing[1], measure, now, may_copy)
             if due > now:
@@ -82,11 +104,16 @@ def _review_stage(cluster: Cluster, stage: Stage, rules: SpeculationRules, measu
             wanted.append((original.started_at, original, cause))
         elif may_copy:
             next_look = min(next_look, due)
-    allowed = rules.max_copies or max(10, stage.peak_grants // 10)
+    allowed = rules.max_copies or max(10, stage.peak_grants // 2)
     wanted.sort(key=lambda each: (each[0], each[1].id))
     for _, original, cause in wanted[: max(allowed - copies, 0)]:
-        _request_copy(cluster, original, cause, measure)
-    _look_again(cluster, stage, next_look)
+        request_copy(cluster, original, cause, measure.overdue)
+    look_again(cluster, stage, next_look)
+
+
+def _lives(stage: Stage, history: History) -> int:
+    """Each retry that a task has earned may be copied as its first attempt was."""
+    return 1 + min(history.failures, stage.rules.retries)
 
 
 def _time_left(attempt: Attempt) -> float:
@@ -106,15 +133,11 @@ def _copy_at(
     if attempt.progress is None:
         return overdue, "overdue"
     youngest = attempt.started_at + max(EARLY * measure.median, rules.min_age)
-    moments: list[tuple[float, CopyCause]] = [
-        (max(attempt.progressed_at + measure.stall, youngest), "stalled")
-    ]
+    moments: list[tuple[float, CopyCause]] = [(max(_stalls_at(attempt, measure), youngest), "stalled")]
     if not attempt.outran_copy:
-        left = _time_left(attempt)
-        if attempt.progress and left > FAR_BEHIND * measure.median:
+        moments.append((overdue, "overdue"))
+        if attempt.progress and _time_left(attempt) > FAR_BEHIND * measure.median:
             moments.append((youngest, "slow"))
-        elif left > measure.median:
-            moments.append((overdue, "overdue"))
     return min(moments)
 
 
@@ -122,18 +145,45 @@ def _drop_at(original: Attempt, copy: Attempt, measure: Yardstick, now: float, r
     """When a running copy should be stopped: it has hung, or cannot win."""
     if copy.progress is None or measure.median is None:
         return copy.started_at + measure.hung if replaceable else math.inf
-    hung = copy.progressed_at + measure.stall if replaceable else math.inf
-    if _advancing(original, measure, now) and _ends(original) <= _ends(copy):
+    hung = _stalls_at(copy, measure) if replaceable else math.inf
+    if _advancing(original, measure, now) and _is_hopeless(copy, original):
         return min(hung, copy.started_at + TRIAL * measure.median)
     return hung
+
+
+def _is_hopeless(copy: Attempt, original: Attempt) -> bool:
+    """Both do the same work, so their speeds are compared over the same stretch of it."""
+    if not copy.trail or not original.trail or not copy.progress or not original.progress:
+        return False
+    (first, first_at), last = copy.trail[0], copy.progress
+    if not first < last <= original.progress or _ends(copy) < _ends(original):
+        return False
+    copy_took = copy.progressed_at - first_at
+    original_took = _time_at(original, last) - _time_at(original, first)
+    lead = original.progressed_at - _time_at(original, last)
+    return DOUBT * _time_left(original) * (original_took - copy_took) <= lead * copy_took
+
+
+def _time_at(attempt: Attempt, progress: float) -> float:
+    """When it passed a point that it has passed."""
+    points = [(0.0, attempt.started_at), *attempt.trail, (attempt.progress or 0.0, attempt.progressed_at)]
+    place = max(bisect_left(points, (progress,)), 1)
+    (before, before_at), (after, after_at) = points[place - 1], points[place]
+    if after <= progress:
+        return after_at
+    return before_at + (after_at - before_at) * (progress - before) / (after - before)
 
 
 def _ends(attempt: Attempt) -> float:
     return attempt.progressed_at + _time_left(attempt)
 
 
+def _stalls_at(attempt: Attempt, measure: Yardstick) -> float:
+    return attempt.progressed_at + max(measure.stall, SILENCE * attempt.longest_silence)
+
+
 def _advancing(attempt: Attempt, measure: Yardstick, now: float) -> bool:
-    return bool(attempt.progress) and now < attempt.progressed_at + measure.stall
+    return bool(attempt.progress) and now < _stalls_at(attempt, measure)
 
 
 def _drop(cluster: Cluster, original: Attempt, copy: Attempt, measure: Yardstick) -> None:
@@ -146,7 +196,7 @@ def _drop(cluster: Cluster, original: Attempt, copy: Attempt, measure: Yardstick
     slots.stop(cluster, copy.grant, "superseded")
 
 
-def _request_copy(cluster: Cluster, original: Attempt, cause: CopyCause, measure: Yardstick) -> None:
+def request_copy(cluster: Cluster, original: Attempt, cause: CopyCause, threshold: float) -> None:
     stage, task, node = original.grant.stage, original.task, original.grant.node.name
     history = attempts.history_of(cluster, stage, task, original.number)
     request = demand.open_request(cluster, stage, "copy", Ranges([(task, task + 1)]))
@@ -154,13 +204,13 @@ def _request_copy(cluster: Cluster, original: Attempt, cause: CopyCause, measure
     cluster.counters.copy += 1
     age = cluster.now - original.started_at
     request.copy = Copy(
-        cluster.counters.copy, stage, task, cause, age, measure.overdue, node, cluster.now, request.id
+        cluster.counters.copy, stage, task, cause, age, threshold, node, cluster.now, request.id
     )
     cluster.changes.copies[request.copy] = None
     demand.enlist(cluster, request)
 
 
-def _look_again(cluster: Cluster, stage: Stage, time: float) -> None:
+def look_again(cluster: Cluster, stage: Stage, time: float) -> None:
     timing = stage.timing = stage.timing or Timing()
     pending = timing.review_at
     if time < math.inf and (pending is None or pending <= cluster.now or time < pending):

@@ -7,7 +7,7 @@ restart of the server, changes nothing.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fairgrant.core import attempts, demand, gangs, health, slots
+from fairgrant.core import attempts, demand, gangs, health, slots, speculation
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.errors import Refusal
 from fairgrant.core.grants import Attempt, AttemptState, Grant, Outcome
@@ -114,13 +114,7 @@ def _note_running(cluster: Cluster, attempt: Attempt, running: Running) -> None:
     grant, stage = attempt.grant, attempt.grant.stage
     fresh = running.progressed_at >= attempt.progressed_at
     if running.progress is not None and running.progress != attempt.progress and fresh:
-        moment = min(running.progressed_at, cluster.now)
-        if attempt.progress is not None:
-            attempt.longest_silence = max(attempt.longest_silence, moment - attempt.progressed_at)
-        attempt.progress, attempt.progressed_at = running.progress, moment
-        cluster.changes.attempts[attempt] = None
-        if stage.rules.speculation:
-            cluster.unreviewed[stage] = None
+        speculation.note_progress(cluster, attempt, running.progress, min(running.progressed_at, cluster.now))
     if not running.ready or grant.stop or grant.publish_order:
         return
     if stage.rules.kind.gang:

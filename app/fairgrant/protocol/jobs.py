@@ -42,7 +42,7 @@ class Speculation(Body):
         default=None,
         ge=1,
         le=10**6,
-        description="Live copies; by default 10 or a tenth of the stage's grants.",
+        description="Live copies; by default 10, or half of the stage's grants.",
     )
     max_per_task: int = Field(
         default=2, ge=1, le=10, description="Copies made of one task, one after another."

@@ -301,7 +301,7 @@ class DriverGrant(TypedDict):
 
 class Revocation(TypedDict):
     request: int
-    cause: Literal["preempted", "node_lost"]
+    cause: Literal["preempted", "node_lost", "node_unavailable"]
 
 
 class DriverState(TypedDict):
