@@ -1,0 +1,206 @@
+"""A `concurrent.futures.Executor` whose workers run on the cluster. docs/executor.md is the guide."""
+
+import atexit
+import concurrent.futures
+import math
+import operator
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, Literal, ParamSpec, TypeVar
+
+from fairgrant.client.client import Client
+from fairgrant.client.errors import FairgrantError, Refused
+from fairgrant.client.executor import launch
+from fairgrant.client.executor.courier import Courier
+from fairgrant.client.executor.pool import Pool
+from fairgrant.client.executor.staffing import STAGE, Staffing, Terms
+from fairgrant.client.job import Job
+from fairgrant.client.transport import logger
+from fairgrant.protocol.units import parse_duration
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+MOST_WORKERS = 10_000
+_DEFAULT_WORKERS = 1000
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs calls in warm Python processes, each under a grant of `resources`.
+
+    Workers come with demand, up to `max_workers`, and leave after `idle_timeout` without a call. A busy one
+    gives its grant back after `yield_after` if other jobs wait. A call whose worker is preempted or lost runs
+    again, unless `rerun` is false.
+    """
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        *,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        name: str = "executor",
+        queue: str | None = None,
+        priority: int = 0,
+        resources: Mapping[str, float | str] | None = None,
+        require: Mapping[str, str] | None = None,
+        exclude: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] = os.curdir,
+        python: str | os.PathLike[str] | None = None,
+        grace: float | str = 10.0,
+        rerun: bool = True,
+        idle_timeout: float | str = 10.0,
+        yield_after: float | str = 30.0,
+        heartbeat_timeout: float | str = 30.0,
+        client: Client | None = None,
+    ) -> None:
+        max_workers = _DEFAULT_WORKERS if max_workers is None else operator.index(max_workers)
+        if not 1 <= max_workers <= MOST_WORKERS:
+            raise ValueError(f"max_workers must be from 1 to {MOST_WORKERS:,}")
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        cwd = os.path.abspath(os.path.expanduser(cwd))
+        terms = Terms(
+            python=os.path.expanduser(python or sys.executable),
+            slot={"resources": resources, "require": require or {}, "exclude": exclude},
+            run={"env": env, "cwd": cwd, "grace": _seconds("grace", grace)},
+            idle_timeout=_seconds("idle_timeout", idle_timeout),
+            yield_after=_seconds("yield_after", yield_after),
+        )
+        pool = Pool(max_workers, rerun, launch.setup(cwd, initializer, initargs if initializer else ()))
+        fields = {"queue": queue, "priority": priority, "heartbeat_timeout": heartbeat_timeout}
+        self._max_workers = max_workers  # Dask and others size their work by this attribute.
+        self._run = _Run(pool, client, terms, name, fields)
+        weakref.finalize(self, pool.close).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<Executor of job {self.job.id}>"
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> Literal[False]:
+        if kind and issubclass(kind, KeyboardInterrupt):
+            self._run.abort()
+        else:
+            self.shutdown()
+        return False
+
+    @property
+    def job(self) -> Job:
+        """The job whose tasks are the workers."""
+        return self._run.driver.job
+
+    def submit(
+        self, fn: Callable[Arguments, Value], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> concurrent.futures.Future[Value]:
+        if os.getpid() != self._run.pid:
+            raise RuntimeError("an Executor does not survive a fork; make another in this process")
+        return self._run.pool.submit((fn, args, kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more calls. The job ends once those that are not cancelled have finished."""
+        self._run.pool.close(cancel_futures)
+        if wait:
+            self._run.wait()
+
+
+class _Run:
+    """The job and the threads. They finish their calls even if the Executor itself is dropped."""
+
+    def __init__(
+        self, pool: Pool, client: Client | None, terms: Terms, name: str, fields: dict[str, Any]
+    ) -> None:
+        self.pool = pool
+        self.pid = os.getpid()
+        with ExitStack() as stack:
+            client = client or stack.enter_context(Client())
+            with ExitStack() as on_error:
+                self.driver = on_error.enter_context(client.driver(name, **fields))
+                # So that the server refuses a bad request here, and not at some later call.
+                trial = self.driver.request(type=STAGE, **terms.slot)
+                self.driver.flush()
+                self.driver.release(trial)
+                on_error.pop_all()
+            self._owned = stack.pop_all()
+        self._ended = threading.Event()
+        self._courier = Courier(pool, client._transport, self.driver.job.id)
+        self._staffing = Staffing(pool, client, self.driver, terms)
+        self._delivery = self._start(self._courier.deliver)
+        for work in (self._courier.send, self._courier.receive, self._staffing.listen, self._see_through):
+            self._start(work)
+        atexit.register(self._at_exit)
+
+    def wait(self) -> None:
+        if os.getpid() != self.pid or threading.current_thread() is self._delivery:
+            return
+        try:
+            self._ended.wait()
+        except KeyboardInterrupt:
+            self.abort()
+            raise
+
+    def abort(self) -> None:
+        """Stop the workers in the middle of their calls, as Ctrl-C does to a local pool's."""
+        self.pool.fail(FairgrantError("the Executor was interrupted", "interrupted"))
+        self.pool.close()
+        with suppress(FairgrantError):
+            self.driver.close("cancelled", wait=False)
+
+    def _start(self, work: Callable[[], None]) -> threading.Thread:
+        name = f"fairgrant-executor-{self.driver.job.id}-{work.__name__.strip('_')}"
+        thread = threading.Thread(target=self._guard, args=[work], name=name, daemon=True)
+        thread.start()
+        return thread
+
+    def _guard(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except BaseException as error:
+            self.pool.fail(self._explain(error))
+
+    def _explain(self, error: BaseException) -> BaseException:
+        if isinstance(error, Refused) and error.code == "driver_ended":
+            why = "was cancelled, or this program was silent for its heartbeat_timeout"
+            return FairgrantError(f"job {self.driver.job.id} {why}; make a new Executor", error.code)
+        if isinstance(error, FairgrantError):
+            return error
+        wrapped = FairgrantError(f"a thread of the Executor failed: {error!r}", "internal")
+        wrapped.__cause__ = error
+        return wrapped
+
+    def _see_through(self) -> None:
+        self._guard(self._staffing.run)
+        failure = self.pool.failure
+        try:
+            if failure is None:
+                self.driver.close()
+            else:
+                is_interrupted = isinstance(failure, FairgrantError) and failure.code == "interrupted"
+                self.driver.close("cancelled" if is_interrupted else "failed", wait=False)
+        except FairgrantError as error:
+            logger.warning("Job %d will end at its heartbeat timeout, since %s", self.driver.job.id, error)
+        finally:
+            self._courier.stop()
+            self._delivery.join()
+            self._owned.close()
+            atexit.unregister(self._at_exit)
+            self._ended.set()
+
+    def _at_exit(self) -> None:
+        if os.getpid() != self.pid:
+            return
+        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            self.abort()
+        else:
+            self.pool.close()
+            self.wait()
+
+
+def _seconds(option: str, value: float | str) -> float:
+    try:
+        return math.inf if value == math.inf else parse_duration(value)
+    except ValueError as error:
+        raise ValueError(f"{option}: {error}") from None

@@ -1,0 +1,121 @@
+"""A worker's side of the relay. It uses `http.client`, since httpx would triple the time to start."""
+
+import http.client
+import json
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from fairgrant.client.executor import wire
+from fairgrant.protocol import relay
+
+_REPLY_SECONDS = 3 * relay.HOLD_SECONDS
+_LONGEST_PAUSE_SECONDS = 1.0
+
+
+class Dismissed(Exception):
+    """The job has ended."""
+
+
+class Alarm:
+    """Waits for a file, but wakes when the child ends or the worker is told to stop."""
+
+    def __init__(self) -> None:
+        self.stopping = False
+        self._reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, self._stop)
+
+    def wait(self, files: list[int], timeout: float | None) -> bool:
+        """Whether one of the files can be read."""
+        ready = select.select([self._reader, *files], [], [], timeout)[0]
+        if self._reader in ready:
+            ready.remove(self._reader)
+            self.stopping |= signal.SIGTERM in os.read(self._reader, 1024)
+        return bool(ready)
+
+    def _stop(self, *_: object) -> None:
+        self.stopping = True
+
+
+class Link:
+    """Like an agent, it waits out any absence of the server, and ignores proxy variables."""
+
+    def __init__(self, worker: int, alarm: Alarm) -> None:
+        self.seen = 0
+        self._alarm = alarm
+        self._number = 0
+        self._urls = [urlsplit(url.strip()) for url in os.environ["FAIRGRANT_URL"].split(",")]
+        self._path = f"/api/v1/drivers/{os.environ['FAIRGRANT_JOB']}/relay/{worker}"
+        self._headers = {"Authorization": f"Bearer {os.environ['FAIRGRANT_TASK_TOKEN']}"}
+        self._connection = self._connect()
+
+    def tell(self, report: wire.Report) -> None:
+        """Return once the client has the report."""
+        for part in wire.cut(report):
+            self._deliver(part, idle=False)
+
+    def ask(self, report: wire.Report) -> wire.Order | None:
+        """Report, and wait for the next order. None if the worker must stop."""
+        joiner, parts = wire.Joiner(), wire.cut(report)
+        while len(parts) > 1:
+            self._deliver(parts.pop(0), idle=False)
+        while message := self._deliver(parts.pop(), idle=True):
+            self.seen = message.number
+            if fields := joiner.add(message.data):
+                return wire.Order(*fields)
+            parts = wire.cut(wire.Report(self.seen, "reading"))
+        return None
+
+    def _deliver(self, data: bytes, idle: bool) -> relay.Message | None:
+        self._number += 1
+        pause = 0.02
+        while data or (idle and not self._alarm.stopping):
+            try:
+                message, is_taken = self._exchange(data, idle and not self._alarm.stopping)
+            except (OSError, http.client.HTTPException):
+                self._connection.close()
+                self._urls.append(self._urls.pop(0))
+                self._connection = self._connect()
+                time.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                continue
+            if message:
+                return message
+            if is_taken:
+                data = b""
+        return None
+
+    def _exchange(self, data: bytes, idle: bool) -> tuple[relay.Message | None, bool]:
+        connection, prefix = self._connection, self._urls[0].path.rstrip("/")
+        query = f"number={self._number}&seen={self.seen}&idle={int(idle)}"
+        connection.request("POST", f"{prefix}{self._path}?{query}", data, self._headers)
+        deadline = time.monotonic() + _REPLY_SECONDS
+        while idle:
+            if self._alarm.stopping or time.monotonic() >= deadline:
+                raise TimeoutError
+            if self._alarm.wait([connection.sock.fileno()], max(deadline - time.monotonic(), 0)):
+                break
+        response = connection.getresponse()
+        body = response.read()
+        if response.status == 409:
+            raise Dismissed
+        if response.status >= 500:
+            raise ConnectionError
+        if response.status >= 300:
+            detail = response.reason
+            with suppress(ValueError, KeyError, TypeError):
+                detail = json.loads(body)["detail"]
+            sys.exit(f"the server refused the worker with status {response.status}: {detail}")
+        return next(iter(relay.unpack(body)), None), response.getheader(relay.TAKEN_HEADER) == "1"
+
+    def _connect(self) -> http.client.HTTPConnection:
+        url = self._urls[0]
+        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+        return kind(url.netloc, timeout=_REPLY_SECONDS)

@@ -1,0 +1,105 @@
+"""Calls, values and exceptions as bytes. Each is pickled apart, so that a bad one spoils no other."""
+
+import io
+import pickle
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+
+from fairgrant.client.errors import FairgrantError, WorkerLost
+from fairgrant.client.executor import wire
+
+_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+
+
+class RemoteTraceback(Exception):
+    """Shown as the cause of an exception that a worker raised."""
+
+
+def main_globals() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
+class _MainGlobals:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return main_globals, ()
+
+
+def dump(value: object) -> bytes:
+    """For a worker. Functions from `__main__` share their globals there, as they do here."""
+    file = io.BytesIO()
+    pickler = cloudpickle.Pickler(file)
+    # Left alone, cloudpickle gives each its own, and no call would see what the initializer had set.
+    pickler.globals_ref[id(main_globals())] = _MainGlobals()
+    pickler.dump(value)
+    return file.getvalue()
+
+
+def dump_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    is_plain = not kwargs and _PLAIN.issuperset(map(type, args))
+    return pickle.dumps((args, kwargs), 5) if is_plain else dump((args, kwargs))
+
+
+def value_outcome(value: object) -> bytes:
+    data: bytes = pickle.dumps(value, 5) if type(value) in _PLAIN else cloudpickle.dumps(value)
+    return wire.VALUE + data
+
+
+def error_outcome(error: BaseException, place: str) -> bytes:
+    """The exception if it can travel, and its text in any case."""
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    data = b""
+    for form in (error, _WithoutInit(error)):
+        with suppress(Exception):
+            attempt = cloudpickle.dumps(form)
+            if str(pickle.loads(attempt)) == str(error) or form is not error:
+                data = attempt
+                break
+    return wire.ERROR + pickle.dumps((data, summary, f"in {place}\n{text}"))
+
+
+class _WithoutInit:
+    """Pickle calls an exception's class with its `args`, which is wrong for most that define `__init__`."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self._error), self._error.args), vars(self._error)
+
+
+def _rebuild(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
+
+def load_outcome(outcome: bytes) -> tuple[Any, BaseException | None]:
+    kind, data = outcome[:1], memoryview(outcome)[1:]
+    if kind == wire.CRASH:
+        return None, WorkerLost(str(data, "utf-8"), "crashed")
+    if kind == wire.ERROR:
+        return None, _load_error(*pickle.loads(data))
+    try:
+        return pickle.loads(data), None
+    except BaseException as error:
+        error.add_note("The call ran, but its result cannot be unpickled here.")
+        return None, error
+
+
+def _load_error(data: bytes, summary: str, text: str) -> BaseException:
+    error: object = None
+    with suppress(BaseException):
+        error = pickle.loads(data)
+    if not isinstance(error, BaseException):
+        error = FairgrantError(
+            f"the call raised an exception that cannot be pickled: {summary}", "unpicklable"
+        )
+    # Not by assignment, which a frozen dataclass forbids.
+    object.__setattr__(error, "__cause__", RemoteTraceback(text))
+    return error
