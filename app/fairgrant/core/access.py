@@ -61,7 +61,8 @@ def check_size(queue: Queue, shape: Shape) -> None:
     for each in queue.queues:
         for name, amount in shape:
             if amount > (most := each.rules.max_task.get(name, amount)):
-                limit = f"{most / 2**20:g} MiB" if name == "memory" else f"{most / 1000:g}"
+                unit, size = (" GiB", 2**30) if most >= 2**30 else (" MiB", 2**20)
+                limit = f"{most / size:g}{unit}" if name == "memory" else f"{most / 1000:g}"
                 message = (
                     f"{each.path} takes tasks of at most {limit} {name}; ask for less, or use another queue"
                 )
@@ -97,7 +98,8 @@ def _choose(cluster: Cluster, user: User, named: str | None) -> str:
         )
         remedy = f"did you mean {near[0]}?" if near else "`fairgrant queues` lists those that exist"
         raise Refusal("invalid", "unknown_queue", f"there is no queue {named}; {remedy}", "queue")
-    message = f"the placement rules give {user.name} no queue for this job; name one, or ask an admin"
+    remedy = f"name {'another' if named else 'one'}, or ask an admin"
+    message = f"the placement rules give {user.name} no queue for this job; {remedy}"
     raise Refusal("forbidden", "placement_rejected", message)
 
 

@@ -36,14 +36,14 @@ def plan(cluster: Cluster, wanted: Mapping[str, QueueRules]) -> dict[str, QueueR
     for path, queue in cluster.queues.items():
         if not queue.jobs:
             continue
-        home = path if path in tree or not queue.automatic else path.rpartition(".")[0]
+        # A created queue stays as long as the declared one above it does.
+        home = next(each.path for each in queue.queues if each.path in tree or not each.automatic)
         if home not in tree or path in parents or (path in tree and tree[path].parent):
             verb = "split" if path in tree else "removed"
-            message = (
-                f"queue {path} has {len(queue.jobs)} live jobs and cannot be {verb}; wait, or cancel them"
-            )
+            jobs = f"{len(queue.jobs):,} live job{'s' * (len(queue.jobs) > 1)}"
+            message = f"queue {path} has {jobs} and cannot be {verb}; wait until it is empty, or cancel them"
             raise Refusal("conflict", "queue_busy", message)
-        parents.add(path.rpartition(".")[0])
+        parents.update(each.path for each in queue.queues[1:])
     for path, rules in tree.items():
         is_parent = path in parents or rules.parent
         depth = Depth.ROOT if path == "root" else Depth.INTERMEDIATE if is_parent else Depth.LEAF
