@@ -26,6 +26,10 @@ ROUTES = {
     "POST /jobs/*/release": OWNER,
     "POST /jobs/*/retry": OWNER,
     "POST /jobs/*/cancel": OWNER,
+    "GET /jobs/*/gang": set(),  # only the job's own tasks, as for the three below
+    "POST /jobs/*/gang/calls": set(),
+    "POST /jobs/*/gang/retire": set(),
+    "POST /jobs/*/gang/abort": set(),
     "GET /queues": USER,
     "GET /queues/*": USER,
     "PUT /queues/*": ADMIN,

@@ -18,6 +18,7 @@ _MERGED = ("resources", "require", "env", "speculate")
 _AS_GIVEN = (
     *("name", "queue", "priority", "held", "count", "output", "skip_existing", "prefer_wait"),
     *("time_limit", "grace", "retries", "rerun", "max_running", "gang", "per_node"),
+    *("rendezvous_timeout", "tracker", "tracker_python", "own_gpus"),
 )
 
 
@@ -61,6 +62,17 @@ def _sections() -> dict[str, list[click.Option]]:
         "Gangs": [
             _option("--gang/--no-gang", None, "Start all the tasks at once, and have them end as one."),
             _option("--per-node", "N", "Members on each node; by default as many as fit.", type=int),
+            _option(
+                "--rendezvous-timeout", "DURATION", "For all members to arrive; 2m by default.", type=DURATION
+            ),
+            _option(
+                "--tracker",
+                "xgboost|federated",
+                "Run XGBoost's tracker or federated server, and have a bare CommunicatorContext() use it.",
+                type=click.Choice(["xgboost", "federated"], case_sensitive=False),
+            ),
+            _option("--tracker-python", "PATH", "Its interpreter; by default the command's, or python3."),
+            _option("--own-gpus", None, "Show a member no GPU of the others on its node."),
         ],
         "What each task needs": [
             _option("--cpu", "N", "Cores; 1 by default.", type=NUMBER),

@@ -21,6 +21,7 @@ from fairgrant.protocol.fields import (
     Text,
     Title,
 )
+from fairgrant.protocol.sync import Tracker
 
 Command = Annotated[list[Text], Field(min_length=1, max_length=100_000)]
 
@@ -88,6 +89,16 @@ class StageFields(Body):
         strict=True,
         description="A gang's members on each node; by default as many as fit.",
     )
+    rendezvous_timeout: Duration = Field(
+        default=120.0, gt=0, description="How long a gang's members have to arrive, once it is granted."
+    )
+    tracker: Tracker | None = Field(
+        default=None, description="Run XGBoost's tracker, or its federated server, beside a gang's rank 0."
+    )
+    tracker_python: Text | None = Field(
+        default=None, min_length=1, description="Its interpreter; by default the command's, or else python3."
+    )
+    own_gpus: bool = Field(default=False, description="Show a member no GPU of the others on its node.")
 
 
 class StageSpec(StageFields):
@@ -140,9 +151,12 @@ class StageSpec(StageFields):
 
     def _check_gang(self) -> None:
         if not self.gang:
-            if self.per_node:
-                raise ValueError("per_node: this is for gangs; add gang, or leave it out")
+            for name in ("per_node", "rendezvous_timeout", "tracker", "tracker_python", "own_gpus"):
+                if getattr(self, name) != StageFields.model_fields[name].default:
+                    raise ValueError(f"{name}: this is for gangs; add gang, or leave it out")
             return
+        if self.tracker_python and not self.tracker:
+            raise ValueError("tracker_python: this gang has no tracker; add tracker, or leave it out")
         if self.size > limits.GANG_MEMBERS:
             raise ValueError(f"gang: {self.size:,} members is past the limit of {limits.GANG_MEMBERS:,}")
         for name in ("speculate", "max_running", "skip_existing"):

@@ -70,6 +70,10 @@ class StageInfo(TypedDict):
     speculate: dict[str, int | float | None] | Literal[False]
     gang: bool
     per_node: int | None
+    rendezvous_timeout: float
+    tracker: Literal["xgboost", "federated"] | None
+    tracker_python: str | None
+    own_gpus: bool
     speculating: int  # tasks with a copy, running or requested
     speculative_requests: int  # copies that wait for a grant
     peak_grants: int

@@ -11,6 +11,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from fairgrant.protocol.views import Role
 from fairgrant.server.accounts import Accounts
+from fairgrant.server.gangs import Gangs
 from fairgrant.server.log_files import LogFiles
 from fairgrant.server.loop import OUTAGES, Loop
 from fairgrant.server.problems import unavailable
@@ -35,6 +36,7 @@ class Server:
         self.loop = Loop(database, self.signals)
         self.silence = Silence(self.loop, node_timeout)
         self.relays = Relays(self.loop, self.signals)
+        self.gangs = Gangs(database, self.loop, self.signals, self.read, self.recall)
         self.logs = LogFiles(data / "logs" / self.loop.cluster_id)
         # Requests in flight that a repeat of the same one must wait for.
         self.in_flight: dict[Hashable, asyncio.Event] = {}

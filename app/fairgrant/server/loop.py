@@ -76,6 +76,8 @@ class Loop:
         self._writer: Writer = load(database.writer(), self.now())
         self.cluster_id = self._writer.cluster_id
         self.trouble: str | None = None
+        # Each sees every batch once it is committed, and before anyone is answered.
+        self.observers: list[Callable[[Batch], None]] = []
 
     @property
     def epoch(self) -> int:
@@ -190,6 +192,8 @@ class Loop:
                     event.fetched = event.fetch(self._writer.connection)
 
     def _answer(self, batch: Batch, events: list[_Event[Any, Any]]) -> None:
+        for observe in self.observers:
+            observe(batch)
         for event in events:
             if event.refusal:
                 event.fail(event.refusal)

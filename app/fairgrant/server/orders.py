@@ -130,4 +130,11 @@ def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
     }
     if run.by_driver or definition["gang"]:
         launch["token"] = server.accounts.task_token(run.job)
+    if definition.get("gang"):
+        launch["gang"] = {
+            "size": definition["members"],
+            "tracker": definition["tracker"],
+            "tracker_python": definition["tracker_python"],
+            "own_gpus": definition["own_gpus"],
+        }
     return launch

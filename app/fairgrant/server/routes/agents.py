@@ -35,11 +35,15 @@ async def sync_node(request: Request, name: NameInPath) -> Response:
     hold_seconds = min(server.node_timeout / 3, LONGEST_HOLD_SECONDS)
     with server.signals.listen("orders", name) as listener:
         pending, stale, trusted = await _hear(server, name, message)
+        releases = await server.gangs.releases(name, message)
         if message["hold"] and (trusted or message["applied"] >= pending.through):
             until = after(hold_seconds if trusted and not stale else _BRIEF_HOLD_SECONDS)
-            while not pending.orders and await listener.wait(until):
+            while not (pending.orders or releases) and await listener.wait(until):
+                releases = await server.gangs.releases(name, message)
                 pending = await server.loop.inspect(lambda cluster: orders.collect(cluster, name, message))
     reply = await orders.reply(server, pending, message["launches"], stale, hold_seconds)
+    if releases:
+        reply["releases"] = releases
     return Response(to_json(reply), media_type="application/json")
 
 
