@@ -5,19 +5,32 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairgrant.client.client import Client
     from fairgrant.client.driver import Driver
-    from fairgrant.client.errors import FairgrantError, Refused, Unavailable
+    from fairgrant.client.errors import FairgrantError, Refused, Unavailable, WorkerLost
+    from fairgrant.client.executor.executor import Executor
     from fairgrant.client.job import Job
     from fairgrant.client.task import progress
 
-__all__ = ["Client", "Driver", "FairgrantError", "Job", "Refused", "Unavailable", "progress"]
+__all__ = [
+    "Client",
+    "Driver",
+    "Executor",
+    "FairgrantError",
+    "Job",
+    "Refused",
+    "Unavailable",
+    "WorkerLost",
+    "progress",
+]
 
 _HOMES = {
     "Client": "client.client",
     "Driver": "client.driver",
+    "Executor": "client.executor.executor",
     "FairgrantError": "client.errors",
     "Job": "client.job",
     "Refused": "client.errors",
     "Unavailable": "client.errors",
+    "WorkerLost": "client.errors",
     "progress": "client.task",
 }
 

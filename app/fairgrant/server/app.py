@@ -13,7 +13,19 @@ from fairgrant.protocol import views
 from fairgrant.server import problems
 from fairgrant.server.context import Server
 from fairgrant.server.gate import API, Gate
-from fairgrant.server.routes import agents, drivers, gangs, jobs, logs, nodes, queues, records, submit, users
+from fairgrant.server.routes import (
+    agents,
+    drivers,
+    gangs,
+    jobs,
+    logs,
+    nodes,
+    queues,
+    records,
+    relay,
+    submit,
+    users,
+)
 
 _PROBLEM: dict[int | str, dict[str, Any]] = {
     "default": {"model": views.Problem, "description": "A problem document (RFC 9457)."}
@@ -43,7 +55,7 @@ def create_app(server: Server) -> FastAPI:
     app.add_middleware(Gate, accounts=server.accounts)
     problems.install(app)
     # Routes are tried in order, so the busiest come first.
-    for module in (agents, gangs, submit, jobs, logs, queues, nodes, records, drivers, users):
+    for module in (agents, relay, gangs, submit, jobs, logs, queues, nodes, records, drivers, users):
         app.include_router(module.router, prefix=API, responses=_PROBLEM)
 
     @app.get("/healthz", tags=["health"])
