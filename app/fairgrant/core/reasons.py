@@ -92,6 +92,13 @@ class Reserved:
     place: str
     in_queue: bool  # the room is under a queue's maximum, and not on a node
     seconds: float  # until the reserved start; infinite if tasks in the way have no time limit
+    backfills: bool = True  # the waiting job's queue may use gaps
+
+
+@dataclass(frozen=True, slots=True)
+class Starved:
+    queue: str
+    seconds: float  # until it may preempt
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,8 +117,9 @@ class NoBackfill:
 @dataclass(frozen=True, slots=True)
 class Standing:
     name: str
-    used: float  # its dominant part of the cluster
-    entitled: float  # the part that its weight gives it among the siblings that want any
+    resource: str  # the one that it is judged by
+    used: int
+    share: int
     below_minimum: bool
 
 
@@ -123,6 +131,7 @@ class Behind:
     theirs: Standing
     others: int
     users: bool
+    past_counts: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +151,7 @@ Reason = (
     | AtMaxRunning
     | InBacklog
     | HoldsReservation
+    | Starved
     | NoBackfill
     | Behind
     | BehindJobs

@@ -1,8 +1,10 @@
 """Why a job waits, asked of the same checks that decide."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
 
-from fairgrant.core import placement, scheduler
+from fairgrant.core import limits, placement, scheduler, shares
 from fairgrant.core import reasons as why
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Job, Request, Stage
@@ -10,6 +12,7 @@ from fairgrant.core.nodes import Node
 from fairgrant.core.policies import binding_minimum
 from fairgrant.core.queues import Holder, Member, Queue, place_in_line
 from fairgrant.core.reservations import Reservations
+from fairgrant.core.resources import Amounts, dominant
 
 _MOST_REQUESTS = 20
 
@@ -28,6 +31,11 @@ def explain(cluster: Cluster, job: Job) -> list[tuple[str | None, why.Reason]]:
             for reason in _of_stage(cluster, stage):
                 if (stage.rules.name, reason) not in found:
                     found.append((stage.rules.name, reason))
+    queue, lacks_room = job.queue, any(isinstance(each, why.NoRoom | why.Reserved) for _, each in found)
+    preempting = any(claim.request.stage.job.queue is queue for claim in cluster.claims)
+    if lacks_room and not preempting and queue.starved_since is not None and queue.preempt_after is not None:
+        due = queue.starved_since + queue.preempt_after
+        found.append((None, why.Starved(queue.path, max(due - cluster.now, 0))))
     return found
 
 
@@ -53,6 +61,8 @@ def _of_request(cluster: Cluster, request: Request) -> Iterator[why.Reason]:
     reservations = cluster.reservations or Reservations(cluster)
     reservations.work_out()
     answer = scheduler.examine(cluster, request, reservations)
+    if isinstance(answer, why.Reserved) and request.stage.job.queue.backfill == "none":
+        answer = replace(answer, backfills=False)
     if not isinstance(answer, dict):
         yield answer
     if isinstance(answer, why.JobLimit):
@@ -68,14 +78,28 @@ def _of_request(cluster: Cluster, request: Request) -> Iterator[why.Reason]:
             tuple(starts), max(*starts.values(), cluster.now) - cluster.now, preempting
         )
         return
-    job = request.stage.job
-    first = next((head for head in job.queue.heads() if any(placement.usable(cluster, head))), request)
+    job, nodes = request.stage.job, set(placement.usable(cluster, request))
+    first = next((head for head in job.queue.heads() if _could_start(cluster, head)), request)
     if job.queue.backfill == "none" and first.stage.job is not job:
         yield why.NoBackfill(job.queue.path, first.stage.job.id)
-    yield from _ahead(cluster, request)
+
+    def contends(other: Request) -> bool:
+        """Whether it could take room that this request could use."""
+        cap = limits.queue_maximum(other)
+        capped_apart = cap is not None and cluster.queues[cap.queue] not in job.queue.queues
+        shares_nodes = not nodes.isdisjoint(placement.usable(cluster, other))
+        return shares_nodes and not capped_apart and _could_start(cluster, other)
+
+    yield from _ahead(cluster, request, contends)
 
 
-def _ahead(cluster: Cluster, request: Request) -> Iterator[why.Reason]:
+def _could_start(cluster: Cluster, request: Request) -> bool:
+    cap = limits.queue_maximum(request)
+    barred = limits.job_limit(cluster, request.stage.job) or (cap and cap.wanted > cap.maximum)
+    return not barred and any(placement.usable(cluster, request))
+
+
+def _ahead(cluster: Cluster, request: Request, contends: Callable[[Request], bool]) -> Iterator[why.Reason]:
     job = request.stage.job
     line = scheduler.line_of(request)
     for holder in reversed(line.line):
@@ -83,18 +107,21 @@ def _ahead(cluster: Cluster, request: Request) -> Iterator[why.Reason]:
             continue
         ahead = [
             (sibling, head)
-            for key, sibling, head in holder.parent.ranked
-            if key < holder.key and isinstance(sibling, Holder) and cluster.nodes.suitable(head.kind)
+            for key, sibling, _ in holder.parent.ranked
+            if key < holder.key and isinstance(sibling, Holder)
+            for head in islice(filter(contends, sibling.heads()), 1)
         ]
         if ahead:
-            ours, theirs = _standing(holder, request), _standing(*ahead[0])
-            yield why.Behind(ours, theirs, len(ahead) - 1, isinstance(holder, Member))
+            fair = shares.fair_shares(cluster)
+            ours, theirs = _standing(holder, request, fair), _standing(*ahead[0], fair)
+            users, past = isinstance(holder, Member), bool(holder.parent.half_life)
+            yield why.Behind(ours, theirs, len(ahead) - 1, users, past)
     members = line.members.values() if isinstance(line, Queue) else [job.member]
     earlier = {
         other.stage.job.id: key
         for member in members
         for lane in member.lanes.values()
-        if cluster.nodes.suitable(lane.kind)
+        if any(map(contends, lane.heads()))
         for key, _, other in lane.ranked
         if key < place_in_line(request) and other.stage.job is not job
     }
@@ -102,17 +129,18 @@ def _ahead(cluster: Cluster, request: Request) -> Iterator[why.Reason]:
         yield why.BehindJobs(min(earlier, key=earlier.__getitem__), len(earlier))
 
 
-def _standing(holder: Holder, head: Request) -> why.Standing:
-    assert holder.parent is not None
-    capacity = holder.parent.capacity
-    used = max(
-        (amount / capacity[name] for name, amount in holder.usage.items() if name in capacity), default=0
-    )
-    entitled = 1.0
-    for each in holder.line:
-        if each.parent:
-            active = sum(other.weight for other in each.parent.holders() if other.usage or other.pending)
-            entitled *= each.weight / active if active else 0
-    floor = binding_minimum(holder.contender(head), capacity)
-    below = floor is not None and holder.usage.get(floor, 0) < holder.minimum[floor]
-    return why.Standing(holder.path if isinstance(holder, Queue) else holder.name, used, entitled, below)
+def _standing(holder: Holder, head: Request, fair: Mapping[Queue, Amounts]) -> why.Standing:
+    parent, wants = holder.parent, dict(head.kind.shape)
+    assert parent is not None
+    floor = binding_minimum(holder.contender(head), parent.capacity)
+    needy = floor if floor and holder.usage.get(floor, 0) < holder.minimum[floor] else None
+    sizes = {name: holder.usage.get(name, 0) + wants[name] for name in parent.rules.policy.measures(wants)}
+    name = needy or dominant(sizes, parent.capacity)
+    if isinstance(holder, Queue):
+        share = fair[holder].get(name, 0)
+    else:
+        users = parent.holders()
+        stakes = [shares.Stake(1, 0, each.usage.get(name, 0) + each.pending.get(name, 0)) for each in users]
+        share = shares.divide(fair[parent].get(name, 0), stakes)[users.index(holder)]
+    who = holder.path if isinstance(holder, Queue) else holder.name
+    return why.Standing(who, name, holder.usage.get(name, 0), share, needy is not None)

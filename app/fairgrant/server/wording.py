@@ -67,6 +67,13 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
                 "reservation",
                 f"It is next in line: room is reserved for it on {_names(nodes)}, and is free {when}.",
             )
+        case reasons.Starved(queue, seconds):
+            outlook = (
+                f"it preempts other queues' tasks in {_time(seconds)}, unless it has its share by then"
+                if seconds
+                else "no preemption would make room: the tasks in the way are protected or within their share"
+            )
+            return "starved", f"Queue {queue} is below its share, and {outlook}."
         case reasons.NoBackfill(queue, first):
             return "no_backfill", (
                 f"Job {first} is first in {queue}, whose backfill is none, so nothing passes it. "
@@ -86,7 +93,9 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
 def _job_limit(reason: reasons.JobLimit) -> tuple[str, str]:
     jobs = _count(reason.limit, "running job")
     remedy = "It starts when one ends, or when an admin raises the limit."
-    if reason.kept_for:
+    if not reason.limit:
+        remedy = "Use another queue, or ask an admin to raise the limit."
+    elif reason.kept_for:
         remedy = f"That counts job {reason.kept_for}, which is ahead and waits for room. {remedy}"
     if reason.user is None:
         return "queue_job_limit", f"Queue {reason.queue} is at its limit of {jobs}. {remedy}"
@@ -112,6 +121,8 @@ def _no_node_suits(reason: reasons.NoNodeSuits) -> tuple[str, str]:
     if reason.unavailable:
         nodes = _names(f"{name} is {state}" for name, state in reason.unavailable)
         remedy = "Bring one back (`fairgrant nodes resume`), or add a node."
+        if all(state == "excluded" for _, state in reason.unavailable):
+            remedy = "Submit without --exclude, or add a node."
         return (
             "nodes_unavailable",
             f"No node that could hold {_size(reason.kind)} is available: {nodes}. {remedy}",
@@ -143,7 +154,9 @@ def _gang_too_large(reason: reasons.GangTooLarge) -> tuple[str, str]:
 
 def _reserved(reason: reasons.Reserved) -> tuple[str, str]:
     place = f"under the maximum of {reason.place}" if reason.in_queue else f"on {reason.place}"
-    if reason.seconds == math.inf:
+    if not reason.backfills:
+        remedy = "This job's queue has backfill none, so it follows that job."
+    elif reason.seconds == math.inf:
         remedy = "Tasks in its way have no time limit, so no gap is known; this job follows it."
     elif reason.seconds:
         remedy = f"A task with a --time-limit under {_time(reason.seconds)} could run in the gap."
@@ -153,18 +166,20 @@ def _reserved(reason: reasons.Reserved) -> tuple[str, str]:
 
 
 def _behind(reason: reasons.Behind) -> tuple[str, str]:
+    def holds(each: reasons.Standing) -> str:
+        used, share = (_amount(each.resource, amount) for amount in (each.used, each.share))
+        return f"holds {used} against a share of {share}{', below its minimum' * each.below_minimum}"
+
     ours, theirs = reason.ours, reason.theirs
     first = f"{'User' if reason.users else 'Queue'} {theirs.name}"
     if reason.others:
-        first += f" (and {_count(reason.others, 'other')})"
-    ground = "it is below its minimum, and holds" if theirs.below_minimum else "it holds"
+        first += f" (first of {reason.others + 1:,})"
     remedy = (
         "Users of a queue share evenly." if reason.users else "An admin can raise the weight or the minimum."
     )
     return "behind_user" if reason.users else "behind_queue", (
-        f"{first} is ahead: {ground} {theirs.used:.0%} of the cluster "
-        f"against a share of {theirs.entitled:.0%}, "
-        f"while {ours.name} holds {ours.used:.0%} against {ours.entitled:.0%}. {remedy}"
+        f"{first} is ahead and {holds(theirs)}; {ours.name} {holds(ours)}. "
+        f"{'Past usage counts too. ' * reason.past_counts}{remedy}"
     )
 
 
