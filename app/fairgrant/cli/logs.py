@@ -85,6 +85,8 @@ def logs(
 
 def _chosen_stages(job: Job, name: str | None, task: int | None) -> list[StageInfo]:
     stages = [stage for stage in job.info["stages"] if name in (None, stage["name"])]
+    if not job.info["stages"]:
+        return []  # A driver that has asked for nothing yet.
     if not stages:
         names = ", ".join(stage["name"] for stage in job.info["stages"])
         raise Refused(f"job {job.id} has no stage {name!r}; its stages are {names}")
@@ -95,6 +97,8 @@ def _chosen_stages(job: Job, name: str | None, task: int | None) -> list[StageIn
 
 
 def _numbered(job: Job, stages: list[StageInfo], task: int | None, number: int) -> AttemptInfo:
+    if not stages:
+        raise Refused(f"no task of job {job.id} has started, so there is no attempt {number}")
     if len(stages) > 1 or (task is None and stages[0]["count"] > 1):
         raise click.UsageError(f"--attempt is about one task; add {'--stage' if stages[1:] else '--task'}")
     attempts = job.attempts(stage=stages[0]["name"], task=task or 0)
