@@ -251,3 +251,9 @@ def test_long_tasks_do_not_make_their_nodes_look_slow():
     world.finish()
     assert not world.node("a").slow
     assert not world.node("b").slow
+
+
+def test_a_wide_stage_is_copied_hardly_later_than_a_narrow_one():
+    world = World({f"n{number}": {"cpu": 50} for number in range(10)})
+    world.submit(lambda s: FOREVER if s.number == 1 and s.task < 200 else 10, count=500, speculate=True)
+    assert (world.finish(), len(world.copies)) == (pytest.approx(25, abs=0.1), 200)

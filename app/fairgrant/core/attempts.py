@@ -77,6 +77,7 @@ def supersede_rivals(cluster: Cluster, winner: Attempt, live: list[Attempt]) -> 
             continue
         if winner.copy and rival.number < winner.number:
             winner.copy.saved_seconds = _time_left(rival, cluster.now)
+            cluster.changes.copies[winner.copy] = None
             health.note_lost_race(cluster, rival, winner)
         if rival.copy:
             rival.copy.outcome = "lost"

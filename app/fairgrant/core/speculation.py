@@ -24,6 +24,9 @@ FAR_BEHIND = 2.0
 DOUBT = 4.0
 # A report joins an attempt's trail once the attempt is this many times as old as at the last that did.
 _TRAIL_SPACING = 1.1
+# A review looks at every running task, so a stage with more than these is not reviewed at each of its events.
+_FEW_TASKS = 100
+_PAUSE_PER_TASK = 1e-4
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +77,21 @@ def review(cluster: Cluster) -> None:
         # While first attempts wait there is no room for copies, and looking would be wasted.
         if any(request.wanted for request in stage.requests.values()):
             continue
+        if _is_put_off(cluster, stage):
+            continue
         if measure := yardstick(stage, rules):
             _review_stage(cluster, stage, rules, measure)
+
+
+def _is_put_off(cluster: Cluster, stage: Stage) -> bool:
+    timing = stage.timing
+    if timing and timing.review_at is not None and timing.review_at <= cluster.now:
+        timing.review_at = None
+        return False
+    if len(stage.running) <= _FEW_TASKS:
+        return False
+    look_again(cluster, stage, cluster.now + len(stage.running) * _PAUSE_PER_TASK)
+    return True
 
 
 def _review_stage(cluster: Cluster, stage: Stage, rules: SpeculationRules, measure: Yardstick) -> None:
