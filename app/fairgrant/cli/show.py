@@ -21,7 +21,7 @@ from fairgrant.client.errors import Refused
 from fairgrant.protocol.units import format_duration, format_resources, format_size
 
 if TYPE_CHECKING:
-    from fairgrant import Job
+    from fairgrant import Client, Job
     from fairgrant.protocol.views import AttemptInfo, FailureGroup, JobInfo, StageInfo, Stream
 
 _LABEL_WIDTH = 13
@@ -46,20 +46,27 @@ def show(job_id: int, as_json: bool) -> None:
     Example:
       fairgrant show 7
     """
-    job = connect().job(job_id)
+    client = connect()
+    job = client.job(job_id)
     if as_json:
         print_json(job.info)
         return
     title = click.style(printable(f"Job {job.id}: {job.info['name']}"), bold=True)
     click.echo(f"{title}  {coloured(words.job_state(job.info))}")
     _print_facts(_job_facts(job.info))
-    stages = job.info["stages"]
+    stages, is_driver = job.info["stages"], job.info["driver"]
+    if is_driver:
+        _print_facts(_driver_facts(client, job))
     for place, stage in enumerate(stages):
-        if len(stages) > 1:
+        if is_driver:
+            _heading(f"Type {stage['name']}")
+        elif len(stages) > 1:
             _heading(f"Stage {stage['name']}", stage["state"])
+        if is_driver or len(stages) > 1:
             _print_facts(_place_in_job(stage))
         if place < _DETAILED_STAGES:
-            _print_facts(_stage_facts(stage))
+            if not is_driver:
+                _print_facts(_stage_facts(stage))
             _print_facts(_use(job, stage))
     _print_waits(job)
     _print_running(job)
@@ -108,12 +115,23 @@ def _job_facts(job: JobInfo) -> Facts:
         yield "Peak grants", f"{job['peak_grants']:,}"
 
 
+def _driver_facts(client: Client, job: Job) -> Facts:
+    yield "Run by", "a driver, which makes its own requests"
+    if job.state == "failed":
+        yield "Cause", "the driver closed it as failed, or missed its heartbeat"
+    if not job.ended:
+        waiting = sum(request["count"] for request in client.requests(job=job.id))
+        yield "Requests", f"{waiting:,} waiting, {len(client.grants(job=job.id)):,} granted"
+
+
 def _place_in_job(stage: StageInfo) -> Facts:
     if stage["after"]:
         yield "After", ", ".join(stage["after"])
     yield "Tasks", words.task_counts(stage["tasks"])
     if stage["peak_grants"] > 1:
         yield "Peak grants", f"{stage['peak_grants']:,}"
+    if stage["speculating"]:
+        yield "Speculation", _speculating(stage)
 
 
 def _stage_facts(stage: StageInfo) -> Facts:
@@ -131,7 +149,8 @@ def _stage_facts(stage: StageInfo) -> Facts:
     optional = {
         "Folder": stage["cwd"],
         "Grid": " ".join(f"{key}={values}" for key, values in pairs.items()),
-        "Output": stage["output"],
+        "Output": stage["output"]
+        and stage["output"] + (", unless it exists" if stage["skip_existing"] else ""),
         "Variables": ", ".join(stage["env"] or ()),  # Their values may be secret.
         "Nodes": ", ".join(placement),
         "Limits": ", ".join(rule for rule in rules if rule),
@@ -159,7 +178,7 @@ def _use(job: Job, stage: StageInfo) -> Facts:
 
 
 def _print_waits(job: Job) -> None:
-    reasons = job.why()["reasons"] if job.tasks["waiting"] else []
+    reasons = job.why()["reasons"] if job.tasks["waiting"] or job.info["driver"] else []
     if reasons:
         _heading("Why it waits")
     for reason in reasons:
@@ -198,11 +217,15 @@ def _print_speculation(job: Job) -> None:
         _print_facts(_speculation_facts(job))
 
 
+def _speculating(info: JobInfo | StageInfo) -> str:
+    waiting = counted(info["speculative_requests"], "speculative request")
+    return f"{counted(info['speculating'], 'task')} being speculated, {waiting}"
+
+
 def _speculation_facts(job: Job) -> Facts:
     info, copies = job.info, job.copies()
     if not job.ended:
-        waiting = counted(info["speculative_requests"], "speculative request")
-        yield "Now", f"{counted(info['speculating'], 'task')} being speculated, {waiting}"
+        yield "Now", _speculating(info)
     outcomes = Counter(copy["outcome"] for copy in copies)
     yield "Copies", ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common()) or "none"
     if copies:
