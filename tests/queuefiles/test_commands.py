@@ -166,3 +166,23 @@ def test_the_tree_shows_settings_and_demand(queues, server):
     assert row.split()[-3:] == ["0", "1", "-"]
     assert json.loads(queues("--json").stdout) == {"items": server.items("/queues")}
     assert ["min", "gpu=4"] in [line.split() for line in queues("show", "bio").stdout.splitlines()]
+
+
+def test_show_names_what_the_queues_above_add(queues, server):
+    queues("set", "root", "--preempt-after", "1h", "--preempt-threshold", "0", "--backfill", "none")
+    queues("set", "bio", "--preempt-after", "5m", "--protected", "--submitters", "@lab", "--weight", "3")
+    queues("set", "bio.x", "--submitters", "ana", "--backfill", "easy")
+
+    shown = dict(line.split(maxsplit=1) for line in queues("show", "bio.x").stdout.splitlines())
+
+    assert (
+        shown.items()
+        >= {
+            "preempt_after": "5m (from root.bio)",
+            "preempt_threshold": "0 (from root)",
+            "backfill": "easy",
+            "protected": "yes (from root.bio)",
+            "submitters": "ana; @lab (from root.bio)",
+            "weight": "1",
+        }.items()
+    )

@@ -14,6 +14,17 @@ if TYPE_CHECKING:
 
 _HEADINGS = ("QUEUE", "WEIGHT", "POLICY", "MIN", "MAX", "USED", "DEMAND", "FAIR SHARE", "RUNNING", "WAITING")
 _DURATIONS = ("preempt_after", "half_life")
+_INHERITED = ("preempt_after", "preempt_threshold", "half_life", "backfill")
+# These bind a queue whatever its own setting says.
+_CUMULATIVE = (
+    "max",
+    "max_task",
+    "max_running_jobs",
+    "max_running_jobs_per_user",
+    "protected",
+    "submitters",
+    "admins",
+)
 
 
 def _amounts(amounts: Mapping[str, Any], *, zeros: bool = True) -> str:
@@ -51,13 +62,23 @@ def print_tree(queues: Sequence[QueueInfo]) -> None:
     )
 
 
-def print_queue(queue: QueueInfo) -> None:
+def print_queue(queue: QueueInfo, above: Sequence[Mapping[str, Any]]) -> None:
+    """Each setting, with what the queues above add to it. They come nearest first."""
     fields: dict[str, Any] = {"path": None, **queue}
     for user, used in fields.pop("used_by_user").items():
         fields[f"used by {user}"] = used
     width = max(map(len, fields))
     for key, value in fields.items():
-        say(f"{key:{width}}  {_value(key, value, unset='-')}")
+        theirs = [f"{_value(key, each[key])} (from {each['path']})" for each in above if _is_set(each, key)]
+        if key not in _CUMULATIVE:
+            theirs = theirs[:1] if key in _INHERITED and value is None else []
+        own = [_value(key, value, unset="-")] if _is_set(queue, key) or not theirs else []
+        say(f"{key:{width}}  {'; '.join(own + theirs)}")
+
+
+def _is_set(queue: Mapping[str, Any], key: str) -> bool:
+    value = queue.get(key)
+    return value is not False and value not in (None, {}) and (value != [] or key == "submitters")
 
 
 def _value(key: str, value: Any, unset: str = "(default)") -> str:

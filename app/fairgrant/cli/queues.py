@@ -57,11 +57,14 @@ def show(path: str, as_json: bool) -> None:
     Example:
       fairgrant queues show bio.align
     """
-    queue = connect().queue(path)
+    client = connect()
+    queue = client.queue(path)
     if as_json:
         print_json(queue)
     else:
-        queue_text.print_queue(queue)
+        names = queue["path"].split(".")
+        above = [client.queue(".".join(names[:depth])) for depth in range(len(names) - 1, 0, -1)]
+        queue_text.print_queue(queue, above)
 
 
 def _amounts(_: click.Context, param: click.Parameter, given: Sequence[str]) -> dict[str, str] | None:

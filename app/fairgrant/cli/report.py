@@ -52,8 +52,8 @@ def report(
 ) -> None:
     """Sum up use and waits by queue and user.
 
-    CPU-H and GIB-H are the core-hours and the memory that were granted. The USED columns are what the tasks
-    really took of them. A wait lasts from a job's submit to its first grant.
+    CPU-H and GIB-H are the core-hours and the memory that were granted. The USED columns are what the
+    attempts that have ended really took. A wait lasts from a job's submit to its first grant.
 
     \b
     Examples:

@@ -40,7 +40,7 @@ class Contender:
     priority: int = 0  # of its next job
     submitted: int = 0  # its next job's place in the order of submission
     served: int = 0  # rises each time it is given a grant, so that ties take turns
-    has_children: bool = False
+    has_children: bool = False  # several queues or users share it
 
 
 class Policy(ABC):

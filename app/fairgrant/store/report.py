@@ -27,6 +27,8 @@ class _Totals:
 
 
 def report(connection: Connection, since: float, until: float, by: Grouping) -> list[ReportRow]:
+    if since >= until:
+        return []
     totals: dict[tuple[str | None, str | None], _Totals] = defaultdict(_Totals)
     who = (jobs.c.queue, jobs.c.owner)
 
