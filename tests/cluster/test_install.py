@@ -8,6 +8,9 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard.browser import browser_at, watched
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 AWKWARD_NAMES = [
@@ -77,9 +80,25 @@ def shipped(folder):
     }
 
 
+def assert_the_jobs_page_works(cluster, job, chromium):
+    """The watcher fails on any template, script or style sheet that the install lacks."""
+    with browser_at(chromium) as browser, watched(browser, cluster.url) as context:
+        page = context.new_page()
+        page.goto(cluster.cli("dashboard").stdout.strip())
+        page.get_by_role("link", name="Jobs", exact=True).click()
+        page.get_by_role("link", name=f"sums #{job}").click()
+        expect(page.locator("#state")).to_have_text("Succeeded")
+        expect(page.locator("#progress")).to_contain_text("1,010 succeeded")
+        expect(page.get_by_label("Log")).to_contain_text(cluster.logs(job).decode().split()[0])
+        page.locator("#timeline").scroll_into_view_if_needed()
+        expect(page.locator("#timeline .bars .point").first).to_be_attached()
+
+
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_a_clean_install_sums_a_thousand_files_on_two_agents(package, source, tmp_path, make_cluster):
+def test_a_clean_install_sums_a_thousand_files_on_two_agents(
+    package, source, tmp_path, make_cluster, chromium
+):
     program = install(package(source, tmp_path / "package"), tmp_path / "environment")
     (installed,) = (tmp_path / "environment").glob("lib/*/site-packages/fairgrant")
     expected = shipped(source / "app/fairgrant")
@@ -102,4 +121,4 @@ def test_a_clean_install_sums_a_thousand_files_on_two_agents(package, source, tm
     logs = b"".join(cluster.logs(job, task=attempt["task"]) for attempt in attempts)
     assert logs == run("sha256sum", "--", *(attempt["item"] for attempt in attempts), cwd=cluster.work)
     assert len(list(cluster.work.iterdir())) == len(names)
-    assert_the_jobs_page_works(cluster, job)
+    assert_the_jobs_page_works(cluster, job, chromium)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -25,6 +26,13 @@ def _node_timeout(text: str) -> float:
     if seconds < 1:
         raise ValueError(f"{text!r:.60} is too short; give a second or more, like 60s")
     return seconds
+
+
+def _path_prefix(text: str) -> str:
+    path = text.strip().strip("/")
+    if not re.fullmatch(r"(\w[\w.~-]*(/\w[\w.~-]*)*)?", path, re.ASCII):
+        raise ValueError(f"{text!r:.60} is not a path; write it like /fairgrant")
+    return f"/{path}" if path else ""
 
 
 def _server_options(command: Command) -> Command:
@@ -65,6 +73,13 @@ def _server_options(command: Command) -> Command:
             envvar="FAIRGRANT_NODE_TIMEOUT",
             help="How long a node may be silent before its tasks go elsewhere.",
         ),
+        click.option(
+            "--path-prefix",
+            type=Parsed("path", _path_prefix),
+            default="",
+            envvar="FAIRGRANT_PATH_PREFIX",
+            help="The path under which a proxy serves it, like /fairgrant.",
+        ),
     ]
     for option in reversed(options):
         command = option(command)
@@ -72,12 +87,10 @@ def _server_options(command: Command) -> Command:
 
 
 @contextmanager
-def _started(
-    data: Path | None, database: str | None, host: str, port: int, timeout: float
-) -> Iterator[Process]:
+def _started(data: Path | None, **settings: Any) -> Iterator[Process]:
     from fairgrant.server.main import CannotStart, Options, start
 
-    options = Options((data or local.default_data_folder()).absolute(), database, host, port, timeout)
+    options = Options((data or local.default_data_folder()).absolute(), **settings)
     with ExitStack() as stack:
         try:
             process = stack.enter_context(start(options))
@@ -88,42 +101,64 @@ def _started(
 
 @click.command()
 @_server_options
-def server(data: Path | None, database: str | None, host: str, port: int, node_timeout: float) -> None:
+def server(**settings: Any) -> None:
     """Start a server. SIGTERM or Ctrl-C stops it, and running tasks go on.
 
     \b
     Example:
       fairgrant server --host 0.0.0.0 --database postgresql://fairgrant@db/fairgrant
     """
-    with _started(data, database, host, port, node_timeout) as process:
+    with _started(**settings) as process:
         note(f"Fairgrant is serving {process.url}; its tokens and logs are in {process.data}")
+        note("`fairgrant dashboard` prints a link that signs you in.")
         process.run_until_stopped()
 
 
 @click.command()
+@click.option("--demo", is_flag=True, help="Run several agents and a sample workload, in a throwaway folder.")
 @_server_options
 @node_options
-def up(
-    data: Path | None, database: str | None, host: str, port: int, node_timeout: float, **node: Any
-) -> None:
-    """Start a server and an agent on this machine.
+@click.pass_context
+def up(ctx: click.Context, /, demo: bool, **node: Any) -> None:
+    """Start a server and an agent on this machine, and print a link to the dashboard.
 
     SIGTERM or Ctrl-C lets running tasks finish and then stops both; a second one stops the tasks.
 
     \b
-    Example:
+    Examples:
       fairgrant up --cpu 8
+      fairgrant up --demo
     """
-    from fairgrant.server.companions import agent_command
+    from dataclasses import fields
+    from tempfile import TemporaryDirectory
 
-    with _started(data, database, host, port, node_timeout) as process:
+    from fairgrant.server.companions import agent_command, demo_commands
+    from fairgrant.server.main import Options
+
+    given = {field.name: node.pop(field.name) for field in fields(Options)}
+    with ExitStack() as stack:
+        if demo:
+            _refuse_with_demo(ctx, "data", "database", *node)
+            # FAIRGRANT_DATA and FAIRGRANT_DATABASE may name a real cluster, which the demo must not touch.
+            folder = stack.enter_context(TemporaryDirectory(prefix="fairgrant-demo-"))
+            given.update(data=Path(folder), database=None)
+        process = stack.enter_context(_started(**given))
         node["state"] = node["state"] or process.data / "agent"
         note(f"Fairgrant is up at {process.url}")
+        note("This link signs you in to the dashboard, once and within 10 minutes:")
+        note(f"  {process.sign_in_link()}")
         if process.data != local.default_data_folder().absolute():
             token = local.token_file(process.data, "admin")
-            note(
-                f"In another terminal, set FAIRGRANT_URL to that, and FAIRGRANT_TOKEN to what {token} holds."
-            )
-        note("Try: fairgrant run -- echo hello")
-        if not process.run_until_stopped([agent_command(process, agent_arguments(**node))]):
+            note(f"In another terminal, set FAIRGRANT_URL to {process.url}")
+            note(f"and FAIRGRANT_TOKEN to what {token} holds.")
+        note("Ctrl-C ends the demo, and removes its data." if demo else "Try: fairgrant run -- echo hello")
+        companions = demo_commands(process) if demo else [agent_command(process, agent_arguments(**node))]
+        if not process.run_until_stopped(companions):
             raise SystemExit(1)
+
+
+def _refuse_with_demo(ctx: click.Context, *names: str) -> None:
+    for parameter in ctx.command.params:
+        typed = ctx.get_parameter_source(parameter.name) is click.core.ParameterSource.COMMANDLINE
+        if typed and parameter.name in names:
+            raise click.UsageError(f"--demo has its own data and nodes; leave out {parameter.opts[0]}")

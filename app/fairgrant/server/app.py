@@ -9,37 +9,64 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
+from fairgrant.dashboard import site
 from fairgrant.protocol import views
 from fairgrant.server import problems
 from fairgrant.server.context import Server
 from fairgrant.server.gate import API, Gate
+from fairgrant.server.prefix import Prefix
 from fairgrant.server.routes import (
     agents,
     drivers,
     gangs,
+    history,
     jobs,
     logs,
     nodes,
     queues,
     records,
     relay,
+    sign_in,
     submit,
     users,
 )
 
+# Routes are tried in order, so the busiest come first.
+_API = (
+    agents,
+    relay,
+    gangs,
+    submit,
+    jobs,
+    logs,
+    queues,
+    nodes,
+    records,
+    drivers,
+    users,
+    history,
+    sign_in,
+)
+FIRST_SEGMENTS = {"api", "docs", "healthz", "metrics", "readyz", *site.FIRST_SEGMENTS}
 _PROBLEM: dict[int | str, dict[str, Any]] = {
     "default": {"model": views.Problem, "description": "A problem document (RFC 9457)."}
 }
 
 
-def create_app(server: Server) -> FastAPI:
+def create_app(server: Server, prefix: str = "") -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         loop, silence = asyncio.create_task(server.loop.run()), asyncio.create_task(server.silence.run())
+        recorder, pulse = (
+            asyncio.create_task(server.recorder.run()),
+            asyncio.create_task(app.state.pulse.run()),
+        )
         yield
         silence.cancel()
+        pulse.cancel()
+        server.recorder.stop()
         server.loop.stop()
-        await loop
+        await asyncio.gather(loop, recorder)
 
     app: FastAPI = FastAPIOffline(
         title="Fairgrant",
@@ -54,8 +81,9 @@ def create_app(server: Server) -> FastAPI:
     app.state.server = server
     app.add_middleware(Gate, accounts=server.accounts)
     problems.install(app)
-    # Routes are tried in order, so the busiest come first.
-    for module in (agents, relay, gangs, submit, jobs, logs, queues, nodes, records, drivers, users):
+    if prefix:
+        app.add_middleware(Prefix, prefix=prefix)
+    for module in _API:
         app.include_router(module.router, prefix=API, responses=_PROBLEM)
 
     @app.get("/healthz", tags=["health"])
@@ -70,6 +98,7 @@ def create_app(server: Server) -> FastAPI:
             raise problems.Problem(503, "unavailable", "the server is not scheduling; its log says why")
         return {"status": "ready"}
 
+    site.install(app, server)
     _complete_documentation(app)
     return app
 

@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from fairgrant.dashboard import demo
+
 if TYPE_CHECKING:
     from fairgrant.server.main import Process
 
@@ -24,6 +26,14 @@ class Companion:
 def agent_command(process: Process, arguments: Sequence[str]) -> Companion:
     command = ["-m", "fairgrant", "agent", "--url", process.url, "--exit-with-parent", *arguments]
     return Companion(command, process.tokens["agent"])
+
+
+def demo_commands(process: Process) -> list[Companion]:
+    agents = [
+        agent_command(process, [f"--name={name}", f"--state={process.data / name}", *arguments])
+        for name, arguments in demo.NODES.items()
+    ]
+    return [*agents, Companion(["-m", demo.__name__, process.url], process.tokens["admin"])]
 
 
 async def supervise(companions: Sequence[Companion], stop_server: Callable[[], None]) -> bool:

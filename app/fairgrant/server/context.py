@@ -15,6 +15,7 @@ from fairgrant.server.gangs import Gangs
 from fairgrant.server.log_files import LogFiles
 from fairgrant.server.loop import OUTAGES, Loop
 from fairgrant.server.problems import unavailable
+from fairgrant.server.recorder import Recorder
 from fairgrant.server.relay import Relays
 from fairgrant.server.signals import Signals
 from fairgrant.server.silence import Silence
@@ -37,6 +38,7 @@ class Server:
         self.silence = Silence(self.loop, node_timeout)
         self.relays = Relays(self.loop, self.signals)
         self.gangs = Gangs(database, self.loop, self.signals, self.read, self.recall)
+        self.recorder = Recorder(database, self.loop)
         self.logs = LogFiles(data / "logs" / self.loop.cluster_id)
         # Requests in flight that a repeat of the same one must wait for.
         self.in_flight: dict[Hashable, asyncio.Event] = {}
@@ -58,6 +60,15 @@ class Server:
             return await asyncio.to_thread(work)
         except (*OUTAGES, PoolTimeout) as error:
             raise unavailable(self.database.describe(error)) from None
+
+    async def write(self, change: Callable[..., Answer], *arguments: object) -> Answer:
+        """Like `read`, in a transaction. Not for scheduling state, which only the loop may commit."""
+
+        def committed(connection: Connection) -> Answer:
+            with connection.begin():
+                return change(connection, *arguments)
+
+        return await self.read(committed)
 
     async def recall(self, query: Callable[..., Answer], *arguments: Hashable) -> Answer:
         """Like `read`, for rows that never change once they are written."""

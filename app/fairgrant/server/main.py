@@ -19,11 +19,11 @@ import uvloop
 from fairgrant import translate
 from fairgrant.protocol import local
 from fairgrant.protocol.views import Role
-from fairgrant.server.app import create_app
+from fairgrant.server.app import FIRST_SEGMENTS, create_app
 from fairgrant.server.companions import Companion, supervise
 from fairgrant.server.context import Server
 from fairgrant.server.loop import OUTAGES
-from fairgrant.store import users
+from fairgrant.store import sessions, users
 from fairgrant.store.database import Database, StoreError
 
 _ROLES: tuple[Literal["admin"], Literal["agent"]] = ("admin", "agent")
@@ -40,14 +40,15 @@ class Options:
     host: str
     port: int
     node_timeout: float
+    path_prefix: str = ""
 
 
 class Process(uvicorn.Server):
     """A server that has its port, its database and its state, and is ready to serve."""
 
-    def __init__(self, server: Server, listener: socket.socket, tokens: dict[Role, str]) -> None:
+    def __init__(self, server: Server, listener: socket.socket, tokens: dict[Role, str], prefix: str) -> None:
         config = uvicorn.Config(
-            create_app(server),
+            create_app(server, prefix),
             log_config=None,
             access_log=False,
             server_header=False,
@@ -61,6 +62,13 @@ class Process(uvicorn.Server):
         self.data = server.data
         self.url = _url(listener)
         self.tokens = tokens
+        self._prefix = prefix
+
+    def sign_in_link(self) -> str:
+        """A link that signs the admin in to the dashboard, once."""
+        with self.server.database.engine.begin() as connection:
+            code = sessions.new_link(connection, self.tokens["admin"])
+        return f"{self.url}{self._prefix}/sign-in?code={code}"
 
     def run_until_stopped(self, companions: Sequence[Companion] = ()) -> bool:
         """Serve until a signal comes and any companions have left. Returns whether none of them failed."""
@@ -89,6 +97,9 @@ class Process(uvicorn.Server):
 @contextmanager
 def start(options: Options) -> Iterator[Process]:
     _set_up_logging()
+    # A request without the prefix is taken to have lost it to the proxy, so the two must not look alike.
+    if (first := options.path_prefix[1:].partition("/")[0]) in FIRST_SEGMENTS:
+        raise CannotStart(f"--path-prefix cannot start with /{first}, which Fairgrant uses; choose another")
     with ExitStack() as stack:
         try:
             options.data.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -109,7 +120,7 @@ def start(options: Options) -> Iterator[Process]:
             raise CannotStart(
                 f"the data folder {options.data} cannot be used ({error.strerror}); {remedy}"
             ) from None
-        process = Process(server, listener, tokens)
+        process = Process(server, listener, tokens, options.path_prefix)
         # What is loaded now lasts as long as the process, so the collector need not keep walking it.
         gc.freeze()
         gc.set_threshold(20_000)

@@ -1,0 +1,158 @@
+"""One job: its page, its logs, and the buttons that control it."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+
+from fairgrant.core import access
+from fairgrant.core.cluster import Cluster
+from fairgrant.dashboard import charts, fields, job_views
+from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
+from fairgrant.protocol.views import AttemptInfo, AttemptState, FailureGroup, JobInfo, Stream
+from fairgrant.server.accounts import Caller
+from fairgrant.server.parameters import JobId
+from fairgrant.server.routes import jobs as api
+from fairgrant.server.routes import logs
+from fairgrant.store import attempts, jobs, pages
+from fairgrant.store.paging import Window
+
+router = APIRouter()
+
+ROWS = 12
+TIMELINE_ATTEMPTS = 300
+LOG_BYTES = 64 * 1024
+_FAILURE_GROUPS = 8
+_EXCERPTS = 3
+_LAST_TASK = 10**9
+_ACTIONS = {
+    "cancel": api.cancel_job,
+    "hold": api.hold_job,
+    "release": api.release_job,
+    "retry": api.retry_job,
+}
+# Colours and cursor movements, and whatever a carriage return has written over.
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]|^.*\r(?=.)|\r", re.MULTILINE)
+
+Task = Annotated[int, Query(ge=0, le=_LAST_TASK)]
+Number = Annotated[int | None, Query(ge=1, le=10**9)]
+
+
+@router.get("/jobs/{job_id}")
+async def job_page(
+    visit: Visitor,
+    job_id: JobId,
+    stage: Word = "",
+    task: Word = "",
+    attempt: Number = None,
+    stream: Stream | None = None,
+    state: AttemptState | Literal[""] = "",
+    before: Before = None,
+    page: PageNumber = 1,
+) -> Response:
+    server, caller = visit.server, visit.caller
+    job = await api.get_job(server, caller, job_id)
+    failures = await _failures(visit, job)
+    example = failures[0]["example"] if failures else None
+    names = {each["name"]: each for each in job["stages"]}
+    running = (each for each in job["stages"] if each["state"] == "running")
+    usual = names[example["stage"]] if example else next(running, job["stages"][0] if names else None)
+    chosen = names.get(stage, usual)
+    index = fields.read({"task": fields.WHOLE}, {"task": task}).get("task")
+    if index is None:
+        index = example["task"] if example and chosen is usual else 0
+    index = min(max(index, 0), _LAST_TASK)
+    listed = await visit.read(pages.latest_attempts, job_id, state, before, ROWS + 1)
+    may_read = jobs.may_read(caller, job["owner"])
+    return await visit.page(
+        "job.html",
+        job=job,
+        stage=chosen,
+        why=None if job["ended_at"] else await api.get_why(server, caller, job_id),
+        left=await visit.look(job_views.time_left, job_id),
+        stage_map=job_views.stage_map(job["stages"]),
+        failures=failures,
+        excerpts=[
+            await _tail(visit, group["example"], "stderr", 600) for group in failures[:_EXCERPTS] if may_read
+        ],
+        attempts=listed[:ROWS],
+        older=listed[ROWS - 1]["id"] if listed[ROWS:] else None,
+        state=state,
+        page=page,
+        log=await _log(visit, job_id, chosen["name"], index, attempt, stream)
+        if chosen and may_read
+        else None,
+        usage=job_views.usage(chosen, await visit.read(pages.measures, job_id, chosen["name"]))
+        if chosen
+        else [],
+        requests=await visit.read(pages.latest_requests, job_id, ROWS + 1),
+        grants=await visit.read(pages.latest_grants, job_id, ROWS + 1),
+        timeline=charts.timeline(visit, await visit.read(pages.spans, job_id, TIMELINE_ATTEMPTS)),
+        copies=await visit.read(pages.copy_totals, job_id),
+        may_read=may_read,
+        may_control=may_read or await visit.look(_administers, caller, job["queue"]),
+    )
+
+
+def _administers(cluster: Cluster, caller: Caller, queue: str) -> bool:
+    return access.administers(caller, access.nearest(cluster, queue))
+
+
+async def _failures(visit: Visit, job: JobInfo) -> list[FailureGroup]:
+    if job["state"] == "succeeded" or not await visit.read(pages.any_fell_short, job["id"]):
+        return []
+    return (await api.list_failures(visit.server, visit.caller, job["id"], Window(_FAILURE_GROUPS)))["items"]
+
+
+async def _log(
+    visit: Visit, job_id: int, stage: str, task: int, number: int | None, stream: Stream | None
+) -> dict[str, Any]:
+    """The numbered attempt, or else the one that the API would choose."""
+    found = (await visit.read(attempts.list_attempts, job_id, Window(100), stage, task))["items"]
+    shown = max(
+        found,
+        key=lambda each: (
+            *(each["number"] == number, each["state"] == "succeeded"),
+            *(each["state"] != "superseded", each["number"]),
+        ),
+        default=None,
+    )
+    if stream is None:
+        telling = (
+            shown and shown["stderr_bytes"] and (shown["state"] == "failed" or not shown["stdout_bytes"])
+        )
+        stream = "stderr" if telling else "stdout"
+    tail = await _tail(visit, shown, stream, LOG_BYTES) if shown else {"text": "", "skipped": 0}
+    return {"task": task, "stream": stream, "attempt": shown, "attempts": found[-8:], **tail}
+
+
+async def _tail(visit: Visit, attempt: AttemptInfo, stream: Stream, most: int) -> dict[str, Any]:
+    place = (attempt["job"], attempt["task"], stream, attempt["stage"], attempt["number"])
+    reply = await logs.get_log(visit.request, visit.server, visit.caller, *place, tail=most)
+    text, skipped = bytes(reply.body).decode(errors="replace"), int(reply.headers["Fairgrant-Offset"])
+    whole_lines = text.partition("\n")[2] if skipped else text
+    return {"text": _TERMINAL_CODES.sub("", whole_lines or text), "skipped": skipped}
+
+
+@router.get("/jobs/{job_id}/log")
+async def download_log(
+    visit: Visitor,
+    job_id: JobId,
+    stage: Word = "",
+    task: Task = 0,
+    attempt: Number = None,
+    stream: Stream = "stdout",
+) -> Response:
+    reply = await logs.get_log(
+        visit.request, visit.server, visit.caller, job_id, task, stream, stage or None, attempt
+    )
+    reply.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}-task-{task}-{stream}.log"'
+    return reply
+
+
+@router.post("/jobs/{job_id}/{action}")
+async def control(
+    visit: Visitor, job_id: JobId, action: Literal["cancel", "hold", "release", "retry"]
+) -> Response:
+    await _ACTIONS[action](visit.server, visit.caller, job_id)
+    return visit.go_back()

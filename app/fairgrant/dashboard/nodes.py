@@ -1,0 +1,103 @@
+"""Nodes, one node, and draining."""
+
+from collections import Counter
+from itertools import islice
+from typing import Any, Literal
+
+from fastapi import APIRouter, Response
+
+from fairgrant.core import sync
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.nodes import Node
+from fairgrant.dashboard import formats
+from fairgrant.dashboard.visit import PageNumber, Visitor, Word
+from fairgrant.protocol import local
+from fairgrant.protocol.units import to_outer
+from fairgrant.server import cluster_views
+from fairgrant.server.parameters import NameInPath
+from fairgrant.server.routes import nodes as api
+from fairgrant.store import pages
+
+router = APIRouter()
+
+ROWS = 50
+_GRANTS = 200
+_URGENCY = ("lost", "quarantined", "draining", "drained", "ready", "offline")
+
+
+def _describe(node: Node) -> dict[str, Any]:
+    """With what each queue holds there."""
+    held: dict[str, Counter[str]] = {}
+    for grant in node.grants.values():
+        held.setdefault(grant.stage.job.queue.path, Counter()).update(dict(grant.shape))
+    by_queue = {path: to_outer(amounts) for path, amounts in sorted(held.items())}
+    return {**cluster_views.node(node), "by_queue": by_queue, "paces": list(node.paces)}
+
+
+def _listing(cluster: Cluster, search: str, state: str, page: int) -> dict[str, Any]:
+    def matches(node: Node) -> bool:
+        labels = (f"{key}={value}" for key, value in node.offer.labels.items())
+        return not search or any(search in text.lower() for text in (node.name, *labels))
+
+    every = cluster.nodes.by_name.values()
+    found = [node for node in every if state in ("", node.state) and matches(node)]
+    found.sort(key=lambda node: (_URGENCY.index(node.state), node.name))
+    nodes = [_describe(node) for node in found[(page - 1) * ROWS : page * ROWS]]
+    counts: Counter[str] = Counter(node.state for node in every)
+    return {
+        "nodes": nodes,
+        "more": len(found) > page * ROWS,
+        "states": {name: counts[name] for name in _URGENCY if counts[name]},
+        "resources": formats.in_order({name for node in nodes for name, n in node["capacity"].items() if n}),
+        "capacity": to_outer(cluster.nodes.capacity),
+    }
+
+
+def _one(cluster: Cluster, name: str) -> dict[str, Any]:
+    node = sync.find_node(cluster, name)
+    grants = [
+        {
+            "id": grant.id,
+            "job": grant.stage.job.id,
+            "queue": grant.stage.job.queue.path,
+            "stage": grant.stage.rules.name,
+            "task": grant.attempt.task if grant.attempt else None,
+            "copy": grant.request.purpose == "copy",
+            "resources": to_outer(dict(grant.shape)),
+            "gpus": grant.devices,
+            "stopping": bool(grant.stop),
+            "granted_at": grant.granted_at,
+        }
+        for grant in islice(node.grants.values(), _GRANTS)
+    ]
+    return {"node": _describe(node), "grants": grants}
+
+
+@router.get("/nodes")
+async def nodes_page(visit: Visitor, search: Word = "", state: Word = "", page: PageNumber = 1) -> Response:
+    return await visit.page(
+        "nodes.html",
+        **await visit.look(_listing, search.strip().lower(), state, page),
+        state=state,
+        page=page,
+        server_url=str(visit.request.base_url).rstrip("/"),
+        loopback=visit.request.url.hostname in ("127.0.0.1", "localhost", "::1"),
+        token_file=local.token_file(visit.server.data, "agent") if visit.caller.admin else None,
+    )
+
+
+@router.get("/nodes/{name}")
+async def node_page(visit: Visitor, name: NameInPath) -> Response:
+    found = await visit.look(_one, name)
+    names = await visit.read(pages.job_names, tuple({grant["job"] for grant in found["grants"]}))
+    return await visit.page("node.html", **found, names=names)
+
+
+@router.post("/nodes/{name}/{action}")
+async def control(visit: Visitor, name: NameInPath, action: Literal["drain", "resume", "remove"]) -> Response:
+    visit.require_admin()
+    if action == "remove":
+        await api.delete_node(visit.server, visit.caller, name)
+        return visit.go(visit.url("nodes"))
+    await (api.drain_node if action == "drain" else api.resume_node)(visit.server, visit.caller, name)
+    return visit.go_back()

@@ -1,0 +1,121 @@
+"""Adding the pages to the application, with the headers and the error page that they share."""
+
+from collections.abc import Callable, Coroutine
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from fastapi.sse import EventSourceResponse
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+
+from fairgrant.dashboard import (
+    assets,
+    fairness,
+    job,
+    jobs,
+    nodes,
+    overview,
+    queue_form,
+    queues,
+    sign_in,
+    speculation,
+    submit,
+    users,
+)
+from fairgrant.dashboard.live import Pulse
+from fairgrant.dashboard.visit import SignedOut, Visitor, visit_of
+from fairgrant.server.context import Server
+from fairgrant.server.problems import Problem, invalid_input
+
+# Where two have a path in common, such as /jobs/new and /jobs/{id}, the fixed one comes first.
+_MODULES = (
+    overview,
+    jobs,
+    submit,
+    job,
+    queue_form,
+    queues,
+    fairness,
+    speculation,
+    nodes,
+    users,
+    sign_in,
+    assets,
+)
+
+_ROUTES = [route for module in _MODULES for route in module.router.routes if isinstance(route, APIRoute)]
+FIRST_SEGMENTS = {"events", *(route.path.split("/")[1] for route in _ROUTES)} - {""}
+
+# Bars get their widths from style attributes, and the chart library adds a style sheet.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+class _PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                return _secured(await handle(request))
+            except SignedOut:
+                visit = visit_of(request)
+                wanted = visit.address if request.method == "GET" else None
+                return _secured(visit.go(visit.url("sign-in", next=wanted)))
+            except RequestValidationError as error:
+                problem = invalid_input([{**each, "loc": each["loc"][1:]} for each in error.errors()[:10]])
+                return await _error_page(request, problem)
+            except ValidationError as error:
+                return await _error_page(request, invalid_input(error.errors()))
+            except Problem as problem:
+                return await _error_page(request, problem)
+
+        return guarded
+
+
+def _secured(response: Response) -> Response:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
+
+
+async def _error_page(request: Request, problem: Problem) -> Response:
+    heading = HTTPStatus(problem.status).phrase.capitalize()
+    return _secured(
+        await visit_of(request).page("error.html", problem.status, heading=heading, problem=problem)
+    )
+
+
+async def _events(visit: Visitor) -> Response:
+    return EventSourceResponse(visit.pulse.events(), headers={"X-Accel-Buffering": "no"})
+
+
+def install(app: FastAPI, server: Server) -> None:
+    app.state.pulse = Pulse(server)
+    router = APIRouter(route_class=_PageRoute, include_in_schema=False)
+    router.add_api_route("/events", _events)
+    for route in _ROUTES:
+        router.add_api_route(route.path, route.endpoint, methods=route.methods)
+    app.include_router(router)
+    as_problem: Any = app.exception_handlers[HTTPException]
+
+    async def unknown_path(request: Request, error: Exception) -> Response:
+        assert isinstance(error, HTTPException)
+        is_browser = "text/html" in request.headers.get("accept", "") and "caller" not in request.scope
+        if error.status_code == 404 and is_browser:
+            return await _error_page(request, Problem(404, "not_found", "there is no page at this address"))
+        response: Response = await as_problem(request, error)
+        return response
+
+    app.add_exception_handler(HTTPException, unknown_path)

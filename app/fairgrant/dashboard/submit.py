@@ -1,0 +1,178 @@
+"""Submitting a job from a form or a job file, and cloning one."""
+
+import hashlib
+import json
+import secrets
+import shlex
+import tomllib
+from contextlib import suppress
+from itertools import islice
+from typing import Annotated, Any
+
+import tomli_w
+from fastapi import APIRouter, Query, Response
+from pydantic import ValidationError
+
+from fairgrant.core import access
+from fairgrant.core.cluster import Cluster
+from fairgrant.dashboard import fields, formats
+from fairgrant.dashboard.visit import Visit, Visitor, Word
+from fairgrant.protocol import limits
+from fairgrant.protocol.jobs import JobSpec, Speculation, StageFields
+from fairgrant.server.accounts import Caller
+from fairgrant.server.parameters import LARGEST_ID, JobId
+from fairgrant.server.problems import Problem, invalid_input
+from fairgrant.server.routes.jobs import get_spec
+from fairgrant.server.routes.submit import submit_job
+
+router = APIRouter()
+
+
+def _command(text: str) -> list[str]:
+    if len(text) > limits.ARGUMENT_BYTES:
+        raise ValueError("this is longer than the 128 KiB that the form takes; use a job file")
+    try:
+        return shlex.split(text.replace("\\\n", "").strip())
+    except ValueError:
+        raise ValueError("a quote is never closed, or a backslash ends the line") from None
+
+
+_RESOURCES = {"cpu": fields.NUMBER, "memory": fields.SIZE, "gpu": fields.NUMBER}
+_KINDS = {
+    "command": fields.Kind(_command, shlex.join),
+    "name": fields.TEXT,
+    "queue": fields.Kind(str.strip, formats.short),
+    "count": fields.WHOLE,
+    "items": fields.LINES,
+    **_RESOURCES,
+    "resources": fields.PAIRS,
+    "require": fields.PAIRS,
+    "time_limit": fields.DURATION,
+    "retries": fields.WHOLE,
+    "priority": fields.WHOLE,
+    "max_running": fields.WHOLE,
+    "cwd": fields.TEXT,
+    "output": fields.TEXT,
+    "env": fields.PAIR_LINES,
+    "speculate": fields.FLAG,
+    "gang": fields.FLAG,
+    "held": fields.FLAG,
+}
+_DEFAULTS = StageFields().model_dump() | {"priority": 0, "after_jobs": [], "after": [], "count": 1}
+_EDITABLE_BYTES = limits.MIB
+
+
+def _queues(cluster: Cluster, caller: Caller) -> list[str]:
+    usable = (queue for queue in cluster.root.walk() if queue.is_leaf and access.may_submit(caller, queue))
+    return [formats.short(queue.path) for queue in islice(usable, 1000)]
+
+
+@router.get("/jobs/new")
+async def new_job(
+    visit: Visitor,
+    clone: Annotated[int | None, Query(ge=0, le=LARGEST_ID)] = None,
+    queue: Word = "",
+    mode: Word = "",
+) -> Response:
+    visit.form = {"file": ""} if mode == "file" else {"queue": queue}
+    if clone is not None:
+        spec = _trimmed(await get_spec(visit.server, visit.caller, clone))
+        if len(json.dumps(spec)) > _EDITABLE_BYTES:
+            return await visit.page("clone.html", clone=clone, nonce=secrets.token_hex(8))
+        visit.form = (mode != "file" and _as_form(spec)) or {"file": tomli_w.dumps(spec)}
+    return await _form(visit)
+
+
+@router.post("/jobs/new")
+async def submit(visit: Visitor) -> Response:
+    try:
+        return await _send(
+            visit, _from_file(visit.form["file"]) if "file" in visit.form else _from_form(visit.form)
+        )
+    except Problem as problem:
+        return await _form(visit, problem)
+
+
+@router.post("/jobs/{job_id}/clone")
+async def submit_unchanged(visit: Visitor, job_id: JobId) -> Response:
+    return await _send(visit, await get_spec(visit.server, visit.caller, job_id))
+
+
+async def _send(visit: Visit, body: dict[str, Any]) -> Response:
+    try:
+        spec = JobSpec.model_validate(body)
+    except ValidationError as error:
+        raise invalid_input(error.errors()) from None
+    # A double click makes one job, while going back and changing the form makes another.
+    key = hashlib.sha256(repr(visit.form).encode()).hexdigest() if visit.form.get("nonce") else None
+    job = await submit_job(visit.server, visit.caller, spec, key)
+    return visit.go(visit.url("jobs", job["id"]))
+
+
+async def _form(visit: Visit, problem: Problem | None = None) -> Response:
+    return await visit.page(
+        "submit.html",
+        problem.status if problem else 200,
+        problem=problem,
+        faults=fields.at_fault(problem),
+        queues=await visit.look(_queues, visit.caller),
+        nonce=visit.form.get("nonce") or secrets.token_hex(8),
+    )
+
+
+def _from_file(text: str) -> dict[str, Any]:
+    text = text.removeprefix("\ufeff")
+    is_json = text.lstrip().startswith("{")
+    try:
+        body: dict[str, Any] = json.loads(text) if is_json else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Problem.invalid(
+            ("file", f"this is not valid {'JSON' if is_json else 'TOML'}: {error}")
+        ) from None
+    return body
+
+
+def _from_form(form: dict[str, str]) -> dict[str, Any]:
+    body = fields.read(_KINDS, form)
+    if resources := body.pop("resources", {}) | {name: body.pop(name) for name in _RESOURCES if name in body}:
+        body["resources"] = resources
+    return body
+
+
+def _trimmed(spec: dict[str, Any]) -> dict[str, Any]:
+    """Without defaults, and with a lone stage's fields at the top."""
+
+    def given(values: dict[str, Any]) -> dict[str, Any]:
+        kept = {
+            key: value for key, value in values.items() if key not in _DEFAULTS or value != _DEFAULTS[key]
+        }
+        if rules := kept.get("speculate"):
+            kept["speculate"] = Speculation.model_validate(rules).model_dump(exclude_defaults=True) or True
+        return kept
+
+    job, stages = given(spec), [given(stage) for stage in spec["stages"]]
+    if len(stages) > 1 or stages[0]["name"] != "main":
+        return job | {"stages": stages}
+    del job["stages"], stages[0]["name"]
+    return job | stages[0]
+
+
+def _as_form(spec: dict[str, Any]) -> dict[str, str] | None:
+    """The form's fields, if they would give exactly this job again."""
+    resources = spec.get("resources", {})
+    others = {name: amount for name, amount in resources.items() if name not in _RESOURCES}
+    form = fields.write(
+        _KINDS, spec | {name: resources.get(name) for name in _RESOURCES} | {"resources": others}
+    )
+    # A browser rewrites carriage returns, and drops line ends from a field of one line.
+    if any(
+        "\r" in text or ("\n" in text and name not in ("command", "items", "env"))
+        for name, text in form.items()
+    ):
+        return None
+    with suppress(Problem, ValidationError):
+        if JobSpec.model_validate(_from_form(form) | {"queue": spec["queue"]}) == JobSpec.model_validate(
+            spec
+        ):
+            return form
+    return None

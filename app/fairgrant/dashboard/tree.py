@@ -1,0 +1,100 @@
+"""The queue tree as rows of bars."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from fairgrant.core.cluster import Cluster
+from fairgrant.dashboard import formats
+from fairgrant.protocol.units import to_outer
+from fairgrant.protocol.views import QueueInfo
+from fairgrant.server import cluster_views
+
+
+class Tree:
+    """Every queue at one moment. Viewers share it, so nothing changes it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.capacity = to_outer(cluster.nodes.capacity)
+        self.queues = {queue["path"]: queue for queue in cluster_views.queues(cluster)}
+        self.children: dict[str, list[str]] = defaultdict(list)
+        for path in self.queues:
+            self.children[path.rpartition(".")[0]].append(path)
+        self.resources = formats.in_order({"cpu", "memory", *self.capacity})
+        self.busy = [queue for queue in self.queues.values() if queue["leaf"] and is_busy(queue)]
+        starved = (queue for queue in self.queues.values() if queue["starved_since"])
+        self.starved = sorted(starved, key=lambda queue: queue["starved_since"] or "")
+
+    def resource(self, wanted: str) -> str:
+        return wanted if wanted in self.resources else "cpu"
+
+    def walk(self, top: str, opened: Collection[str] | None, depth: int = 0) -> Iterator[tuple[str, int]]:
+        """The paths below `top` with their depths, going into those that are opened, or with None all."""
+        for path in self.children.get(top, ()):
+            yield path, depth
+            if opened is None or path in opened:
+                yield from self.walk(path, opened, depth + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    queue: QueueInfo
+    label: str
+    depth: int
+    children: int
+    used: float
+    demand: float
+    share: float
+    minimum: float | None
+    maximum: float | None
+    verdict: tuple[str, str]
+
+
+def is_busy(queue: QueueInfo) -> bool:
+    return bool(queue["running_jobs"] or queue["waiting_jobs"])
+
+
+def served(queue: QueueInfo) -> float | None:
+    parts = [queue["used"].get(name, 0) / amount for name, amount in queue["fair_share"].items() if amount]
+    return max(parts, default=None)
+
+
+def verdict(queue: QueueInfo) -> tuple[str, str]:
+    """A tone and a few words. It weighs every resource, as the scheduler does."""
+    part = served(queue)
+    if not is_busy(queue):
+        return "idle", "Idle"
+    if queue["starved_since"]:
+        return "starved", "Starved"
+    if part is None:
+        return ("over", "Above its share") if any(queue["used"].values()) else ("waiting", "Cannot start")
+    if part < 0.95:
+        return "under", f"{part:.0%} of its share"
+    return ("over", "Above its share") if part > 1.05 else ("fair", "Has its share")
+
+
+def bars(tree: Tree, rows: Iterable[tuple[str, int]], resource: str, nested: bool = True) -> list[Bar]:
+    return [
+        Bar(
+            queue := tree.queues[path],
+            path.rpartition(".")[2] if nested else formats.short(path),
+            depth,
+            len(tree.children.get(path, ())),
+            queue["used"].get(resource, 0),
+            queue["demand"].get(resource, 0),
+            queue["fair_share"].get(resource, 0),
+            queue["min_amounts"].get(resource),
+            queue["max_amounts"].get(resource),
+            verdict(queue),
+        )
+        for path, depth in rows
+    ]
+
+
+def scale(tree: Tree, rows: Sequence[Bar], resource: str) -> float:
+    """What the full width stands for: the cluster, halved for as long as every bar would still fit."""
+    whole = tree.capacity.get(resource, 0)
+    largest = max((max(row.used, row.share, row.minimum or 0) for row in rows), default=0)
+    while len(rows) > 8 and 0 < largest < whole * 0.4:
+        whole /= 2
+    return max(whole, largest)

@@ -1,0 +1,107 @@
+"""Users, their tokens and their sessions. Admins see everyone, and others themselves."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Response
+from pydantic import ValidationError
+
+from fairgrant.dashboard import fields
+from fairgrant.dashboard.visit import PageNumber, Visit, Visitor, Word
+from fairgrant.protocol.users import UserChange, UserSpec
+from fairgrant.server.parameters import LARGEST_ID, NameInPath
+from fairgrant.server.problems import Problem, invalid_input
+from fairgrant.server.routes import users as api
+from fairgrant.store import sessions
+from fairgrant.store.paging import Window
+
+router = APIRouter()
+
+ROWS = 100
+_KINDS = {"name": fields.TEXT, "role": fields.TEXT, "groups": fields.NAMES}
+
+RowId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
+
+
+@router.get("/users")
+async def users_page(visit: Visitor, search: Word = "", page: PageNumber = 1) -> Response:
+    return await _list(visit, search, page)
+
+
+async def _list(visit: Visit, search: str = "", page: int = 1, problem: Problem | None = None) -> Response:
+    visit.require_admin()
+    every = sorted(visit.server.accounts.users.items())
+    found = [
+        user for name, user in every if search.strip().lower() in " ".join([name, *user["groups"]]).lower()
+    ]
+    return await visit.page(
+        "users.html",
+        problem.status if problem else 200,
+        users=found[(page - 1) * ROWS : page * ROWS],
+        page=page,
+        more=len(found) > page * ROWS,
+        problem=problem,
+        faults=fields.at_fault(problem),
+    )
+
+
+@router.post("/users")
+async def add_user(visit: Visitor) -> Response:
+    visit.require_admin()
+    try:
+        spec = UserSpec.model_validate(fields.read(_KINDS, visit.form))
+        user = await api.add_user(visit.server, visit.caller, spec)
+    except ValidationError as error:
+        return await _list(visit, problem=invalid_input(error.errors()))
+    except Problem as problem:
+        return await _list(visit, problem=problem)
+    return await visit.page("token.html", name=user["name"], token=user["token"])
+
+
+@router.get("/users/{name}")
+async def user_page(visit: Visitor, name: NameInPath) -> Response:
+    tokens = await api.list_tokens(visit.server, visit.caller, name, Window(api.TOKENS_PER_USER))
+    user: Any = visit.server.accounts.users[name]
+    visit.form = fields.write(_KINDS, user)
+    return await visit.page(
+        "user.html",
+        user=user,
+        built_in=name in api.BUILT_IN,
+        tokens=tokens["items"],
+        sessions=await visit.server.read(sessions.of_user, name),
+        faults=(),
+    )
+
+
+@router.post("/users/{name}")
+async def change_user(visit: Visitor, name: NameInPath) -> Response:
+    visit.require_admin()
+    change = UserChange.model_validate({"groups": []} | fields.read(_KINDS, visit.form))
+    await api.change_user(visit.server, visit.caller, name, change)
+    return visit.go(visit.url("users"))
+
+
+@router.post("/users/{name}/remove")
+async def remove_user(visit: Visitor, name: NameInPath) -> Response:
+    visit.require_admin()
+    await api.delete_user(visit.server, visit.caller, name)
+    return visit.go(visit.url("users"))
+
+
+@router.post("/users/{name}/tokens")
+async def add_token(visit: Visitor, name: NameInPath) -> Response:
+    token = await api.add_token(visit.server, visit.caller, name)
+    return await visit.page("token.html", name=name, token=token["token"])
+
+
+@router.post("/users/{name}/tokens/{token_id}/revoke")
+async def revoke_token(visit: Visitor, name: NameInPath, token_id: RowId) -> Response:
+    await api.delete_token(visit.server, visit.caller, name, token_id)
+    return visit.go_back()
+
+
+@router.post("/users/{name}/sessions/{session_id}/revoke")
+async def revoke_session(visit: Visitor, name: NameInPath, session_id: RowId) -> Response:
+    if name != visit.caller.name:
+        visit.require_admin()
+    await visit.server.write(sessions.end, name, session_id)
+    return visit.go_back()

@@ -1,0 +1,171 @@
+"""One request for a page: who asks, what they sent, and how it is answered."""
+
+import asyncio
+import hashlib
+import hmac
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl, quote, urlencode
+
+from fastapi import Depends, Query, Request, Response
+from fastapi.responses import HTMLResponse
+from sqlalchemy import RowMapping
+
+from fairgrant.core.cluster import Cluster
+from fairgrant.dashboard import assets, formats
+from fairgrant.dashboard.live import Pulse
+from fairgrant.protocol import limits
+from fairgrant.server.accounts import Caller
+from fairgrant.server.context import Server
+from fairgrant.server.problems import Problem
+from fairgrant.store import sessions
+
+Answer = TypeVar("Answer")
+
+FORM_BYTES = 8 * limits.MIB
+REFRESH_HEADER = "Fairgrant-Refresh"
+
+Word = Annotated[str, Query(max_length=2100, pattern=r"^[^\x00]*$")]
+PageNumber = Annotated[int, Query(ge=1, le=100_000)]
+Before = Annotated[int | None, Query(ge=0, le=2**63 - 1)]
+
+
+class SignedOut(Exception):
+    pass
+
+
+class Visit:
+    """Every link is relative, so that pages work under whatever path a proxy gives them."""
+
+    caller: Caller
+    session: RowMapping
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.server: Server = request.app.state.server
+        self.pulse: Pulse = request.app.state.pulse
+        self.path = request.scope["path"].removeprefix(request.scope["root_path"]).removeprefix("/")
+        self.root = "../" * self.path.count("/") or "./"
+        self.query = dict(request.query_params)
+        # Cookies ignore ports, and a demo may run beside a real cluster.
+        self.cookie = f"fairgrant-{self.server.loop.cluster_id[:8]}"
+        self.secret = request.cookies.get(self.cookie, "")
+        self.refreshing = request.method == "GET" and REFRESH_HEADER in request.headers
+        self.now = self.pulse.at if self.refreshing else self.server.loop.now()
+        self.form: dict[str, str] = {}
+        self.signed_in = False
+
+    async def identify(self) -> bool:
+        session = await self.server.read(sessions.find, self.secret) if self.secret else None
+        caller = self.server.accounts.by_name(session["owner"]) if session else None
+        if session and caller and caller.role in ("user", "admin"):
+            self.session, self.caller, self.signed_in = session, caller, True
+        return self.signed_in
+
+    def require_admin(self) -> None:
+        if not self.caller.admin:
+            raise Problem(403, "wrong_role", f"this is for admins, and {self.caller.name} is not one")
+
+    @property
+    def proof(self) -> str:
+        """What each form carries, and no other site can know."""
+        return hashlib.sha256(f"form {self.secret}".encode()).hexdigest()[:32]
+
+    async def read_form(self, most: int = FORM_BYTES) -> None:
+        body = bytearray()
+        async for piece in self.request.stream():
+            body += piece
+            if len(body) > most:
+                message = f"the form is past the limit of {most // 1024:,} KiB; use `fairgrant submit`"
+                raise Problem(413, "too_large", message)
+        pairs = parse_qsl(
+            "&".join(body.decode(errors="replace").split("&", 200)[:200]), keep_blank_values=True
+        )
+        self.form = {name: value.replace("\r\n", "\n") for name, value in pairs}
+        if not self.secret or not hmac.compare_digest(
+            self.form.get("proof", "").encode(), self.proof.encode()
+        ):
+            message = "this form is out of date or came from another site; reload the page, and try again"
+            raise Problem(403, "bad_form", message)
+
+    async def shared(self, key: Hashable, work: Callable[[], Awaitable[Answer]]) -> Answer:
+        """A refresh may take another viewer's answer, so `key` must name all that it depends on."""
+        return await self.pulse.shared(key, work) if self.refreshing else await work()
+
+    async def read(self, query: Callable[..., Answer], *arguments: Hashable) -> Answer:
+        return await self.shared((query, *arguments), lambda: self.server.read(query, *arguments))
+
+    async def look(self, look: Callable[..., Answer], *arguments: Hashable) -> Answer:
+        def painted(cluster: Cluster) -> Answer:
+            self.server.recorder.paint(cluster)
+            return look(cluster, *arguments)
+
+        return await self.shared((look, *arguments), lambda: self.server.loop.inspect(painted))
+
+    def url(self, *parts: object, **query: object) -> str:
+        return self.root + _address("/".join(map(str, parts)), query)
+
+    def here(self, **changes: object) -> str:
+        """This page with some parameters changed. None removes one."""
+        return self.root + _address(self.path, self.query | changes)
+
+    @property
+    def address(self) -> str:
+        return _address(self.path, dict(self.query))
+
+    def colour(self, queue: str) -> str:
+        return f"q{self.server.recorder.colours.get(queue, '')}"
+
+    async def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        context.update(
+            visit=self,
+            me=self.caller if self.signed_in else None,
+            now=self.now,
+            url=self.url,
+            here=self.here,
+            colour=self.colour,
+            static=f"{self.root}static/{assets.edition()}/",
+        )
+        html = await asyncio.to_thread(lambda: formats.environment().get_template(template).render(context))
+        return HTMLResponse(html, status)
+
+    def go(self, url: str) -> Response:
+        return Response(status_code=303, headers={"Location": url})
+
+    def go_back(self, field: str = "back") -> Response:
+        """To the page that a form names. It follows our own root, so it cannot lead to another site."""
+        return self.go(self.root + quote(self.form.get(field, "").lstrip("/"), safe="/?&=%+,#"))
+
+
+def _address(path: str, query: dict[str, Any]) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return quote(path) + (f"?{urlencode(given, safe=',')}" if given else "")
+
+
+def visit_of(request: Request) -> Visit:
+    if "visit" not in request.scope:
+        request.scope["visit"] = Visit(request)
+    visit: Visit = request.scope["visit"]
+    return visit
+
+
+async def _anyone(request: Request) -> Visit:
+    return visit_of(request)
+
+
+async def _signed_in(request: Request) -> AsyncIterator[Visit]:
+    visit = visit_of(request)
+    if not await visit.identify():
+        raise SignedOut
+    if request.method == "POST":
+        await visit.read_form()
+    if visit.refreshing:
+        async with visit.pulse.refresh():
+            visit.now = visit.pulse.at
+            yield visit
+    else:
+        yield visit
+
+
+Stranger = Annotated[Visit, Depends(_anyone)]
+Visitor = Annotated[Visit, Depends(_signed_in, scope="function")]

@@ -1,0 +1,56 @@
+"""What each busy queue and user holds, beside what they are entitled to."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from fairgrant.core import shares
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.resources import Amounts, plus
+
+
+@dataclass(slots=True)
+class Standing:
+    used: Amounts = field(default_factory=dict)
+    share: Amounts = field(default_factory=dict)
+
+    @property
+    def served(self) -> float | None:
+        """The part of its share that it holds, by the resource of which it holds most. None with no share."""
+        parts = [self.used.get(name, 0) / amount for name, amount in self.share.items() if amount]
+        return max(parts, default=None)
+
+
+@dataclass(slots=True)
+class Standings:
+    queues: dict[str, Standing]
+    users: dict[str, Standing]
+    index: float | None
+
+
+def standings(cluster: Cluster) -> Standings:
+    """A user is entitled to an even part of each leaf's share, up to what they ask for there."""
+    queues: dict[str, Standing] = {}
+    users: dict[str, Standing] = defaultdict(Standing)
+    leaves = []
+    for queue, share in shares.fair_shares(cluster).items() if cluster.jobs else ():
+        if not (queue.usage or any(share.values())):
+            continue
+        queues[queue.path] = standing = Standing(dict(queue.usage), share)
+        if queue.is_leaf:
+            leaves.append(standing)
+        demands = {name: plus(member.usage, member.pending) for name, member in queue.members.items()}
+        for name, member in queue.members.items():
+            users[name].used = plus(users[name].used, member.usage)
+        for resource, total in share.items():
+            stakes = [shares.Stake(1, 0, demand.get(resource, 0)) for demand in demands.values()]
+            for name, part in zip(demands, shares.divide(total, stakes), strict=True):
+                users[name].share[resource] = users[name].share.get(resource, 0) + part
+    return Standings(queues, dict(users), fairness_index(leaf.served for leaf in leaves))
+
+
+def fairness_index(served: Iterable[float | None]) -> float | None:
+    """Jain's index. Holding more than a share counts as holding it, since only a shortfall does harm."""
+    parts = [min(part, 1) for part in served if part is not None]
+    squares = sum(part * part for part in parts)
+    return sum(parts) ** 2 / (len(parts) * squares) if squares else None
