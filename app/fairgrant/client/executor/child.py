@@ -97,10 +97,11 @@ def _serve(orders: BinaryIO, output: BinaryIO, tickets: int, place: str) -> NoRe
         _write(output, runner.set_up(setup))
     while calls := _read_calls(orders):
         while True:
-            outcome = runner.run(*calls.pop())
+            outcome = runner.run(calls)
             # Before the outcome is out, or the ticket might be one of the next batch.
             goes_on = bool(calls) and _take_ticket(tickets)
             _write(output, outcome)
+            del outcome
             if not goes_on:
                 break
     sys.exit()
@@ -117,16 +118,17 @@ class _Runner:
         sys.path[:0] = map(os.path.abspath, folders)
         self._globals.clear()
         self._globals.update(__name__="__main__", __doc__=None, __package__=None, __spec__=None)
-        outcome = self.run(function, arguments, is_initializer=True)
+        outcome = self.run([(function, arguments)], is_initializer=True)
         self._own = [name for name in self._globals if not name.startswith("__")]
         return outcome
 
-    def run(self, function: bytes, arguments: bytes, is_initializer: bool = False) -> bytes:
+    def run(self, calls: list[tuple[bytes, bytes]], is_initializer: bool = False) -> bytes:
+        """Run the last call, taking it off the list so that its bytes are freed before it starts."""
         note = "The worker cannot unpickle the call. Modules that it names must be importable on the node."
         try:
             own = {name: self._globals[name] for name in self._own if name in self._globals}
             try:
-                call, (args, kwargs) = pickle.loads(function), pickle.loads(arguments)
+                call, (args, kwargs) = map(pickle.loads, calls.pop())
             finally:
                 self._globals.update(own)
             note = ""

@@ -23,18 +23,17 @@ class Courier:
 
     def stop(self) -> None:
         self._is_stopped = True
-        self._pool.for_courier.set()
+        self._pool.for_courier.ring()
         self._pool.finished.put(None)
 
     def send(self) -> None:
         pool = self._pool
         while not self._is_stopped:
-            pool.for_courier.clear()
             if messages := self._collect():
                 self._transport.send(
                     "POST", self._path, relay.pack(messages), patience=WAITING_PATIENCE_SECONDS
                 )
-            elif not self._is_stopped:
+            else:
                 pool.for_courier.wait()
 
     def receive(self) -> None:

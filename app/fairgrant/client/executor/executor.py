@@ -9,7 +9,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from fairgrant.client.client import Client
@@ -27,6 +27,8 @@ Value = TypeVar("Value")
 
 MOST_WORKERS = 10_000
 _DEFAULT_WORKERS = 1000
+# If the server cannot be told by then, the heartbeat timeout ends the job.
+_ABORT_SECONDS = 10.0
 
 
 class Executor(concurrent.futures.Executor):
@@ -146,8 +148,7 @@ class _Run:
         """Stop the workers in the middle of their calls, as Ctrl-C does to a local pool's."""
         self.pool.fail(FairgrantError("the Executor was interrupted", "interrupted"))
         self.pool.close()
-        with suppress(FairgrantError):
-            self.driver.close("cancelled", wait=False)
+        self._ended.wait(_ABORT_SECONDS)
 
     def _start(self, work: Callable[[], None]) -> threading.Thread:
         name = f"fairgrant-executor-{self.driver.job.id}-{work.__name__.strip('_')}"

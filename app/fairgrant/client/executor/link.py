@@ -5,6 +5,7 @@ import json
 import os
 import select
 import signal
+import ssl
 import sys
 import time
 from contextlib import suppress
@@ -79,6 +80,10 @@ class Link:
         while data or (idle and not self._alarm.stopping):
             try:
                 message, is_taken = self._exchange(data, idle and not self._alarm.stopping)
+            except ssl.SSLCertVerificationError as error:
+                sys.exit(
+                    f"the worker does not trust the server ({error.verify_message}); set FAIRGRANT_CA_FILE"
+                )
             except (OSError, http.client.HTTPException):
                 self._connection.close()
                 self._urls.append(self._urls.pop(0))
@@ -117,5 +122,7 @@ class Link:
 
     def _connect(self) -> http.client.HTTPConnection:
         url = self._urls[0]
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        return kind(url.netloc, timeout=_REPLY_SECONDS)
+        if url.scheme == "http":
+            return http.client.HTTPConnection(url.netloc, timeout=_REPLY_SECONDS)
+        trust = ssl.create_default_context(cafile=os.environ.get("FAIRGRANT_CA_FILE") or None)
+        return http.client.HTTPSConnection(url.netloc, timeout=_REPLY_SECONDS, context=trust)

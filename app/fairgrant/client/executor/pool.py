@@ -5,8 +5,9 @@ import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import BrokenExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from fairgrant.client.errors import WorkerLost
 from fairgrant.client.executor import wire
@@ -21,6 +22,21 @@ _BATCH_GROWTH = 8
 _SETTLE_SECONDS = 2.0
 
 Outcome = bytes | BaseException
+
+
+class Bell:
+    """Wakes one thread. Unlike an Event, it may be rung from a finalizer that interrupts its own `wait`."""
+
+    def __init__(self) -> None:
+        self._rings: SimpleQueue[None] = SimpleQueue()
+
+    def ring(self) -> None:
+        if self._rings.empty():
+            self._rings.put(None)
+
+    def wait(self, timeout: float | None = None) -> None:
+        with suppress(Empty):
+            self._rings.get(timeout=timeout)
 
 
 @dataclass(eq=False, slots=True)
@@ -44,8 +60,8 @@ class Pool:
         self.unfinished = 0
         self.closing = False
         self.failure: BaseException | None = None
-        self.for_courier = threading.Event()
-        self.for_staffing = threading.Event()
+        self.for_courier = Bell()
+        self.for_staffing = Bell()
         self.finished: SimpleQueue[Iterable[tuple[Call, Outcome]] | None] = SimpleQueue()
         self._rerun = rerun
         self._setup = setup
@@ -70,10 +86,10 @@ class Pool:
                 raise self._broken()
             self._queue.append(call)
             self.unfinished += 1
-            if self._idle and not self.for_courier.is_set():
-                self.for_courier.set()
+            if self._idle:
+                self.for_courier.ring()
             if len(self._workers) < self.unfinished <= self.max_workers:
-                self.for_staffing.set()
+                self.for_staffing.ring()
         return call
 
     def withdraw(self, call: Call) -> bool:
@@ -97,7 +113,7 @@ class Pool:
             calls = self._all_calls() if cancel_calls else []
             for call in calls:
                 self._disown(call)
-        self.for_staffing.set()
+        self.for_staffing.ring()
         for call in calls:
             call.cancel()
 
@@ -112,7 +128,7 @@ class Pool:
             self._queue.clear()
             self._workers.clear()
             self._idle.clear()
-        self.for_staffing.set()
+        self.for_staffing.ring()
 
     # For the courier
 
@@ -167,7 +183,7 @@ class Pool:
     def send_again(self) -> None:
         with self._lock:
             self._outbox.update((worker.id, worker.unanswered[0]) for worker in self._ordered)
-        self.for_courier.set()
+        self.for_courier.ring()
 
     def hear(self, message: Message) -> None:
         worker = self._workers.get(message.worker)
@@ -220,7 +236,7 @@ class Pool:
             if worker in self._ordered:
                 self._ordered.remove(worker)
                 self._outbox[worker.id] = Message(worker.id, 0, b"")
-                self.for_courier.set()
+                self.for_courier.ring()
 
     # With the lock held
 
@@ -232,7 +248,7 @@ class Pool:
                 self._outbox[worker.id] = worker.unanswered[0]
             else:
                 self._ordered.remove(worker)
-            self.for_courier.set()
+            self.for_courier.ring()
         if report.state == "new":
             self._order(worker, wire.cut(wire.Order("setup", 1, self._setup)))
         elif report.state == "unfit":
@@ -263,11 +279,11 @@ class Pool:
         if worker.is_retiring:
             worker.dismissed_at = time.monotonic()
             self._order(worker, wire.cut(wire.Order("quit")))
-            self.for_staffing.set()
+            self.for_staffing.ring()
         else:
             self._idle[worker] = time.monotonic()
             if self._queue:
-                self.for_courier.set()
+                self.for_courier.ring()
 
     def _order(self, worker: Worker, parts: list[bytes]) -> None:
         for part in parts:
@@ -275,7 +291,7 @@ class Pool:
             worker.unanswered.append(Message(worker.id, worker.numbered, part))
         self._ordered.add(worker)
         self._outbox[worker.id] = worker.unanswered[0]
-        self.for_courier.set()
+        self.for_courier.ring()
 
     def _put_back(self, calls: list[Call]) -> None:
         for call in reversed(calls):
@@ -285,7 +301,7 @@ class Pool:
             if call._is_unwanted:
                 self._disown(call)
         if calls:
-            self.for_courier.set()
+            self.for_courier.ring()
 
     def _disown(self, call: Call) -> None:
         """Withdraw a call that is in the queue, or else as soon as it comes back unstarted."""
@@ -306,7 +322,7 @@ class Pool:
         self.unfinished -= calls
         # The staffing thread looks by itself now and then, which is soon enough to withdraw requests.
         if self.closing and not self.unfinished:
-            self.for_staffing.set()
+            self.for_staffing.ring()
 
     def _settle(self, call: Call) -> None:
         if not self._settled.wait_for(lambda: call._where != "lent", call._settle_by - time.monotonic()):

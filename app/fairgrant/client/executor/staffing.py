@@ -18,6 +18,7 @@ from fairgrant.client.transport import logger
 if TYPE_CHECKING:
     from fairgrant.client.client import Client
     from fairgrant.client.driver import Command, Driver, Event, Request
+    from fairgrant.protocol.views import Amounts
 
 STAGE = "workers"
 
@@ -59,13 +60,12 @@ class Staffing:
     def listen(self) -> None:
         while event := self._driver.poll():
             self._events.append(event)
-            self._pool.for_staffing.set()
+            self._pool.for_staffing.ring()
 
     def run(self) -> None:
         """Until the pool is broken, or closed and done."""
         pool = self._pool
         while True:
-            pool.for_staffing.clear()
             if pool.failure or (pool.closing and not pool.unfinished and not self._dismiss_all()):
                 return
             self._resize()
@@ -158,13 +158,12 @@ class Staffing:
             logger.warning("Job %d avoids %s from now on, since %s", self._driver.job.id, node, error)
 
     def _other_nodes(self) -> bool:
-        (stage,) = self._driver.job.refresh().info["stages"]
         labels = {key: str(value) for key, value in self._terms.slot.get("require", {}).items()}
         return any(
             node["state"] == "ready"
             and node["name"] not in (*self._unfit, *self._terms.slot.get("exclude", ()))
             and labels.items() <= node["labels"].items()
-            and all(node["capacity"].get(name, 0) >= amount for name, amount in stage["resources"].items())
+            and all(node["capacity"].get(name, 0) >= amount for name, amount in self._slot_size().items())
             for node in self._client.nodes()
         )
 
@@ -199,7 +198,17 @@ class Staffing:
             self._pool.retire(worker)
 
     def _others_wait(self) -> bool:
-        return any(each["count"] and each["job"] != self._driver.job.id for each in self._client.requests())
+        root, ours = self._client.queue("root"), self._slot_size()
+        return any(
+            root["demand"].get(name, 0) - root["used"].get(name, 0) - len(self._waiting) * amount > 1e-4
+            for name, amount in ours.items()
+            if amount
+        )
+
+    def _slot_size(self) -> Amounts:
+        """As the server read it."""
+        job = self._driver.job
+        return (job.info["stages"] or job.refresh().info["stages"])[0]["resources"]
 
     def _explain_wait(self) -> None:
         """Say once why calls have had no worker for a while."""
@@ -211,7 +220,7 @@ class Staffing:
         elif now - self._needy_since > _NOTICE_SECONDS:
             self._needy_since = math.inf
             reasons = " ".join(dict.fromkeys(reason["message"] for reason in job.why()["reasons"]))
-            logger.warning("Job %d is waiting for its first worker. %s", job.id, reasons)
+            logger.warning("Job %d is waiting for a worker. %s", job.id, reasons)
 
 
 def _term_ends(worker: Worker, period: float) -> float:

@@ -33,6 +33,7 @@ class Worker:
         report = self._report("new")
         while report.state not in ("unfit", "leaving"):
             order = self._link.ask(report)
+            del report  # Values are let go at once, since they count against the next call's memory.
             if order is None or self._alarm.stopping:
                 report = self._report("leaving")
             elif order.kind == "quit":
@@ -44,7 +45,10 @@ class Worker:
             elif self._child.has_ended():
                 report = self._replace_child()
             else:
-                report = self._run(order)
+                size, is_large = order.size, len(order.payload) >= _LARGE_ORDER_BYTES
+                self._child.begin(order.payload, size)
+                del order
+                report = self._watch(size, is_large)
         self._link.tell(report)
         return 1 if report.state == "unfit" else 128 + signal.SIGTERM
 
@@ -65,13 +69,11 @@ class Worker:
         self._child = Child(self._place)
         return self._set_up()
 
-    def _run(self, order: wire.Order) -> wire.Report:
+    def _watch(self, size: int, is_large: bool) -> wire.Report:
         child, began = self._child, time.monotonic()
-        child.begin(order.payload, order.size)
-        reached, told = order.size, 0  # calls not taken back, and those of them that the client has heard of
+        reached, told = size, 0  # calls not taken back, and those of them that the client has heard of
         outcomes: list[bytes] = []
-        is_alone = order.size == 1 and len(order.payload) < _LARGE_ORDER_BYTES
-        due = None if is_alone else began + wire.SLICE_SECONDS
+        due = began + wire.SLICE_SECONDS if size > 1 or is_large else None
         while told + len(outcomes) < reached and not child.has_ended():
             if due is None or time.monotonic() < due:
                 outcomes += self._wait(None if due is None else max(due - time.monotonic(), 0))
