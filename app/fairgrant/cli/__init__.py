@@ -27,10 +27,12 @@ _SECTIONS = {
         ("release", "jobs", "Let held jobs go on."),
     ],
     "Inspect and manage the cluster": [
+        ("dashboard", "dashboard", "Print a link that signs you in to the dashboard."),
         ("queues", "queues", "List and configure queues."),
         ("nodes", "nodes", "List, drain and resume nodes."),
         ("users", "users", "Manage users and their tokens."),
         ("report", "report", "Sum up use and waits by queue and user."),
+        ("history", "dashboard", "List use, waiting work and shares over time."),
         ("attempts", "records", "List the attempts of a job."),
         ("requests", "records", "List what jobs are asking for."),
         ("grants", "records", "List the slots that jobs hold."),

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from fairgrant.client.driver import Driver
     from fairgrant.protocol import views
+    from fairgrant.protocol.dashboard import ClusterPoint, SharePoint
 
 
 class Client:
@@ -183,6 +184,21 @@ class Client:
     ) -> list[views.ReportRow]:
         """Use and waits, by default over the last 7 days. A time without a zone is local."""
         return self._transport.items("/report", since=since, until=until, by=by)
+
+    def history(self, *, since: datetime | None = None) -> list[ClusterPoint]:
+        """Use and waiting work, oldest first, by default over the last hour."""
+        return self._transport.items("/history", since=since)
+
+    def share_history(
+        self, *, by: Literal["queue", "user"] = "queue", resource: str = "cpu", since: datetime | None = None
+    ) -> list[SharePoint]:
+        """Use against fair share, oldest first, by default over the last hour."""
+        return self._transport.items("/history/shares", by=by, resource=resource, since=since)
+
+    def sign_in_link(self) -> str:
+        """A URL that signs a browser in to the dashboard as this user, once and within ten minutes."""
+        path: str = self._transport.call("POST", "/sign-in-links")["path"]
+        return self.url + path
 
     def me(self) -> views.UserInfo:
         return cast("views.UserInfo", self._transport.get("/me"))

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from functools import cache
 
-from sqlalchemy import Connection, RowMapping, case, exists, func, select
+from sqlalchemy import Connection, RowMapping, case, exists, func, select, text
 
 from fairgrant.protocol.placeholders import describe_task
 from fairgrant.protocol.views import AttemptInfo, FailureGroup, Page
@@ -78,6 +78,7 @@ def failures(connection: Connection, job_id: int) -> list[FailureGroup]:
     query = (
         select(func.count(), func.min(attempts.c.id), alone)
         .where(attempts.c.job_id == job_id, attempts.c.state.in_(("failed", "lost")), ~overtaken)
+        .where(text("state <> 'succeeded'"))  # in these words, for SQLite to use attempts_not_won
         .group_by(attempts.c.stage_id, attempts.c.reason, attempts.c.exit_code, attempts.c.signal, "alone")
         .order_by(*order, func.count().desc(), func.min(attempts.c.id))
         .limit(MOST_FAILURE_GROUPS)
