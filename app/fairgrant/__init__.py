@@ -9,13 +9,17 @@ if TYPE_CHECKING:
     from fairgrant.client.executor.executor import Executor
     from fairgrant.client.job import Job
     from fairgrant.client.task import progress
+    from fairgrant.core.policies import Contender, Depth, Policy
 
 __all__ = [
     "Client",
+    "Contender",
+    "Depth",
     "Driver",
     "Executor",
     "FairgrantError",
     "Job",
+    "Policy",
     "Refused",
     "Unavailable",
     "WorkerLost",
@@ -24,10 +28,13 @@ __all__ = [
 
 _HOMES = {
     "Client": "client.client",
+    "Contender": "core.policies",
+    "Depth": "core.policies",
     "Driver": "client.driver",
     "Executor": "client.executor.executor",
     "FairgrantError": "client.errors",
     "Job": "client.job",
+    "Policy": "core.policies",
     "Refused": "client.errors",
     "Unavailable": "client.errors",
     "WorkerLost": "client.errors",

@@ -1,5 +1,6 @@
 """From the settings that people write, once validated, to the rules that the core follows."""
 
+import logging
 from collections.abc import Mapping
 from fractions import Fraction
 from importlib.metadata import entry_points
@@ -24,10 +25,16 @@ Definition = dict[str, Any]
 
 def register_installed_policies() -> None:
     for entry in entry_points(group="fairgrant.policies"):
-        policy = entry.load()
-        if not (isinstance(policy, type) and issubclass(policy, Policy)):
-            raise TypeError(f"the entry point {entry.name} is not a subclass of fairgrant.Policy")
-        register_policy(policy, entry.name)
+        try:
+            policy = entry.load()
+            if not isinstance(policy(), Policy):
+                raise TypeError("it is not a subclass of fairgrant.Policy")
+            register_policy(policy, entry.name)
+        except Exception as error:
+            # A broken package stops the server only if a queue needs it.
+            logging.getLogger(__name__).warning(
+                "skipping the policy %s (%s): %s", entry.name, entry.value, error
+            )
 
 
 def stage_definition(spec: StageSpec) -> Definition:

@@ -16,6 +16,10 @@ def cluster_of(*cpus, **queues):
     return World(nodes, {"root": {"preempt_after": 10}, "late": {}, **queues})
 
 
+def churn(start):
+    return 100 + start.task % 13 * 7
+
+
 def victims(world):
     return [each.victim.stage.job for each in world.preemptions]
 
@@ -289,7 +293,7 @@ def test_it_fires_under_drf_and_does_not_thrash():  # YARN-3453, YARN-6193
     assert (memory.grants, cores.grants, len(world.preemptions)) == (3, 2, 1)
 
 
-@pytest.mark.parametrize("takes", [FOREVER, lambda start: 100 + start.task % 13 * 7], ids=["still", "churn"])
+@pytest.mark.parametrize("takes", [FOREVER, churn], ids=["still", "churn"])
 def test_steady_demand_in_three_queues_stops_the_evictions(takes):
     world = cluster_of(5, 5, x={"min": {"cpu": 4}}, y={"min": {"cpu": 4}})
     for queue in ("default", "x", "y"):
@@ -356,3 +360,38 @@ def test_fractions_of_gpus_are_freed_on_one_device():
 
     first, second = (each.victim.devices for each in world.preemptions)
     assert (first, late.grants) == (second, 1)
+
+
+def test_a_queue_that_past_usage_ranks_last_does_not_keep_preempting():
+    world = cluster_of(12, root={"preempt_after": 10, "half_life": 2000})
+    world.submit(churn, count=ENDLESS)
+    world.advance(6000)
+    late = world.submit(churn, count=ENDLESS, queue="late")
+
+    world.advance(2000)
+
+    assert 6 <= len(world.preemptions) < 12
+    assert late.grants > 6
+
+
+def test_a_queue_does_not_preempt_for_room_that_the_order_would_take_from_it_again():  # YARN-3453
+    world = World({"a": {"cpu": 22, "memory": "63G"}}, {"late": {"preempt_after": 1}})
+    world.submit(churn, count=ENDLESS)
+    world.submit(churn, count=ENDLESS, queue="late", resources={"cpu": 1, "memory": "9G"})
+
+    world.advance(3000)
+
+    assert len(world.preemptions) <= 6
+
+
+def test_a_large_reclaim_takes_the_youngest_tasks_wherever_they_are():
+    world = cluster_of(8, 8, 8, 8)
+    jobs = []
+    for number in range(32):
+        jobs.append(world.submit(prefer=["abcd"[number % 4]]))
+        world.advance(1)
+    world.submit(count=10, queue="late")
+
+    world.advance(100)
+
+    assert victims(world) == jobs[:-11:-1]

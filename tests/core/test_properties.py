@@ -219,7 +219,7 @@ def test_splitting_a_job_gains_its_owner_nothing(seed):
 
 
 @seeds(60)
-def test_preemption_settles(seed):
+def test_preemption_settles_while_tasks_never_end(seed):
     rng = Random(seed)
     tree = some_tree(rng)
     tree["root"] |= {"preempt_after": 2, "half_life": rng.choice([None, None, 60])}
@@ -238,6 +238,23 @@ def test_preemption_settles(seed):
     for each in world.preemptions:
         granted = (other.grant for other in world.attempts_of(each.request.stage.job))
         assert any(grant.granted_at >= each.at for grant in granted), "a victim was taken for nothing"
+
+
+@seeds(20)
+def test_preemption_settles_while_tasks_of_one_size_come_and_go(seed):
+    rng = Random(seed)
+    tree = some_tree(rng)
+    tree["root"]["preempt_after"] = 2
+    world = World(some_nodes(rng), tree)
+    alike = {"resources": {"cpu": 1, "memory": "3G"}, "require": {}, "exclude": [], "max_running": None}
+    for _ in range(5):
+        world.submit(**some_job(rng, world, count=10**6, **alike))
+    world.advance(150)
+    so_far = len(world.preemptions)
+
+    world.advance(300)
+
+    assert len(world.preemptions) == so_far
 
 
 @seeds(100)

@@ -1,5 +1,6 @@
 """Noticing starved queues, and taking room back for those that have waited long enough."""
 
+import heapq
 import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice, product
@@ -11,7 +12,7 @@ from fairgrant.core.grants import Grant, Preemption
 from fairgrant.core.jobs import Request
 from fairgrant.core.nodes import Node
 from fairgrant.core.policies import binding_minimum
-from fairgrant.core.queues import Queue
+from fairgrant.core.queues import Lane, Queue
 from fairgrant.core.reservations import Claim, after_stops
 from fairgrant.core.resources import Amounts, Room, add
 
@@ -72,6 +73,9 @@ class _Plan:
         # Decided on, but not yet acted on: room for a gang is taken whole or not at all.
         self._doomed: dict[Grant, None] = {}
         self._claims = list(cluster.claims)
+        # The least that one more claim can cost on each node, for the lane and nodes last asked about.
+        self._priced: tuple[Lane | None, list[Node]] | None = None
+        self._prices: list[tuple[tuple[int, int, float], int]] = []
 
     def hopeful(self, leaf: Queue) -> Iterator[Request]:
         """The leaf's next requests that nothing but a lack of room is stopping."""
@@ -199,16 +203,27 @@ class _Plan:
                 add(self._usage[queue], request.kind.shape, times)
 
     def _cheapest_node(self, request: Request) -> tuple[Node, Sequence[Grant]] | None:
-        best: tuple[tuple[int, int, float], Node, Sequence[Grant]] | None = None
-        for node in placement.usable(self._cluster, request):
-            victims = self._victims(request, node)
-            if victims == ():
+        """A claim only raises the cost of other nodes, so a run of like claims prices few of them again."""
+        nodes = list(placement.usable(self._cluster, request))
+        if self._priced != (request.lane, nodes):
+            self._priced = request.lane, nodes
+            self._prices = [(self._cost(()), place) for place in range(len(nodes))]
+        while self._prices:
+            last, place = self._prices[0]
+            victims = self._victims(request, nodes[place])
+            if victims is None:
+                heapq.heappop(self._prices)
+            elif (cost := self._cost(victims)) > last:
+                heapq.heapreplace(self._prices, (cost, place))
+            else:
+                # Room may be left over here, and a gang frees room elsewhere too.
+                self._prices[0] = self._cost(()), place
+                if any(victim.request.kind.gang for victim in victims):
+                    self._priced = None
                 # Free room that the request is merely passing up for a better node is no cause to act.
-                waiting_by_choice = self._cluster.now < request.patient_until
-                return None if waiting_by_choice else (node, ())
-            if victims and (best is None or self._cost(victims) < best[0]):
-                best = self._cost(victims), node, victims
-        return best[1:] if best else None
+                waiting_by_choice = not victims and self._cluster.now < request.patient_until
+                return None if waiting_by_choice else (nodes[place], victims)
+        return None
 
     def _victims(self, request: Request, node: Node) -> Sequence[Grant] | None:
         """The cheapest grants to stop for one more claim on a node, or None if none would do."""
@@ -220,7 +235,7 @@ class _Plan:
         exposed = (
             grant for grant in node.grants.values() if grant not in self._doomed and _exposed(grant, leaf)
         )
-        pool = [grant for grant in exposed if self._can_spare([grant])]
+        pool = [grant for grant in exposed if self._can_spare(request, [grant])]
         pool.sort(key=lambda grant: self._cost([grant]))
         if not self._frees_enough(request, room, pool):
             return None
@@ -232,14 +247,18 @@ class _Plan:
                 break
             for victims in combinations(pool, size):
                 cheaper = best is None or self._cost(victims) < self._cost(best)
-                if cheaper and self._frees_enough(request, room, victims) and self._can_spare(victims):
+                if (
+                    cheaper
+                    and self._frees_enough(request, room, victims)
+                    and self._can_spare(request, victims)
+                ):
                     best = victims
         return best
 
     def _greedy(self, request: Request, room: Room, pool: Sequence[Grant]) -> Sequence[Grant] | None:
         victims: list[Grant] = []
         for grant in pool:
-            if self._can_spare([*victims, grant]):
+            if self._can_spare(request, [*victims, grant]):
                 victims.append(grant)
             if self._frees_enough(request, room, victims):
                 for spared in reversed(victims[:-1]):
@@ -264,7 +283,7 @@ class _Plan:
                     return False
         return True
 
-    def _can_spare(self, victims: Sequence[Grant]) -> bool:
+    def _can_spare(self, request: Request, victims: Sequence[Grant]) -> bool:
         """Whether each victim's queue would keep its share, so that it has no cause to preempt back.
 
         A gang is judged by the members whose room is needed, or else one could hold a whole cluster for ever.
@@ -277,7 +296,18 @@ class _Plan:
             for name, _ in victim.shape:
                 if left.get(name, 0) < min(leaf.minimum.get(name, 0), share.get(name, 0)):
                     return False
-        return True
+        return all(self._outranks(request, each, victims) for each in {victim.request for victim in victims})
+
+    def _outranks(self, request: Request, other: Request, victims: Sequence[Grant]) -> bool:
+        """Whether the order would give it the room too, or else it would lose it and preempt again."""
+        lines = (reversed(each.stage.job.queue.queues) for each in (request, other))
+        ours, theirs = next(pair for pair in zip(*lines, strict=False) if pair[0] is not pair[1])
+        assert ours.parent is not None
+        policy, capacity = ours.parent.rules.policy, ours.capacity
+        starved = ours.contender(request, self._usage[ours])
+        victim = theirs.contender(other, self._without(theirs, victims))
+        starved.served = victim.served + 1  # a tie is no ground
+        return bool(policy.key(starved, capacity) <= policy.key(victim, capacity))
 
     def _without(self, queue: Queue, victims: Sequence[Grant]) -> Amounts:
         usage = dict(self._usage[queue])

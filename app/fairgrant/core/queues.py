@@ -50,16 +50,17 @@ class Holder(Branch):
         self.weight = UNIT_WEIGHT
         self.served = 0
 
-    def contender(self, head: "Request") -> Contender:
-        charged = self.usage
+    def contender(self, head: "Request", usage: Amounts | None = None) -> Contender:
+        """As it stands, or as it would with other usage."""
+        charged = usage = self.usage if usage is None else usage
         if self.parent and self.parent.half_life:
             past = self.parent.pasts.get(self.name)
             faded = {name: int(value * _FINE) for name, value in past.average.items()} if past else {}
-            charged = plus(faded, {name: amount * _FINE for name, amount in self.usage.items()})
+            charged = plus(faded, {name: amount * _FINE for name, amount in usage.items()})
         job = head.stage.job
         return Contender(
             name=self.name,
-            usage=self.usage,
+            usage=usage,
             demand=plus(self.usage, self.pending),
             charged=charged,
             weight=self.weight,
