@@ -80,8 +80,12 @@ def test_a_port_in_use_is_named_with_the_flag_that_changes_it(make_cluster):
     assert "--port" in message
 
 
-@pytest.mark.parametrize("same_data", [True, False], ids=["same-data", "other-data"])
-def test_a_second_server_on_one_database_is_refused_and_the_first_goes_on(
+@pytest.mark.parametrize(
+    ("database_url", "same_data"),
+    [("sqlite", True), ("sqlite", False), ("postgresql", False)],
+    indirect=["database_url"],
+)
+def test_a_second_server_that_cannot_stand_by_is_refused_and_the_first_goes_on(
     make_cluster, database_url, same_data
 ):
     first = make_cluster(database=database_url).start()

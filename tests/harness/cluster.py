@@ -12,7 +12,7 @@ import httpx
 
 from tests.harness.gate import Gate
 from tests.harness.link import Link
-from tests.harness.processes import Process, wait_until
+from tests.harness.processes import Process, free_port, wait_until
 
 ENDED = ("succeeded", "failed", "cancelled")
 _NOT_INHERITED = ("FAIRGRANT_", "XDG_", "CUDA_VISIBLE_DEVICES", "NO_COLOR", "FORCE_COLOR", "COLUMNS")
@@ -87,13 +87,12 @@ class Cluster:
 
     def start(self, *arguments, env=None, wrapper=()):
         """Start the server and wait until it schedules. After a kill or a stop it gets its old port."""
-        tokens = {"FAIRGRANT_ADMIN_TOKEN": self.admin_token, "FAIRGRANT_AGENT_TOKEN": self.agent_token}
         (self.data / "url").unlink(missing_ok=True)
         self.server = self.spawn(
             "server",
             *self.server_arguments(port=self.port if self.url else 0),
             *arguments,
-            env=self.bare_env(**{**tokens, **(env or {})}),
+            env=self._server_env(**env or {}),
             wrapper=wrapper,
         )
 
@@ -102,10 +101,34 @@ class Cluster:
             with contextlib.suppress(OSError):
                 return self.server.path(self.data / "url").read_text().strip()
 
-        self.url = wait_until(listens, "the server to listen")
+        self.url = self.server.url = wait_until(listens, "the server to listen")
         self.api = self.api_for(self.admin_token)
         wait_until(lambda: listens() and self.is_ready(), "the server to be ready")
         return self
+
+    def add_standby(self, *, wait=True):
+        """Another server on the same PostgreSQL and data folder. The process has a `url`."""
+        port = free_port()
+        standby = self.spawn(f"server-{port}", *self.server_arguments(port=port), env=self._server_env())
+        standby.url = f"http://127.0.0.1:{port}"
+        if wait:
+            wait_until(lambda: self.status(standby.url, "/healthz") == 200, "the standby to serve")
+        return standby
+
+    def follow(self, server):
+        """Wait until this server schedules, and send the shorthands below to it from then on."""
+        wait_until(lambda: self.status(server.url, "/readyz") == 200, f"{server.name} to take over")
+        self.server, self.url = server, server.url
+        self.api = self.api_for(self.admin_token)
+
+    def status(self, url, path):
+        """None if there is no answer within two seconds."""
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(url + path, timeout=2, trust_env=False, verify=False).status_code
+
+    def _server_env(self, **extra):
+        tokens = {"FAIRGRANT_ADMIN_TOKEN": self.admin_token, "FAIRGRANT_AGENT_TOKEN": self.agent_token}
+        return self.bare_env(**{**tokens, **extra})
 
     def restart(self):
         """kill -9 the server and start it again."""

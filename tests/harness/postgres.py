@@ -1,5 +1,6 @@
 """A throwaway PostgreSQL on loopback, from whichever binaries are installed."""
 
+import contextlib
 import itertools
 import os
 import pwd
@@ -9,6 +10,8 @@ import signal
 import subprocess
 import tempfile
 from pathlib import Path
+
+import psutil
 
 from tests.harness.processes import Process, free_port, wait_until
 
@@ -53,6 +56,19 @@ class Postgres:
         """Stop at once, with no checkpoint and no goodbye to clients."""
         self._process.send(signal.SIGQUIT)
         self._process.wait()
+
+    def freeze(self):
+        """Connections stay open, and nothing is answered."""
+        self._signal_all(signal.SIGSTOP)
+
+    def thaw(self):
+        self._signal_all(signal.SIGCONT)
+
+    def _signal_all(self, number):
+        self._process.send(number)
+        for child in self._process.descendants():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
 
     def create_database(self):
         """The URL of a new, empty database."""

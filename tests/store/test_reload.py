@@ -50,6 +50,8 @@ class StoredWorld(World):
 def database(database_url):
     with contextlib.closing(Database(database_url)) as opened:
         opened.open()
+        if opened.lease:
+            assert opened.lease.claim()
         if opened.is_sqlite:
             with opened.writer().begin():
                 # Nothing here cuts the power.

@@ -14,6 +14,7 @@ from urllib.parse import quote
 import httpx
 
 from fairgrant.agent.notices import AgentError
+from fairgrant.protocol.lookout import PROBE_SECONDS, Lookout
 
 Locate = Callable[[], tuple[list[str], str | None]]
 
@@ -49,6 +50,7 @@ class Link:
         self.url = self._urls[0]
         # Not a Client, whose cookies, redirects and merging of settings are on every task's path.
         self._transport = httpx.HTTPTransport()
+        self._lookout = Lookout(self._is_ready)
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._answers: SimpleQueue[tuple[Callable[[Answer], None], Answer]] = SimpleQueue()
         self.bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -92,6 +94,7 @@ class Link:
         url, token = self.url, self._token
         headers = {"Content-Type": content_type} | ({"Authorization": f"Bearer {token}"} if token else {})
         extensions = {"timeout": httpx.Timeout(seconds, connect=_CONNECT_SECONDS).as_dict()}
+        extensions |= self._lookout.extensions(url, self._urls)
 
         def call() -> None:
             ends = None
@@ -110,6 +113,16 @@ class Link:
             os.eventfd_write(self.bell, 1)
 
         self._calls.put(call)
+
+    def _is_ready(self, url: str) -> bool:
+        # Not kept alive, since the lookout can break off only the connections that it saw being made.
+        headers, timeout = {"Connection": "close"}, httpx.Timeout(PROBE_SECONDS).as_dict()
+        request = httpx.Request("GET", f"{url}/readyz", headers=headers, extensions={"timeout": timeout})
+        try:
+            with closing(self._transport.handle_request(request)) as response:
+                return response.is_success
+        except (httpx.HTTPError, OSError, UnicodeError):
+            return False
 
     def _work(self) -> None:
         while True:

@@ -17,6 +17,7 @@ import httpx
 
 from fairgrant.client.errors import FairgrantError, Refused, Unavailable
 from fairgrant.protocol import limits
+from fairgrant.protocol.lookout import PROBE_SECONDS, Lookout
 
 PREFIX = "/api/v1"
 # How long a call keeps trying: while waiting for a job, and once a server has shown that it exists.
@@ -41,6 +42,7 @@ class Transport:
         self.url = urls[0]
         self.patience = patience
         self._urls = urls
+        self._lookout = Lookout(self._is_ready)
         self._has_token = bool(token)
         # Loading certificates takes longer than most calls, and plain HTTP needs none.
         verify = any(url.scheme == "https" for url in parsed) or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -112,6 +114,7 @@ class Transport:
             request = self._http.build_request(
                 method, url + path, content=content, params=params, headers=headers, timeout=timeout
             )
+            request.extensions.update(self._lookout.extensions(url, self._urls))
             try:
                 response = self._http.send(request, stream=stream)
                 if response.is_success:
@@ -129,6 +132,15 @@ class Transport:
                 raise outage.error(self._urls, is_change=method != "GET")
             if tried_all:
                 outage.pause(self._urls)
+
+    def _is_ready(self, url: str) -> bool:
+        try:
+            # Not kept alive, since the lookout can break off only the connections that it saw being made.
+            return self._http.get(
+                f"{url}/readyz", headers={"Connection": "close"}, timeout=PROBE_SECONDS
+            ).is_success
+        except (httpx.HTTPError, RuntimeError):  # the second once this client is closed
+            return False
 
     def _refusal(self, response: httpx.Response) -> FairgrantError:
         status = response.status_code

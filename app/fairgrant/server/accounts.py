@@ -32,7 +32,11 @@ class Accounts:
         self._owners: dict[str, str] = {}
         # Agents are handed every task's token, so their own gives away nothing more as the key.
         self._task_key = built_in["agent"].encode()
-        self._write(lambda connection: users.set_built_in(connection, built_in))
+        self._built_in = built_in
+
+    def load(self) -> None:
+        """Put this server's own tokens in force and reread the rest, as it begins to schedule."""
+        self._write(lambda connection: users.set_built_in(connection, self._built_in))
 
     def task_token(self, job_id: int) -> str:
         """Signed and not stored, so that it costs no commit and outlasts a restart."""

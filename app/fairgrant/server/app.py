@@ -30,6 +30,7 @@ from fairgrant.server.routes import (
     submit,
     users,
 )
+from fairgrant.server.standby import Standby
 
 # Routes are tried in order, so the busiest come first.
 _API = (
@@ -80,6 +81,7 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
     )
     app.state.server = server
     app.add_middleware(Gate, accounts=server.accounts)
+    app.add_middleware(Standby, loop=server.loop)
     problems.install(app)
     if prefix:
         app.add_middleware(Prefix, prefix=prefix)

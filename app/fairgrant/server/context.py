@@ -35,6 +35,7 @@ class Server:
         self.accounts = Accounts(database, tokens)
         self.signals = Signals()
         self.loop = Loop(database, self.signals)
+        self.loop.on_load.append(self.accounts.load)
         self.silence = Silence(self.loop, node_timeout)
         self.relays = Relays(self.loop, self.signals)
         self.gangs = Gangs(database, self.loop, self.signals, self.read, self.recall)

@@ -15,15 +15,17 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from sqlalchemy import Connection
-from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 
 from fairgrant.core.cluster import Changes, Cluster
 from fairgrant.core.errors import Refusal
 from fairgrant.core.scheduler import schedule
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.signals import Signals
+from fairgrant.server.tenure import Tenure
 from fairgrant.store.commit import Writer
-from fairgrant.store.database import Database, StoreError
+from fairgrant.store.database import Database
+from fairgrant.store.errors import OUTAGES as OUTAGES
+from fairgrant.store.errors import Deposed, StoreError
 from fairgrant.store.load import load
 from fairgrant.store.rows import Additions
 
@@ -32,8 +34,7 @@ Answer = TypeVar("Answer")
 
 BATCH_EVENTS = 256
 INBOX_EVENTS = 20_000
-# The database is at fault, and not the events of the batch.
-OUTAGES = (OperationalError, InterfaceError, InternalError, StoreError)
+STANDING_BY = str(Deposed())
 
 log = logging.getLogger(__name__)
 
@@ -68,16 +69,35 @@ class Loop:
         self._signals = signals
         self._thread = ThreadPoolExecutor(1, "commit")
         self._inbox: deque[_Event[Any, Any]] = deque()
+        self._taken: list[_Event[Any, Any]] = []
         self._onlookers: list[asyncio.Future[None]] = []
         self._wake = asyncio.Event()
         self._busy = False
         self._stopping = False
         self._clock_offset = time.time() - time.monotonic()
-        self._writer: Writer = load(database.writer(), self.now())
-        self.cluster_id = self._writer.cluster_id
-        self.trouble: str | None = None
+        self._tenure = Tenure(database)
+        self._trouble: str | None = "the server is starting"
+        self._writer = Writer(database.writer(), Cluster(), database.cluster_id, epoch=0)
+        self.cluster_id = database.cluster_id
+        self.is_shared = database.lease is not None
+        # Each rereads what is kept in memory beside the core. They run on a thread, as part of every load.
+        self.on_load: list[Callable[[], object]] = []
         # Each sees every batch once it is committed, and before anyone is answered.
         self.observers: list[Callable[[Batch], None]] = []
+
+    def start(self) -> None:
+        """Load the state, or else become a standby. It blocks, and raises what would keep it from serving."""
+        try:
+            self._writer, self._trouble = self._load(), None
+        except Deposed:
+            self._give_up(STANDING_BY)
+
+    @property
+    def trouble(self) -> str | None:
+        """Why this server is not scheduling, or None while it is."""
+        if self._trouble is None and self._tenure.has_lapsed:
+            return "the server's lease has run out, so another may have taken over"
+        return self._trouble
 
     @property
     def epoch(self) -> int:
@@ -116,12 +136,21 @@ class Loop:
         self._writer.cluster.now = self.now()
         try:
             return look(self._writer.cluster)
-        except Refusal as refusal:
-            raise Problem.of(refusal) from None
+        except (Refusal, Problem) as error:
+            if self.is_shared:
+                # A refusal is taken as final, so it must not come from a server that has just been deposed.
+                await self.change(lambda _: None, lambda *_: None)
+            raise (Problem.of(error) if isinstance(error, Refusal) else error) from None
 
     async def run(self) -> None:
+        keeper = asyncio.create_task(self._tenure.keep(self._lose_lease))
         while not self._stopping:
-            await self._step(self._take())
+            if not self._trouble:
+                await self._step(self._take())
+            if self._trouble:
+                await self._reload()
+            self._busy = False
+            self._admit_onlookers()
             if self._inbox:
                 # Let onlookers in before the core is busy again.
                 await asyncio.sleep(0)
@@ -136,7 +165,9 @@ class Loop:
                 await self._wake.wait()
             if timer:
                 timer.cancel()
-        self._give_up("the server is shutting down", [])
+        keeper.cancel()
+        self._give_up("the server is shutting down")
+        self._tenure.close()
         self._thread.shutdown()
 
     def stop(self) -> None:
@@ -151,19 +182,18 @@ class Loop:
         return sorted(events, key=lambda event: event.fetch is None)
 
     async def _step(self, events: list[_Event[Any, Any]]) -> None:
+        self._taken = events
         try:
             batch = await self._commit(events)
         except OUTAGES as error:
-            self._give_up(self._database.describe(error), events)
-            await self._reload()
+            self._give_up(self._database.describe(error))
         except Exception:
             log.exception("a batch of %d events failed; reloading", len(events))
             self._isolate(events)
             await self._reload(pause=0 if events else 1)
         else:
             self._answer(batch, events)
-        self._busy = False
-        self._admit_onlookers()
+        self._taken = []
 
     async def _commit(self, events: list[_Event[Any, Any]]) -> Batch:
         if events and events[0].fetch:
@@ -183,6 +213,9 @@ class Loop:
         batch.changes = batch.cluster.take_changes()
         if batch.changes:
             await self._in_thread(self._writer.commit, batch.changes, batch.additions)
+        elif events and self.is_shared:
+            # A deposed server would call the new one's turns stale, and acknowledge results it cannot keep.
+            await self._in_thread(self._writer.confirm)
         return batch
 
     def _fetch(self, events: list[_Event[Any, Any]]) -> None:
@@ -219,41 +252,68 @@ class Loop:
             )
             return
         for event in reversed(events):
-            event.alone = True
-            self._inbox.appendleft(event)
+            if not event.future.done():
+                event.alone = True
+                self._inbox.appendleft(event)
 
-    def _give_up(self, cause: str, events: list[_Event[Any, Any]]) -> None:
-        if cause != self.trouble and not self._stopping:
-            log.error("%s", cause)
-        self.trouble = cause
-        for event in (*events, *self._inbox):
+    def _give_up(self, cause: str) -> None:
+        if cause != self._trouble and not self._stopping:
+            log.log(logging.WARNING if cause == STANDING_BY else logging.ERROR, "%s", cause)
+        self._trouble = cause
+        for event in (*self._taken, *self._inbox):
             event.fail(unavailable(cause))
         self._inbox.clear()
         self._admit_onlookers()
+        # Held requests are let go, so that their senders look for the server that schedules.
+        self._signals.send_all()
+
+    def _lose_lease(self, error: Exception) -> None:
+        self._give_up(self._database.describe(error))
+        self._wake.set()
 
     async def _reload(self, pause: float = 0) -> None:
         self._busy = True
         while not self._stopping:
-            # After an outage, so that a full disk is not met with a reload for every request.
-            await asyncio.sleep(0.5 if self.trouble else pause)
+            if self._trouble:
+                # So that a full disk is not met with a reload for every request, and a standby goes first.
+                pause = 0.25 if self._trouble == STANDING_BY else 0.5
+            await asyncio.sleep(pause)
             try:
                 self._writer = await self._in_thread(self._load)
             except Exception as error:
-                self._give_up(self._database.describe(error), [])
+                self._give_up(self._database.describe(error))
                 continue
-            if self.trouble:
-                log.warning("the database answers again")
-            self.trouble = None
+            if not self._tenure.is_running:
+                continue
+            if self._trouble:
+                took_over = self._trouble == STANDING_BY
+                log.warning("this server has taken over" if took_over else "the database answers again")
+            self._trouble = None
             self._signals.send_all()
             # The reloaded state needs a round, and has lost the last one's timers.
             self._writer.cluster.at(0)
             return
 
     def _load(self) -> Writer:
-        with suppress(*OUTAGES):
-            self._database.drop_writer()
-        self._database.engine.dispose()
-        return load(self._database.writer(), self.now())
+        database = self._database
+        self._tenure.begin()
+        try:
+            with suppress(*OUTAGES):
+                database.drop_writer()
+            database.engine.dispose()
+            with database.writer().begin():
+                is_current = database.has_current_format(database.writer())
+            if (
+                not is_current
+                or (writer := load(database.writer(), self.now())).cluster_id != self.cluster_id
+            ):
+                raise StoreError(f"{database} has been replaced since this server started; restart it")
+            for reread in self.on_load:
+                reread()
+        except Exception:
+            self._tenure.end()
+            raise
+        return writer
 
     def _admit_onlookers(self) -> None:
         for turn in self._onlookers:

@@ -5,10 +5,11 @@ import errno
 import gc
 import logging
 import os
+import secrets
 import signal
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -23,6 +24,7 @@ from fairgrant.server.app import FIRST_SEGMENTS, create_app
 from fairgrant.server.companions import Companion, supervise
 from fairgrant.server.context import Server
 from fairgrant.server.loop import OUTAGES
+from fairgrant.server.standby import prepare_folder
 from fairgrant.store import sessions, users
 from fairgrant.store.database import Database, StoreError
 
@@ -66,6 +68,8 @@ class Process(uvicorn.Server):
 
     def sign_in_link(self) -> str:
         """A link that signs the admin in to the dashboard, once."""
+        if self.server.loop.trouble:
+            return "This server is a standby; `fairgrant dashboard` gets a link from the one that schedules."
         with self.server.database.engine.begin() as connection:
             code = sessions.new_link(connection, self.tokens["admin"])
         return f"{self.url}{self._prefix}/sign-in?code={code}"
@@ -108,9 +112,11 @@ def start(options: Options) -> Iterator[Process]:
             stack.callback(database.close)
             listener = stack.enter_context(_listen(options.host, options.port))
             translate.register_installed_policies()
+            prepare_folder(database, options.data)
             tokens = _tokens(options.data)
             server = Server(database, options.data, tokens, options.node_timeout)
-            _write(options.data / local.URL_FILE, _url(listener))
+            server.loop.on_load.append(lambda: _announce(options.data, _url(listener)))
+            server.loop.start()
         except StoreError as error:
             raise CannotStart(str(error)) from None
         except OUTAGES as error:
@@ -161,18 +167,32 @@ def _tokens(data: Path) -> dict[Role, str]:
         path = local.token_file(data, role)
         token = os.environ.pop(f"FAIRGRANT_{role.upper()}_TOKEN", "").strip()
         token = token or (path.read_text().strip() if path.exists() else "")
-        tokens[role] = token or _write(path, users.new_secret())
+        tokens[role] = token or _write(path, users.new_secret(), replace=False)
     if tokens["admin"] == tokens["agent"]:
         raise CannotStart("the admin's and the agents' tokens are the same; give each its own")
     return tokens
 
 
-def _write(path: Path, text: str) -> str:
-    """Whole or not at all, and for this account's eyes only."""
-    draft = path.with_name(f".{path.name}.new")
-    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(f"{text}\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    return text
+def _announce(data: Path, url: str) -> None:
+    """The file names the server that schedules. A full disk is no reason not to."""
+    with suppress(OSError):
+        _write(data / local.URL_FILE, url, replace=True)
+
+
+def _write(path: Path, text: str, *, replace: bool) -> str:
+    """Whole or not at all, and for this account's eyes only. Returns what the file holds afterwards."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(f"{text}\n")
+            file.flush()
+            os.fsync(file.fileno())
+        if replace or (path.exists() and not path.read_text().strip()):
+            draft.replace(path)
+        else:
+            # Of two servers that start at once, the first to make a token makes it for both.
+            with suppress(FileExistsError):
+                os.link(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+    return path.read_text().strip()

@@ -32,12 +32,18 @@ class Recorder:
         self._loop = loop
         self.started_at = self._sampled_at = loop.now()
         self.unsaved: tuple[Point, ...] = ()
-        with database.engine.connect() as connection:
-            self.colours = history.colours(connection)
+        self.colours: dict[str, int] = {}
         self._unsaved_colours: dict[str, int] = {}
         self._attempts: int | None = None
         self._cost = 0.0
         self._stopping = asyncio.Event()
+        loop.on_load.append(self._load)
+
+    def _load(self) -> None:
+        with self._database.engine.connect() as connection:
+            self.colours = self._unsaved_colours | history.colours(connection)
+        # Another server may have been scheduling since the last sample.
+        self._attempts = None
 
     async def run(self) -> None:
         while not self._stopping.is_set():

@@ -4,13 +4,14 @@ import asyncio
 import time
 from contextlib import suppress
 
-from sqlalchemy import Connection
-
 from fairgrant.core import drivers, sync
 from fairgrant.core.cluster import Cluster
 from fairgrant.protocol.units import format_duration
 from fairgrant.server.loop import Batch, Loop
 from fairgrant.server.problems import Problem
+
+# How long agents and drivers may take to find the server that has taken over.
+_FAILOVER_SECONDS = 10.0
 
 
 class Silence:
@@ -36,12 +37,7 @@ class Silence:
             # A longer sleep means that the server was frozen. The wait in the inbox does not count either.
             self._served += min(time.monotonic() - began, self._tick)
             with suppress(Problem):
-                # The look at the database is how an idle server learns that it has lost it, and its lock.
-                await self._loop.change(self._check, lambda *_: None, self._probe)
-
-    @staticmethod
-    def _probe(connection: Connection) -> None:
-        connection.exec_driver_sql("SELECT 1")
+                await self._loop.change(self._check, lambda *_: None)
 
     def _check(self, batch: Batch) -> None:
         cluster = batch.cluster
@@ -64,5 +60,6 @@ class Silence:
 
     def _start_afresh(self, cluster: Cluster) -> None:
         self._epoch = self._loop.epoch
-        self._nodes = dict.fromkeys(cluster.nodes.by_name, self._served)
-        self._drivers = {job.id: self._served for job in cluster.jobs.values() if job.driver}
+        since = self._served + (_FAILOVER_SECONDS if self._loop.is_shared else 0)
+        self._nodes = dict.fromkeys(cluster.nodes.by_name, since)
+        self._drivers = {job.id: since for job in cluster.jobs.values() if job.driver}

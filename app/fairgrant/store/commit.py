@@ -5,14 +5,15 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Table, bindparam
+from sqlalchemy import Connection, Executable, Table, bindparam, select
 
 from fairgrant.core.cluster import Changes, Cluster
 from fairgrant.store import rows, tables
-from fairgrant.store.database import StoreError
+from fairgrant.store.errors import Deposed
 from fairgrant.store.rows import Additions, Row
 
 _ADVANCE = tables.leader.update().where(tables.leader.c.epoch == bindparam("our_epoch"))
+_EPOCH = select(tables.leader.c.epoch)
 
 
 class Writer:
@@ -33,10 +34,16 @@ class Writer:
             leader["rules"] = self.cluster.rules.written
         with self.connection.begin():
             if not self.connection.execute(_ADVANCE, leader | {"our_epoch": self.epoch}).rowcount:
-                raise StoreError("another server has taken over this database; stop one of the two")
+                raise Deposed
             self._write_work(changes, additions)
             self._write_cluster(changes)
         self._stored = replace(counters)
+
+    def confirm(self) -> None:
+        """Make sure that the working copy is still the truth, when there is nothing to commit."""
+        with self.connection.begin():
+            if self.connection.scalar(_EPOCH) != self.epoch:
+                raise Deposed
 
     def _write_work(self, changes: Changes, additions: Additions) -> None:
         stored = self._stored

@@ -1,6 +1,7 @@
-"""Opening a database: connections, migrations, and the lock that admits one server."""
+"""Opening a database: connections, migrations, and the lock that admits one server to SQLite."""
 
 import fcntl
+import secrets
 from importlib import resources
 from pathlib import Path
 from typing import IO, Any
@@ -10,15 +11,22 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from pydantic_core import from_json, to_json
-from sqlalchemy import Connection, create_engine, event, func, make_url, select
+from sqlalchemy import Connection, create_engine, event, func, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-_ADVISORY_LOCK = int.from_bytes(b"fairgran")
+from fairgrant.store import lease
+from fairgrant.store.errors import StoreError as StoreError
+from fairgrant.store.tables import leader
+
+_MIGRATION_LOCK = int.from_bytes(b"fairgran")
+# A database whose host has vanished is noticed in about ten seconds, and not in a quarter of an hour.
+_POSTGRESQL = {
+    "connect_timeout": 10,
+    "keepalives_idle": 5,
+    "keepalives_interval": 1,
+    "tcp_user_timeout": 10_000,
+}
 _EXAMPLES = "write it like sqlite:////srv/fairgrant.db or postgresql://user@host/name"
-
-
-class StoreError(Exception):
-    """The database cannot be used. The message names the cause and the remedy."""
 
 
 class Database:
@@ -37,7 +45,7 @@ class Database:
                 self.url if self.is_sqlite else self.url.set(drivername="postgresql+psycopg"),
                 json_serializer=lambda value: to_json(value).decode(),
                 json_deserializer=from_json,
-                connect_args={"timeout": 30} if self.is_sqlite else {"connect_timeout": 10},
+                connect_args={"timeout": 30} if self.is_sqlite else _POSTGRESQL,
                 pool_size=10,
                 hide_parameters=True,
             )
@@ -47,6 +55,9 @@ class Database:
             ) from None
         if self.is_sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
+        self.cluster_id = ""
+        self.lease: lease.Lease | None = None
+        self._formats: list[str] = []  # the newest first
         self._lock_file: IO[str] | None = None
         self._writer: Connection | None = None
 
@@ -54,11 +65,18 @@ class Database:
         return str(self.url.database) if self.is_sqlite else self.url.render_as_string(hide_password=True)
 
     def open(self) -> None:
-        """Become the one server on this database, and bring its tables up to date."""
+        """Become a server on this database, and bring its tables up to date.
+
+        On SQLite there is no other. On PostgreSQL nothing can be committed from here on without the lease.
+        """
         try:
             if self.is_sqlite:
                 self._lock_sqlite()
+            else:
+                self.lease = lease.Lease(self.engine, secrets.token_hex(8))
             self._migrate(self.writer())
+            if self.lease:
+                self.lease.fence_commits()
         except (DBAPIError, OSError) as error:
             self.close()
             raise StoreError(self.describe(error)) from None
@@ -66,16 +84,25 @@ class Database:
             self.close()
             raise
 
+    def is_taken(self) -> bool:
+        """Whether another server is scheduling. Ask before claiming the lease."""
+        with self.engine.connect() as connection:
+            return not self.is_sqlite and lease.is_held(connection)
+
+    def has_current_format(self, connection: Connection) -> bool:
+        """False for an older format. A newer one is refused."""
+        found = MigrationContext.configure(connection).get_current_revision()
+        if found is not None and found not in self._formats:
+            raise StoreError(
+                f"{self} was written by a newer version of Fairgrant (format {found}); "
+                "upgrade Fairgrant, or restore a backup from this version"
+            )
+        return found == self._formats[0]
+
     def writer(self) -> Connection:
-        """The scheduling loop's own connection. On PostgreSQL it carries the lock."""
+        """The scheduling loop's own connection."""
         if self._writer is None:
-            self._writer = connection = self.engine.connect()
-            if not self.is_sqlite:
-                locked = connection.scalar(select(func.pg_try_advisory_lock(_ADVISORY_LOCK)))
-                connection.commit()
-                if not locked:
-                    self.drop_writer()
-                    raise StoreError(self._taken())
+            self._writer = self.engine.connect()
         return self._writer
 
     def drop_writer(self) -> None:
@@ -86,6 +113,8 @@ class Database:
 
     def close(self) -> None:
         self.drop_writer()
+        if self.lease:
+            self.lease.close()
         self.engine.dispose()
         if self._lock_file:
             self._lock_file.close()
@@ -102,16 +131,16 @@ class Database:
         )
         return f"the database {self} cannot be used ({cause}); {remedy}"
 
-    def _taken(self) -> str:
-        return f"another server is using {self}; stop it, or give this one its own --data or --database"
-
     def _lock_sqlite(self) -> None:
         path = Path(str(self.url.database)).resolve()
         self._lock_file = path.with_name(f"{path.name}.lock").open("a")
         try:
             fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise StoreError(self._taken()) from None
+            raise StoreError(
+                f"another server is using {self}; stop it, or give this one its own --data or --database. "
+                "A standby needs PostgreSQL"
+            ) from None
         # Jobs' environments are in it. Not `touch` on an existing file: closing one drops SQLite's locks.
         if not path.exists():
             path.touch(mode=0o600)
@@ -121,18 +150,30 @@ class Database:
         config.set_main_option(
             "script_location", str(resources.files("fairgrant.migrations")).replace("%", "%%")
         )
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        self._formats = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
         with connection.begin():
             if self.is_sqlite:
                 # The driver would otherwise commit each CREATE, and a crash would leave half a schema.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-            found = MigrationContext.configure(connection).get_current_revision()
-            if found is not None and found not in known:
-                raise StoreError(
-                    f"{self} was written by a newer version of Fairgrant (format {found}); "
-                    "upgrade Fairgrant, or restore a backup from this version"
-                )
-            command.upgrade(config, "head")
+            else:
+                # The timeout frees the lock if its holder freezes.
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
+                connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            if not self.has_current_format(connection):
+                if (
+                    not self.is_sqlite
+                    and inspect(connection).has_table("lease")
+                    and lease.is_held(connection)
+                ):
+                    raise StoreError(
+                        f"an older version of Fairgrant is scheduling on {self}; stop every server, and "
+                        "then start the new version"
+                    )
+                command.upgrade(config, "head")
+            if connection.scalar(select(leader.c.id)) is None:
+                first = {"id": 1, "cluster_id": secrets.token_hex(8), "epoch": 0, "counters": {}, "rules": {}}
+                connection.execute(leader.insert().values(first))
+            self.cluster_id = connection.execute(select(leader.c.cluster_id)).scalar_one()
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:

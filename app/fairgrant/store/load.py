@@ -1,7 +1,6 @@
-"""Rebuilding the core from SQL. Start-up and recovery from a failed commit both come this way."""
+"""Rebuilding the core from SQL. Start-up, takeover and recovery from a failed commit all come this way."""
 
 import math
-import secrets
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from fairgrant.protocol.units import to_inner
 from fairgrant.protocol.views import ENDED
 from fairgrant.store import tables
 from fairgrant.store.commit import Writer
-from fairgrant.store.database import StoreError
+from fairgrant.store.errors import StoreError
 
 _IDS_PER_QUERY = 5000
 
@@ -32,10 +31,7 @@ def load(connection: Connection, now: float) -> Writer:
     """Raise the epoch, so that any earlier commit has landed or never will, then read the live state."""
     leader = tables.leader
     with connection.begin():
-        row = connection.execute(leader.update().values(epoch=leader.c.epoch + 1).returning(leader)).first()
-        if row is None:
-            first = {"id": 1, "cluster_id": secrets.token_hex(8), "epoch": 1, "counters": {}, "rules": {}}
-            row = connection.execute(leader.insert().values(first).returning(leader)).one()
+        row = connection.execute(leader.update().values(epoch=leader.c.epoch + 1).returning(leader)).one()
     cluster = Cluster(now)
     cluster.counters = Counters(**row.counters)
     cluster.rules = translate.cluster_rules(Configuration.model_validate(row.rules))

@@ -8,11 +8,12 @@ import signal
 import ssl
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 from fairgrant.client.executor import wire
 from fairgrant.protocol import relay
+from fairgrant.protocol.lookout import PROBE_SECONDS, Lookout
 
 _REPLY_SECONDS = 3 * relay.HOLD_SECONDS
 _LONGEST_PAUSE_SECONDS = 1.0
@@ -52,10 +53,11 @@ class Link:
         self.seen = 0
         self._alarm = alarm
         self._number = 0
-        self._urls = [urlsplit(url.strip()) for url in os.environ["FAIRGRANT_URL"].split(",")]
+        self._urls = [url.strip() for url in os.environ["FAIRGRANT_URL"].split(",")]
         self._path = f"/api/v1/drivers/{os.environ['FAIRGRANT_JOB']}/relay/{worker}"
         self._headers = {"Authorization": f"Bearer {os.environ['FAIRGRANT_TASK_TOKEN']}"}
-        self._connection = self._connect()
+        self._connection = _connect(self._urls[0], _REPLY_SECONDS)
+        self._lookout = Lookout(_is_ready)
 
     def tell(self, report: wire.Report) -> None:
         """Return once the client has the report."""
@@ -86,11 +88,13 @@ class Link:
                 )
             except (OSError, http.client.HTTPException):
                 self._connection.close()
-                self._urls.append(self._urls.pop(0))
-                self._connection = self._connect()
+                self._urls = self._urls[1:] + self._urls[:1]
+                self._connection = _connect(self._urls[0], _REPLY_SECONDS)
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 continue
+            finally:
+                self._lookout.ended(self)
             if message:
                 return message
             if is_taken:
@@ -98,7 +102,11 @@ class Link:
         return None
 
     def _exchange(self, data: bytes, idle: bool) -> tuple[relay.Message | None, bool]:
-        connection, prefix = self._connection, self._urls[0].path.rstrip("/")
+        connection, prefix = self._connection, urlsplit(self._urls[0]).path.rstrip("/")
+        if connection.sock is None:
+            connection.connect()
+        self._lookout.connected(self._urls[0], connection.sock)
+        self._lookout.began(self, self._urls[0], self._urls)
         query = f"number={self._number}&seen={self.seen}&idle={int(idle)}"
         connection.request("POST", f"{prefix}{self._path}?{query}", data, self._headers)
         deadline = time.monotonic() + _REPLY_SECONDS
@@ -120,9 +128,17 @@ class Link:
             sys.exit(f"the server refused the worker with status {response.status}: {detail}")
         return next(iter(relay.unpack(body)), None), response.getheader(relay.TAKEN_HEADER) == "1"
 
-    def _connect(self) -> http.client.HTTPConnection:
-        url = self._urls[0]
-        if url.scheme == "http":
-            return http.client.HTTPConnection(url.netloc, timeout=_REPLY_SECONDS)
-        trust = ssl.create_default_context(cafile=os.environ.get("FAIRGRANT_CA_FILE") or None)
-        return http.client.HTTPSConnection(url.netloc, timeout=_REPLY_SECONDS, context=trust)
+
+def _connect(url: str, timeout: float) -> http.client.HTTPConnection:
+    parts = urlsplit(url)
+    if parts.scheme == "http":
+        return http.client.HTTPConnection(parts.netloc, timeout=timeout)
+    trust = ssl.create_default_context(cafile=os.environ.get("FAIRGRANT_CA_FILE") or None)
+    return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=trust)
+
+
+def _is_ready(url: str) -> bool:
+    with suppress(OSError, http.client.HTTPException), closing(_connect(url, PROBE_SECONDS)) as connection:
+        connection.request("GET", f"{urlsplit(url).path.rstrip('/')}/readyz")
+        return connection.getresponse().status == 200
+    return False
