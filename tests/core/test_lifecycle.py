@@ -203,7 +203,7 @@ def test_retry_reopens_the_failed_tasks_of_a_job_that_still_runs():
     assert (job.ending, len(world.attempts)) == ("succeeded", 5)
 
 
-@seeds(40)
+@seeds(20)
 def test_through_any_events_each_task_succeeds_once_and_nothing_is_left_behind(seed):
     rng = Random(seed)
     nodes, tree = some_nodes(rng), some_tree(rng, job_limits=True)

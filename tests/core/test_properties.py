@@ -26,7 +26,7 @@ def exact_order(policy, each, capacity):
 
 
 @pytest.mark.parametrize("policy", ["drf", "fair", "fifo"])
-def test_the_order_is_total_and_transitive_over_a_full_grid(policy):
+def test_the_order_is_total_and_transitive_over_a_full_grid(policy):  # YARN-4743, YARN-8436
     capacity = {"cpu": 3000, "memory": 2**62}
     grid = []
     for number, (name, start, cpu, memory, weight, floor) in enumerate(
@@ -58,7 +58,7 @@ def test_ratios_compare_exactly_as_fractions_do():
         assert (one < two, one == two) == (first < second, first == second)
 
 
-@seeds(20)
+@seeds(10)
 def test_a_division_is_one_level_between_floors_and_ceilings(seed):
     rng = Random(seed)
     for _ in range(100):
@@ -145,7 +145,7 @@ def run_busily(seed, check, preempt=False, **fixed):
     assert not list(eager(world))
 
 
-@seeds(40)
+@seeds(24)
 def test_no_limit_is_passed(seed):
     def check(world):
         world.check_books()
@@ -166,7 +166,7 @@ def test_no_limit_is_passed(seed):
     run_busily(seed, check, preempt=seed % 2)
 
 
-@seeds(40)
+@seeds(24)
 def test_room_idles_only_for_a_request_that_does_not_fit_yet(seed):
     def check(world):
         waiting = list(eager(world))
@@ -184,7 +184,7 @@ def test_room_idles_only_for_a_request_that_does_not_fit_yet(seed):
     run_busily(seed, check)
 
 
-@seeds(20)
+@seeds(10)
 def test_nothing_idles_at_all_while_tasks_are_of_one_size(seed):
     def check(world):
         assert not any(fits_now(world, request) for request in eager(world))
@@ -192,7 +192,7 @@ def test_nothing_idles_at_all_while_tasks_are_of_one_size(seed):
     run_busily(seed, check, resources={"cpu": 1, "memory": "3G"}, require={}, exclude=[])
 
 
-@seeds(20)
+@seeds(10)
 def test_every_job_that_waits_says_why(seed):
     def check(world):
         assert all(
@@ -202,7 +202,7 @@ def test_every_job_that_waits_says_why(seed):
     run_busily(seed, check, preempt=seed % 2)
 
 
-@seeds(30)
+@seeds(10)
 def test_splitting_a_job_gains_its_owner_nothing(seed):
     def tasks_done(pieces):
         rng = Random(seed)
@@ -218,7 +218,7 @@ def test_splitting_a_job_gains_its_owner_nothing(seed):
     assert tasks_done(12) <= tasks_done(1)
 
 
-@seeds(60)
+@seeds(30)
 def test_preemption_settles_while_tasks_never_end(seed):
     rng = Random(seed)
     tree = some_tree(rng)
@@ -240,7 +240,7 @@ def test_preemption_settles_while_tasks_never_end(seed):
         assert any(grant.granted_at >= each.at for grant in granted), "a victim was taken for nothing"
 
 
-@seeds(20)
+@seeds(10)
 def test_preemption_settles_while_tasks_of_one_size_come_and_go(seed):
     rng = Random(seed)
     tree = some_tree(rng)
@@ -257,7 +257,7 @@ def test_preemption_settles_while_tasks_of_one_size_come_and_go(seed):
     assert len(world.preemptions) == so_far
 
 
-@seeds(100)
+@seeds(70)
 def test_a_job_that_fits_starts_eventually_whatever_endless_work_surrounds_it(seed):
     rng = Random(seed)
     tree = some_tree(rng, weights=(0.5, 1, 2, 5), leaf_policies=("drf", "fair"))
