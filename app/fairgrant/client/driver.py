@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 __all__ = ["Command", "Driver", "Event", "Request"]
 
 _RETRY_SECONDS = 0.2
+# Short, since a server that has frozen is noticed only once a poll is overdue.
+_POLL_SECONDS = 10
 
 
 class Command:
@@ -138,9 +140,11 @@ class Driver:
 
         `fields` are `resources`, `require`, `prefer`, `prefer_wait` and `exclude`, as for a job.
         """
+        # They may be sent more than once, which would find a generator empty.
+        kept = {key: list(it) if isinstance(it, Iterator) else it for key, it in fields.items()}
         with self._changed:
             self._changed.notify_all()
-            return self._ledger.add(task, type, {key: it for key, it in fields.items() if it is not None})
+            return self._ledger.add(task, type, {key: it for key, it in kept.items() if it is not None})
 
     def speculate(self, request: Request) -> Request:
         """Ask for one more slot for a granted request's task, on another node."""
@@ -310,7 +314,7 @@ class Driver:
 
     def _hear(self) -> bool:
         """Take in the server's next word, and say whether more is to come."""
-        query = {"version": self._seen, "wait": limits.WAIT_SECONDS}
+        query = {"version": self._seen, "wait": _POLL_SECONDS}
         state: views.DriverState = self._transport.call("GET", self._path, query=query, patience=0)
         with self._changed:
             self._state = state
