@@ -33,7 +33,7 @@ def first_cause(stage: Stage) -> str | None:
 
 
 def fail(cluster: Cluster, stage: Stage, rank: int, reason: str, message: str) -> None:
-    """Stop the incarnation, and blame a member that has not itself ended. Only the first cause counts."""
+    """Stop the incarnation, and blame a member, even one that has exited 0. Only the first cause counts."""
     if rank in stage.running and first_cause(stage) is None:
         (culprit,) = stage.running[rank]
         _doom(cluster, culprit, "failed", f"rank {rank}: {message}")

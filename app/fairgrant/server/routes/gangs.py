@@ -51,8 +51,8 @@ async def call_collective(
                 return {"done": False, "values": []}
             if is_late:
                 message = (
-                    f"rank {call.rank} waited {format_duration(call.timeout)} for "
-                    f"{name_ranks(missing, gang.nodes)}, at the {slot.operation} in {where(call)}"
+                    f"the {slot.operation} in {where(call)} timed out after {format_duration(call.timeout)}, "
+                    f"waiting for {name_ranks(missing, gang.nodes)}"
                 )
                 await _abort(server, gang, missing[0], "collective_timeout", message)
             is_late = not await listener.wait(until)
@@ -117,8 +117,8 @@ async def _refuse_a_hopeless_wait(
             reason, did = "collective_mismatch", "left the step"
         else:
             continue
-        message = f"rank {rank} {did} without its part in the {slot.operation} in {where(call)}"
-        await _abort(server, gang, call.rank, reason, message)
+        message = f"it {did} while rank {call.rank} waited for it, at the {slot.operation} in {where(call)}"
+        await _abort(server, gang, rank, reason, message)
 
 
 async def _abort(server: Server, gang: Incarnation, rank: int, reason: str, message: str) -> NoReturn:
