@@ -73,6 +73,23 @@ def test_a_script_uses_its_own_functions_modules_and_initializer(cluster, progra
     assert cluster.items("/jobs")[0]["state"] == "succeeded"
 
 
+def test_a_class_that_comes_back_from_a_worker_is_left_as_it_was(program):
+    child = program("""
+        from fairgrant import Executor
+
+        class Scaled:
+            def value(self):
+                return scale
+
+        scale = 1
+        with Executor(1) as pool:
+            returned = pool.submit(Scaled).result()
+            scale = 2
+            print(type(returned) is Scaled, returned.value(), pool.submit(returned.value).result())
+    """)
+    assert child.communicate(timeout=60) == ("True 2 2\n", "")
+
+
 def test_the_example_runs(cluster):
     example = Path(__file__).parents[2] / "examples" / "executor.py"
     done = subprocess.run([sys.executable, example], env=cluster.env(), capture_output=True, text=True)
@@ -240,3 +257,4 @@ def test_the_commands_show_an_executors_job(cluster, executor):
 
     assert cluster.cli("logs", pool.job.id).stdout == "from a call\n"
     assert "sums  succeeded" in cluster.cli("show", pool.job.id).stdout
+    assert "1/1" in next(line for line in cluster.cli("jobs").stdout.splitlines() if "sums" in line)

@@ -70,7 +70,7 @@ class Executor(concurrent.futures.Executor):
         terms = Terms(
             python=os.path.expanduser(python or sys.executable),
             slot={"resources": resources, "require": require or {}, "exclude": exclude},
-            run={"env": env, "cwd": cwd, "grace": _seconds("grace", grace)},
+            run={"env": {**(env or {}), **launch.ENVIRONMENT}, "cwd": cwd, "grace": _seconds("grace", grace)},
             idle_timeout=_seconds("idle_timeout", idle_timeout),
             yield_after=_seconds("yield_after", yield_after),
         )

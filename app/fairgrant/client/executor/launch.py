@@ -13,22 +13,23 @@ import cloudpickle
 from fairgrant.client.executor import pickling, wire
 
 # Any Python can run this far. Bytecode from another version would crash it, so nothing is loaded before.
-_PROGRAM = """\
+_PROGRAM = f"""\
 import sys
-here = "%d.%d" % sys.version_info[:2]
-if here != sys.argv[1]:
+here, there = "%d.%d" % sys.version_info[:2], "{sys.version_info[0]}.{sys.version_info[1]}"
+if here != there:
     sys.exit("the client has Python %s and %s is Python %s; give python= one of the client's version"
-             % (sys.argv[1], sys.executable, here))
+             % (there, sys.executable, here))
 sys.path[:] = filter(None, sys.path)
 from fairgrant.client.executor.worker import main
-main(int(sys.argv[4]), int(sys.argv[2]), sys.argv[3])
+main(int(sys.argv.pop()), {wire.VERSION}, "{cloudpickle.__version__}")
 """
+# In a variable, so that listings of the job's commands stay short.
+ENVIRONMENT = {"FAIRGRANT_WORKER": _PROGRAM}
 
 
 def command(python: str, worker: int) -> list[str]:
-    versions = [f"{sys.version_info[0]}.{sys.version_info[1]}", str(wire.VERSION), cloudpickle.__version__]
     # Unbuffered, so that a crash loses no output.
-    return [python, "-u", "-c", _PROGRAM, *versions, str(worker)]
+    return [python, "-uc", 'import os; exec(os.getenv("FAIRGRANT_WORKER"))', str(worker)]
 
 
 def setup(cwd: str, initializer: Callable[..., object] | None, initargs: Iterable[Any]) -> bytes:

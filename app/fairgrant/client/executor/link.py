@@ -15,7 +15,7 @@ from fairgrant.client.executor import wire
 from fairgrant.protocol import relay
 from fairgrant.protocol.lookout import PROBE_SECONDS, Lookout
 
-_REPLY_SECONDS = 3 * relay.HOLD_SECONDS
+_REPLY_SECONDS = relay.HOLD_SECONDS + 10
 _LONGEST_PAUSE_SECONDS = 1.0
 
 

@@ -6,6 +6,7 @@ import sys
 import traceback
 from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import cloudpickle
 
@@ -13,6 +14,7 @@ from fairgrant.client.errors import FairgrantError, WorkerLost
 from fairgrant.client.executor import wire
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_SENT_CLASSES: WeakValueDictionary[int, type] = WeakValueDictionary()
 
 
 class RemoteTraceback(Exception):
@@ -28,10 +30,27 @@ class _MainGlobals:
         return main_globals, ()
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, type):
+            _SENT_CLASSES[id(value)] = value
+        return super().reducer_override(value)
+
+
+class _Unpickler(pickle.Unpickler):
+    """When a class comes back, cloudpickle would give it the worker's methods, with stale globals."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if (module, name) != ("cloudpickle.cloudpickle", "_class_setstate"):
+            return found
+        return lambda kind, state: kind if id(kind) in _SENT_CLASSES else found(kind, state)
+
+
 def dump(value: object) -> bytes:
     """For a worker. Functions from `__main__` share their globals there, as they do here."""
     file = io.BytesIO()
-    pickler = cloudpickle.Pickler(file)
+    pickler = _Pickler(file)
     # Left alone, cloudpickle gives each its own, and no call would see what the initializer had set.
     pickler.globals_ref[id(main_globals())] = _MainGlobals()
     pickler.dump(value)
@@ -86,7 +105,9 @@ def load_outcome(outcome: bytes) -> tuple[Any, BaseException | None]:
     if kind == wire.ERROR:
         return None, _load_error(*pickle.loads(data))
     try:
-        return pickle.loads(data), None
+        file = io.BytesIO(outcome)
+        file.seek(1)
+        return _Unpickler(file).load(), None
     except BaseException as error:
         error.add_note("The call ran, but its result cannot be unpickled here.")
         return None, error
@@ -95,7 +116,7 @@ def load_outcome(outcome: bytes) -> tuple[Any, BaseException | None]:
 def _load_error(data: bytes, summary: str, text: str) -> BaseException:
     error: object = None
     with suppress(BaseException):
-        error = pickle.loads(data)
+        error = _Unpickler(io.BytesIO(data)).load()
     if not isinstance(error, BaseException):
         error = FairgrantError(
             f"the call raised an exception that cannot be pickled: {summary}", "unpicklable"
