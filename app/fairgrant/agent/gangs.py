@@ -6,7 +6,7 @@ import json
 import os
 import re
 from importlib import resources
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import quote
 
 from fairgrant.agent.plans import THREAD_CAPS
@@ -15,9 +15,6 @@ from fairgrant.protocol import limits
 from fairgrant.protocol.sync import Arrival, Launch, Peer, Roster, Tracker
 
 _HOOK_FOLDER = os.fsencode(Path(__file__).with_name("hook"))
-_PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
-# Programs that run the rest of their command line, perhaps in another Python environment.
-_WRAPPERS = {"conda", "env", "hatch", "mamba", "micromamba", "pdm", "pipenv", "pixi", "poetry", "uv"}
 _TORCHRUN = re.compile(r"(^|[\s/])torchrun(\s|$)|torch\.distributed\.(run|launch)\b")
 _WORKERS = re.compile(r"--nproc[-_]per[-_]node[=\s]+([1-9][0-9]{0,5})\b")
 
@@ -76,12 +73,11 @@ class Seat:
         # As text, because the job's interpreter need not have Fairgrant.
         source = resources.files("fairgrant.agent").joinpath("tracker.py").read_bytes()
         settings = json.dumps({"kind": kind, "size": self._gang["size"], "address": address})
-        python = (
-            [chosen] if (chosen := self._gang["tracker_python"]) else _interpreter(self._launch["command"])
-        )
+        python = self._gang["tracker_python"]
         return {
             "kind": kind,
-            "command": [*map(os.fsencode, python), b"-c", source],
+            "python": os.fsencode(python) if python else None,
+            "source": source,
             "env": {b"FAIRGRANT_TRACKER": settings.encode()},
         }
 
@@ -160,15 +156,6 @@ class Seat:
             peers = dict.fromkeys(peer["address"].encode() for peer in members)
             lists[b"no_grpc_proxy"] = b",".join(filter(None, [direct, *peers]))
         return lists
-
-
-def _interpreter(command: list[str]) -> list[str]:
-    """The start of a command line that runs the same Python as this one does."""
-    names = [PurePosixPath(word).name for word in command]
-    for position, name in enumerate(names if names[0] in _WRAPPERS else names[:1]):
-        if _PYTHON.fullmatch(name) and not command[position - 1].startswith(("-p", "--python")):
-            return command[: position + 1]
-    return ["python3"]
 
 
 def _endpoint(peer: Peer) -> str:

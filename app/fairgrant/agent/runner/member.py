@@ -80,14 +80,18 @@ class MemberTurn(Turn):
 
     def _start_tracker(self, tracker: wire.TrackerPlan) -> tuple[int, str]:
         """Its port and its version. They come by a file, since wrappers such as conda hold output back."""
+        from fairgrant.agent.runner import interpreter
+
+        stated = tracker["python"]
+        words = [stated] if stated else interpreter.of(self._plan["command"], self._spawner.find)
         path = f"{self._progress_file}.tracker"
         variables = tracker["env"] | {b"FAIRGRANT_TRACKER_FILE": os.fsencode(path)}
         if tracker["kind"] == "federated":  # the other cannot bind a port that is held
             variables[b"FAIRGRANT_TRACKER_PORT"] = b"%d" % self._reserve_port()
-        python = repr(os.fsdecode(b" ".join(tracker["command"][:-2])))[:300]
+        python = repr(os.fsdecode(b" ".join(words)))[:300]
         remedy = "name an interpreter that has XGBoost with --tracker-python"
         try:
-            pid = self._spawner.start_beside(tracker["command"], variables)
+            pid = self._spawner.start_beside([*words, b"-c", tracker["source"]], variables)
         except Refusal as refusal:
             if refusal.reason == "launch_error":
                 raise

@@ -81,7 +81,7 @@ class Spawner:
     def _spawn(
         self, command: list[bytes], env: dict[bytes, bytes], actions: list[tuple[int, int, int]]
     ) -> int:
-        program = self._programs.get(command[0]) or self._find(command[0])
+        program = self._programs.get(command[0]) or self.find(command[0])
         try:
             return os.posix_spawn(
                 program,
@@ -95,7 +95,7 @@ class Spawner:
         except OSError as error:
             raise _explain(os.fsdecode(program), error) from None
 
-    def _find(self, name: bytes) -> bytes:
+    def find(self, name: bytes) -> bytes:
         if b"/" in name:
             return name
         folders = self._env.get(b"PATH", os.fsencode(os.defpath)).split(b":")

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
     class TrackerPlan(TypedDict):
         kind: Tracker
-        command: list[bytes]
+        python: bytes | None  # by default the command's
+        source: bytes
         env: dict[bytes, bytes]
 
     class Member(TypedDict):
