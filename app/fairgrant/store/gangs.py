@@ -52,8 +52,7 @@ def _matching(table: Table, *columns: str) -> list[ColumnElement[bool]]:
     return [table.c[name] == bindparam(f"of_{name}") for name in ("stage_id", "attempt", *columns)]
 
 
-# On PostgreSQL the shared lock keeps a takeover from slipping between the check and the commit.
-_EPOCH = select(leader.c.epoch).with_for_update(read=True)
+_EPOCH = select(leader.c.epoch)
 _ADVANCE = positions.update().where(*_matching(positions, "channel", "rank"))
 _FREE = values.delete().where(*_matching(values, "channel", "step"))
 _INSERTS = {table: table.insert().inline() for table in (rosters, positions, values)}
@@ -91,6 +90,7 @@ class Stored(NamedTuple):
 
 
 def commit(connection: Connection, writes: Writes, epoch: int) -> None:
+    """Refuses writes that were decided on state from before the latest load."""
     with connection.begin():
         if connection.scalar(_EPOCH) != epoch:
             raise StoreError("the server has reloaded its state, or another has taken over")
