@@ -63,6 +63,18 @@ ROUTES = {
     "GET /users/*/tokens": OWNER,
     "POST /users/*/tokens": OWNER,
     "DELETE /users/*/tokens/*": OWNER,
+    "GET /users/*/webhook-secret": OWNER,
+    "POST /users/*/webhook-secret": OWNER,
+    "GET /tokens": USER,
+    "GET /settings": USER,
+    "PATCH /settings": ADMIN,
+    "GET /limits": USER,
+    "GET /audit": ADMIN,
+    "GET /doctor": USER,
+    "POST /prune": ADMIN,
+    "POST /backup": ADMIN,
+    "GET /jobs/*/webhooks": OWNER,
+    "DELETE /jobs/*": OWNER,
     "DELETE /users/*": ADMIN,
 }
 # Only our own processes call these, so the OpenAPI document leaves them out.

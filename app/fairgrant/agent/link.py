@@ -14,7 +14,9 @@ from urllib.parse import quote
 import httpx
 
 from fairgrant.agent.notices import AgentError
+from fairgrant.protocol import tls
 from fairgrant.protocol.lookout import PROBE_SECONDS, Lookout
+from fairgrant.protocol.sync import IDENTITY_HEADER
 
 Locate = Callable[[], tuple[list[str], str | None]]
 
@@ -43,14 +45,18 @@ class Answer:
 
 
 class Link:
-    def __init__(self, node: str, locate: Locate) -> None:
+    def __init__(self, node: str, locate: Locate, ca_file: str | None) -> None:
         self._route = f"/api/v1/nodes/{quote(node, safe='')}"
         self._locate = locate
         self._urls, self._token = _checked(*locate())
         self.url = self._urls[0]
         # Not a Client, whose cookies, redirects and merging of settings are on every task's path.
-        self._transport = httpx.HTTPTransport()
         self._lookout = Lookout(self._is_ready)
+        try:
+            self._transport = httpx.HTTPTransport(verify=tls.trust(self._urls, ca_file))
+        except ValueError as error:
+            raise AgentError(str(error)) from None
+        self.identity = ""  # set once the state folder is open
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._answers: SimpleQueue[tuple[Callable[[Answer], None], Answer]] = SimpleQueue()
         self.bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -92,7 +98,8 @@ class Link:
         then: Callable[[Answer], None],
     ) -> None:
         url, token = self.url, self._token
-        headers = {"Content-Type": content_type} | ({"Authorization": f"Bearer {token}"} if token else {})
+        headers = {"Content-Type": content_type, IDENTITY_HEADER: self.identity}
+        headers |= {"Authorization": f"Bearer {token}"} if token else {}
         extensions = {"timeout": httpx.Timeout(seconds, connect=_CONNECT_SECONDS).as_dict()}
         extensions |= self._lookout.extensions(url, self._urls)
 
@@ -108,7 +115,7 @@ class Link:
                     response.read()
                 status, body = _read(response, expected_field)
             except (httpx.HTTPError, OSError, UnicodeError) as error:
-                status, body = 0, {"detail": str(error) or type(error).__name__}
+                status, body = 0, {"detail": tls.mistrust(error) or str(error) or type(error).__name__}
             self._answers.put((then, Answer(url, token, status, body, ends)))
             os.eventfd_write(self.bell, 1)
 

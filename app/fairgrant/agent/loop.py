@@ -222,6 +222,8 @@ class Agent:
             f"the server at {answer.url} {problem}; put its agent token (agent.token in its data folder) "
             "in FAIRGRANT_TOKEN or in a --token-file"
         )
+        if answer.code in ("wrong_node", "expired_token"):
+            message = f"the server at {answer.url} {problem}: {answer.detail}"
         if not (self._joined and self._work.turns):
             raise AgentError(message)
         self._outage.say(f"{message}. Running tasks go on; still trying", "token")

@@ -16,7 +16,7 @@ from fairgrant.agent.loop import Agent
 from fairgrant.agent.notices import AgentError, Notice
 from fairgrant.agent.plans import Planner, public_environment
 from fairgrant.agent.state import FolderInUse, StateFolder, default_folder
-from fairgrant.protocol import local
+from fairgrant.protocol import local, tls
 from fairgrant.protocol.sync import Offer
 
 _LOCK_PATIENCE_SECONDS = 1
@@ -33,6 +33,7 @@ class Settings:
     resources: Mapping[str, float]  # what is absent is detected
     labels: Mapping[str, str]
     exit_with_parent: bool
+    ca_file: Path | None = None
 
 
 def run(settings: Settings) -> None:
@@ -52,9 +53,13 @@ def run(settings: Settings) -> None:
     }
     addresses = Addresses(settings.address)
     locate = _locator(settings)
-    link = Link(name, locate)
+    ca_file = str(settings.ca_file.absolute()) if settings.ca_file else None
+    link = Link(name, locate, ca_file)
     environment = public_environment() | {b"FAIRGRANT_URL": ",".join(locate()[0]).encode()}
+    if ca_file:
+        environment[tls.CA_VARIABLE.encode()] = os.fsencode(ca_file)
     folder = _open_folder(settings.state or default_folder(name), parent)
+    link.identity = folder.agent
     try:
         agent = Agent(name, offer, Planner(name, devices, environment), addresses, folder, link, parent)
     except OSError as error:

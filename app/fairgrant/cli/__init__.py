@@ -25,6 +25,8 @@ _SECTIONS = {
         ("retry", "jobs", "Run the unsuccessful tasks of jobs again."),
         ("hold", "jobs", "Start no more tasks of jobs."),
         ("release", "jobs", "Let held jobs go on."),
+        ("delete", "upkeep", "Remove ended jobs and their logs."),
+        ("webhooks", "webhooks", "Say what became of a job's webhooks."),
     ],
     "Inspect and manage the cluster": [
         ("dashboard", "dashboard", "Print a link that signs you in to the dashboard."),
@@ -38,6 +40,15 @@ _SECTIONS = {
         ("grants", "records", "List the slots that jobs hold."),
         ("copies", "records", "List speculative copies."),
         ("preemptions", "records", "List grants that were taken for a starved queue."),
+    ],
+    "Keep a cluster healthy": [
+        ("doctor", "upkeep", "Check the connection, the token and the cluster."),
+        ("settings", "settings", "Show or change retention, limits and the hosts for webhooks."),
+        ("limits", "settings", "List waiting jobs and stored bytes by user."),
+        ("audit", "settings", "List what admins have changed."),
+        ("prune", "upkeep", "Remove old jobs and logs."),
+        ("backup", "upkeep", "Write the database and the logs to a file."),
+        ("restore", "upkeep", "Make a cluster from a backup."),
     ],
     "Start a cluster": [
         ("up", "server", "Start a server and an agent on this machine."),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from fairgrant.cli import logging_options
 from fairgrant.cli.options import PAIR, Parsed
 from fairgrant.protocol import limits, units
 
@@ -86,6 +87,12 @@ _NODE_OPTIONS = [
         envvar=f"{_ENV}LABELS",
         help="A label that jobs can --require. Repeatable.",
     ),
+    click.option(
+        "--ca-file",
+        type=click.Path(dir_okay=False, readable=False, path_type=Path),
+        envvar="FAIRGRANT_CA_FILE",
+        help="The certificate of the private CA that signed the server's.",
+    ),
 ]
 
 
@@ -118,6 +125,7 @@ def agent_arguments(
     help="A file that holds the agent token, if FAIRGRANT_TOKEN does not.",
 )
 @node_options
+@logging_options.logging_options
 @click.option("--exit-with-parent", is_flag=True, hidden=True)
 def agent(
     url: str | None,
@@ -130,6 +138,7 @@ def agent(
     gpu: float | None,
     resources: tuple[tuple[str, float], ...],
     labels: tuple[tuple[str, str], ...],
+    ca_file: Path | None,
     exit_with_parent: bool,
 ) -> None:
     """Offer this machine to a server, and run its tasks.
@@ -141,18 +150,13 @@ def agent(
     Example:
       fairgrant agent --url http://head:8470 --token-file agent.token --label disk=ssd
     """
-    import logging
-
     from fairgrant.agent.main import Settings, run
-    from fairgrant.agent.notices import AgentError, log
+    from fairgrant.agent.notices import AgentError
 
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s agent: %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    logging_options.set_up("info", "%(asctime)s agent: %(message)s", "%Y-%m-%d %H:%M:%S")
     told = {"cpu": cpu, "memory": memory, "gpu": gpu}
     amounts = dict(resources) | {resource: amount for resource, amount in told.items() if amount is not None}
     try:
-        run(Settings(url, token_file, name, state, address, amounts, dict(labels), exit_with_parent))
+        run(Settings(url, token_file, name, state, address, amounts, dict(labels), exit_with_parent, ca_file))
     except AgentError as error:
         raise click.ClickException(str(error)) from None

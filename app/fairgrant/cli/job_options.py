@@ -12,11 +12,11 @@ from fairgrant.protocol import placeholders
 
 Fields = dict[str, Any]
 
-_OF_THE_JOB = ("name", "queue", "priority", "held", "after_jobs")
+_OF_THE_JOB = ("name", "queue", "priority", "held", "after_jobs", "webhook")
 _SWEEPS = ("count", "items", "grid")
 _MERGED = ("resources", "require", "env", "speculate")
 _AS_GIVEN = (
-    *("name", "queue", "priority", "held", "count", "output", "skip_existing", "prefer_wait"),
+    *("name", "queue", "priority", "held", "webhook", "count", "output", "skip_existing", "prefer_wait"),
     *("time_limit", "grace", "retries", "rerun", "max_running", "gang", "per_node"),
     *("rendezvous_timeout", "tracker", "tracker_python", "own_gpus"),
 )
@@ -41,6 +41,7 @@ def _sections() -> dict[str, list[click.Option]]:
                 "--after-job", "ID", "Wait for that job to succeed. Repeatable.", type=JOB, multiple=True
             ),
             _option("--hold held", None, "Start nothing until `fairgrant release`."),
+            _option("--webhook", "URL", "Send a signed POST there when the job ends."),
         ],
         "Sweeps": [
             _option("--count", "N", "N tasks, each with its {index}.", type=int),

@@ -48,6 +48,7 @@ def _job_id(text: str) -> int:
 
 
 DURATION = Parsed("duration", units.parse_duration)
+LONG_DURATION = Parsed("duration", units.parse_long_duration)
 SIZE = Parsed("size", units.parse_size)
 NUMBER = Parsed("number", units.parse_number)
 PAIR = Parsed("name=value", _pair)

@@ -13,9 +13,9 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 _COLOURS = {
     word: colour
     for colour, words in (
-        ("green", "succeeded ready won"),
+        ("green", "succeeded ready won ok delivered"),
         ("cyan", "running"),
-        ("yellow", "waiting held cancelling draining drained preempted stopping"),
+        ("yellow", "waiting held cancelling draining drained preempted stopping warning pending"),
         ("red", "failed lost quarantined revoked"),
     )
     for word in words.split()

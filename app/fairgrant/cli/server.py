@@ -10,15 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fairgrant.cli import logging_options
 from fairgrant.cli.agent import agent_arguments, node_options
+from fairgrant.cli.logging_options import announce
 from fairgrant.cli.options import Parsed
-from fairgrant.cli.output import note, printable
+from fairgrant.cli.output import printable
 from fairgrant.protocol import local, units
 
 if TYPE_CHECKING:
     from fairgrant.server.main import Process
 
 Command = Callable[..., None]
+
+_PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _node_timeout(text: str) -> float:
@@ -36,7 +40,7 @@ def _path_prefix(text: str) -> str:
 
 
 def _server_options(command: Command) -> Command:
-    options = [
+    options: list[Callable[[Command], Command]] = [
         click.option(
             "--data",
             type=click.Path(file_okay=False, path_type=Path),
@@ -80,6 +84,16 @@ def _server_options(command: Command) -> Command:
             envvar="FAIRGRANT_PATH_PREFIX",
             help="The path under which a proxy serves it, like /fairgrant.",
         ),
+        click.option(
+            "--tls-cert",
+            type=_PEM,
+            envvar="FAIRGRANT_TLS_CERT",
+            help="Serve HTTPS with this certificate, and any chain after it.",
+        ),
+        click.option(
+            "--tls-key", type=_PEM, envvar="FAIRGRANT_TLS_KEY", help="Its key, if not in that file."
+        ),
+        logging_options.logging_options,
     ]
     for option in reversed(options):
         command = option(command)
@@ -90,6 +104,7 @@ def _server_options(command: Command) -> Command:
 def _started(data: Path | None, **settings: Any) -> Iterator[Process]:
     from fairgrant.server.main import CannotStart, Options, start
 
+    logging_options.set_up("warning", "%(asctime)s %(levelname)s %(message)s")
     options = Options((data or local.default_data_folder()).absolute(), **settings)
     with ExitStack() as stack:
         try:
@@ -109,8 +124,8 @@ def server(**settings: Any) -> None:
       fairgrant server --host 0.0.0.0 --database postgresql://fairgrant@db/fairgrant
     """
     with _started(**settings) as process:
-        note(f"Fairgrant is serving {process.url}; its tokens and logs are in {process.data}")
-        note("`fairgrant dashboard` prints a link that signs you in.")
+        announce(f"Fairgrant is serving {process.url}; its tokens and logs are in {process.data}")
+        announce("`fairgrant dashboard` prints a link that signs you in.")
         process.run_until_stopped()
 
 
@@ -138,20 +153,22 @@ def up(ctx: click.Context, /, demo: bool, **node: Any) -> None:
     given = {field.name: node.pop(field.name) for field in fields(Options)}
     with ExitStack() as stack:
         if demo:
-            _refuse_with_demo(ctx, "data", "database", *node)
+            _refuse_with_demo(ctx, "data", "database", "tls_cert", "tls_key", *node)
             # FAIRGRANT_DATA and FAIRGRANT_DATABASE may name a real cluster, which the demo must not touch.
             folder = stack.enter_context(TemporaryDirectory(prefix="fairgrant-demo-"))
-            given.update(data=Path(folder), database=None)
+            given.update(data=Path(folder), database=None, tls_cert=None, tls_key=None)
         process = stack.enter_context(_started(**given))
         node["state"] = node["state"] or process.data / "agent"
-        note(f"Fairgrant is up at {process.url}")
-        note("This link signs you in to the dashboard, once and within 10 minutes:")
-        note(f"  {process.sign_in_link()}")
+        announce(f"Fairgrant is up at {process.url}")
+        announce("This link signs you in to the dashboard, once and within 10 minutes:")
+        announce(f"  {process.sign_in_link()}")
         if process.data != local.default_data_folder().absolute():
             token = local.token_file(process.data, "admin")
-            note(f"In another terminal, set FAIRGRANT_URL to {process.url}")
-            note(f"and FAIRGRANT_TOKEN to what {token} holds.")
-        note("Ctrl-C ends the demo, and removes its data." if demo else "Try: fairgrant run -- echo hello")
+            announce(f"In another terminal, set FAIRGRANT_URL to {process.url}")
+            announce(f"and FAIRGRANT_TOKEN to what {token} holds.")
+        announce(
+            "Ctrl-C ends the demo, and removes its data." if demo else "Try: fairgrant run -- echo hello"
+        )
         companions = demo_commands(process) if demo else [agent_command(process, agent_arguments(**node))]
         if not process.run_until_stopped(companions):
             raise SystemExit(1)

@@ -7,28 +7,36 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 from urllib.parse import quote
 
-from fairgrant.client.errors import Refused
+from fairgrant.client.administration import Administration
 from fairgrant.client.job import Job, placed, require_list
-from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport
+from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport, route
 from fairgrant.protocol.local import find_server
 
 if TYPE_CHECKING:
-    from datetime import datetime
+    from datetime import datetime, timedelta
 
     from fairgrant.client.driver import Driver
     from fairgrant.protocol import views
     from fairgrant.protocol.dashboard import ClusterPoint, SharePoint
 
 
-class Client:
+class Client(Administration):
     """A connection to a cluster, which threads may share.
 
     `url` and `token` default to FAIRGRANT_URL and FAIRGRANT_TOKEN, then to the server on this account.
-    A call keeps trying to reach a server for `patience` seconds.
+    A call keeps trying to reach a server for `patience` seconds. `ca_file` is the certificate of a private
+    CA, by default FAIRGRANT_CA_FILE.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None, *, patience: float = 4.0) -> None:
-        self._transport = Transport(*find_server(url, token, "admin"), patience)
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        patience: float = 4.0,
+        ca_file: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._transport = Transport(*find_server(url, token, "admin"), patience, ca_file)
 
     def __repr__(self) -> str:
         return f"<Client {self.url}>"
@@ -113,18 +121,18 @@ class Client:
         return self._transport.items("/queues")
 
     def queue(self, path: str) -> views.QueueInfo:
-        return cast("views.QueueInfo", self._transport.get(_at("queues", path)))
+        return cast("views.QueueInfo", self._transport.get(route("queues", path)))
 
     def set_queue(self, path: str, /, **settings: Any) -> views.QueueInfo:
         """Create the queue, or change the named settings and keep the rest. None restores a default."""
-        return cast("views.QueueInfo", self._transport.call("PATCH", _at("queues", path), settings))
+        return cast("views.QueueInfo", self._transport.call("PATCH", route("queues", path), settings))
 
     def replace_queue(self, path: str, /, **settings: Any) -> views.QueueInfo:
         """Create or replace the queue. Settings that are not named get their defaults."""
-        return cast("views.QueueInfo", self._transport.call("PUT", _at("queues", path), settings))
+        return cast("views.QueueInfo", self._transport.call("PUT", route("queues", path), settings))
 
     def remove_queue(self, path: str) -> None:
-        self._transport.call_once("DELETE", _at("queues", path))
+        self._transport.call_once("DELETE", route("queues", path))
 
     def configuration(self) -> dict[str, Any]:
         return cast("dict[str, Any]", self._transport.get("/configuration"))
@@ -141,19 +149,19 @@ class Client:
         return self._transport.items("/nodes", all=all)
 
     def node(self, name: str) -> views.NodeInfo:
-        return cast("views.NodeInfo", self._transport.get(_at("nodes", name)))
+        return cast("views.NodeInfo", self._transport.get(route("nodes", name)))
 
     def drain_node(self, name: str) -> views.NodeInfo:
         """Let its running tasks finish, and start no more."""
-        return cast("views.NodeInfo", self._transport.call("POST", _at("nodes", name, "drain")))
+        return cast("views.NodeInfo", self._transport.call("POST", route("nodes", name, "drain")))
 
     def resume_node(self, name: str) -> views.NodeInfo:
         """End its drain and lift its quarantines."""
-        return cast("views.NodeInfo", self._transport.call("POST", _at("nodes", name, "resume")))
+        return cast("views.NodeInfo", self._transport.call("POST", route("nodes", name, "resume")))
 
     def remove_node(self, name: str) -> None:
         """Forget a lost or offline node."""
-        self._transport.call_once("DELETE", _at("nodes", name))
+        self._transport.call_once("DELETE", route("nodes", name))
 
     def requests(
         self, *, job: int | None = None, all: bool = False, limit: int | None = None
@@ -200,42 +208,32 @@ class Client:
         path: str = self._transport.call("POST", "/sign-in-links")["path"]
         return self.url + path
 
-    def me(self) -> views.UserInfo:
-        return cast("views.UserInfo", self._transport.get("/me"))
+    def me(self) -> views.Me:
+        return cast("views.Me", self._transport.get("/me"))
 
     def users(self) -> list[views.UserInfo]:
         return self._transport.items("/users")
 
     def user(self, name: str) -> views.UserInfo:
-        return cast("views.UserInfo", self._transport.get(_at("users", name)))
+        return cast("views.UserInfo", self._transport.get(route("users", name)))
 
-    def add_user(self, name: str, *, role: views.Role = "user", groups: Sequence[str] = ()) -> views.NewUser:
+    def add_user(
+        self,
+        name: str,
+        *,
+        role: views.Role = "user",
+        groups: Sequence[str] = (),
+        expires_in: float | str | timedelta | None = None,
+    ) -> views.NewUser:
         """The reply holds the user's first token, which is never shown again."""
-        body = {"name": name, "role": role, "groups": groups}
+        body = {"name": name, "role": role, "groups": groups, "expires_in": expires_in}
         return cast("views.NewUser", self._transport.call_once("POST", "/users", body))
 
     def set_user(
         self, name: str, *, role: views.Role | None = None, groups: Sequence[str] | None = None
     ) -> views.UserInfo:
         body = {key: value for key, value in {"role": role, "groups": groups}.items() if value is not None}
-        return cast("views.UserInfo", self._transport.call("PATCH", _at("users", name), body))
+        return cast("views.UserInfo", self._transport.call("PATCH", route("users", name), body))
 
     def remove_user(self, name: str) -> None:
-        self._transport.call_once("DELETE", _at("users", name))
-
-    def tokens(self, user: str) -> list[views.TokenInfo]:
-        return self._transport.items(_at("users", user, "tokens"))
-
-    def add_token(self, user: str) -> views.NewToken:
-        return cast("views.NewToken", self._transport.call_once("POST", _at("users", user, "tokens")))
-
-    def remove_token(self, user: str, id: int) -> None:
-        self._transport.call_once("DELETE", _at("users", user, "tokens", str(id)))
-
-
-def _at(*parts: str) -> str:
-    """A route's path. A name that would lead to another route is refused."""
-    for part in parts:
-        if part in ("", ".", "..") or "/" in part:
-            raise Refused(f"{part!r:.80} is not a name; use letters, digits and _ . @ + -")
-    return "".join(f"/{quote(part, errors='replace')}" for part in parts)
+        self._transport.call_once("DELETE", route("users", name))

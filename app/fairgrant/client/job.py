@@ -15,7 +15,7 @@ from fairgrant.client.transport import PREFIX, WAITING_PATIENCE_SECONDS, Transpo
 from fairgrant.protocol import limits
 
 if TYPE_CHECKING:
-    from fairgrant.protocol import views
+    from fairgrant.protocol import operations, views
 
 _RESUME_SECONDS = 0.2
 
@@ -85,6 +85,15 @@ class Job:
         """Reopen the job for its unsuccessful tasks."""
         self.info = self._transport.call_once("POST", f"{self._path}/retry")
         return self
+
+    def delete(self) -> None:
+        """Remove the job, which must have ended, and its logs. Reports keep its usage."""
+        self._transport.send("GET", "/readyz")
+        self._transport.call("DELETE", self._path, repeatable=False, slow=True)
+
+    def webhooks(self) -> list[operations.DeliveryInfo]:
+        """What became of its webhook, for each time that it has ended."""
+        return self._transport.items(f"{self._path}/webhooks")
 
     def _act(self, action: str) -> Self:
         self.info = self._transport.call("POST", f"{self._path}/{action}")

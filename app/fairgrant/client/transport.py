@@ -6,17 +6,17 @@ import logging
 import numbers
 import operator
 import os
-import ssl
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta
 from datetime import time as clock_time
 from typing import Any, SupportsIndex
+from urllib.parse import quote
 
 import httpx
 
 from fairgrant.client.errors import FairgrantError, Refused, Unavailable
-from fairgrant.protocol import limits
+from fairgrant.protocol import limits, tls
 from fairgrant.protocol.lookout import PROBE_SECONDS, Lookout
 
 PREFIX = "/api/v1"
@@ -35,19 +35,27 @@ logger = logging.getLogger("fairgrant.client")
 
 
 class Transport:
-    def __init__(self, urls: list[str], token: str | None, patience: float) -> None:
+    def __init__(
+        self,
+        urls: list[str],
+        token: str | None,
+        patience: float,
+        ca_file: str | os.PathLike[str] | None = None,
+    ) -> None:
         parsed = [_parse(url) for url in urls or [""]]
         if token and not (token.isascii() and token.isprintable()):
             raise Refused("the token has characters that no token has; copy it into FAIRGRANT_TOKEN again")
         self.url = urls[0]
         self.patience = patience
-        self._urls = urls
+        self.urls = urls
         self._lookout = Lookout(self._is_ready)
         self._has_token = bool(token)
-        # Loading certificates takes longer than most calls, and plain HTTP needs none.
-        verify = any(url.scheme == "https" for url in parsed) or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            verify = tls.trust(urls, ca_file)
+        except ValueError as error:
+            raise Refused(str(error), "tls") from None
         # A client that is given its transport reads no proxy from the environment.
-        is_local = any(_is_loopback(url.host) for url in parsed)
+        is_local = any(is_loopback(url.host) for url in parsed)
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {token}"} if token else {},
             verify=verify,
@@ -102,36 +110,52 @@ class Transport:
         repeatable: bool = True,
         patience: float | None = None,
         stream: bool = False,
+        slow: bool = False,
     ) -> httpx.Response:
-        """A successful reply. With `stream` its body is unread, and the caller closes it."""
+        """A successful reply. With `stream` its body is unread, and the caller closes it.
+
+        A `slow` one may take any time to come.
+        """
         content = body if body is None or isinstance(body, bytes) else _encode(body)
         headers = {**(headers or {}), **({"Content-Type": "application/json"} if content else {})}
         params = {name: _parameter(value) for name, value in (query or {}).items() if value is not None}
-        timeout = httpx.Timeout(_REPLY_SECONDS + params.get("wait", 0), connect=_CONNECT_SECONDS)
+        timeout = httpx.Timeout(
+            None if slow else _REPLY_SECONDS + params.get("wait", 0), connect=_CONNECT_SECONDS
+        )
         outage = _Outage(self.patience if patience is None else patience, extend=patience is None)
         while True:
             url = self.url
             request = self._http.build_request(
                 method, url + path, content=content, params=params, headers=headers, timeout=timeout
             )
-            request.extensions.update(self._lookout.extensions(url, self._urls))
+            request.extensions.update(self._lookout.extensions(url, self.urls))
             try:
                 response = self._http.send(request, stream=stream)
                 if response.is_success:
                     return response
                 response.read()
             except httpx.TransportError as error:
-                outage.record(str(error) or "it timed out", reached=not isinstance(error, _NEVER_SENT))
+                mistrust = tls.mistrust(error)
+                if mistrust and len(self.urls) == 1:
+                    raise Refused(f"cannot use {url}: {mistrust}", "tls") from None
+                cause = mistrust or str(error) or "it timed out"
+                if isinstance(error, httpx.RemoteProtocolError) and url.startswith("http:"):
+                    cause = f"{cause.rstrip('.')}; if it uses TLS, write its address with https://"
+                outage.record(cause, reached=not isinstance(error, _NEVER_SENT))
             else:
                 if response.status_code not in _TRY_AGAIN:
                     raise self._refusal(response)
                 outage.record(self._refusal(response).detail, reached=True, status=response.status_code)
-            self.url = self._urls[(self._urls.index(url) + 1) % len(self._urls)]
-            tried_all = outage.failures >= len(self._urls)
+            self.url = self.urls[(self.urls.index(url) + 1) % len(self.urls)]
+            tried_all = outage.failures >= len(self.urls)
             if (outage.reached and not repeatable) or (tried_all and outage.is_too_long):
-                raise outage.error(self._urls, is_change=method != "GET")
+                raise outage.error(self.urls, is_change=method != "GET")
             if tried_all:
-                outage.pause(self._urls)
+                outage.pause(self.urls)
+
+    def probe(self, url: str) -> httpx.Response:
+        """One server's answer at /readyz, whatever it is, unread."""
+        return self._http.send(self._http.build_request("GET", f"{url}/readyz"), stream=True)
 
     def _is_ready(self, url: str) -> bool:
         try:
@@ -204,6 +228,14 @@ class _Outage:
         return Unavailable(f"cannot reach a server at {where}; {remedy}", "unreachable")
 
 
+def route(*parts: str) -> str:
+    """A route's path. A name that would lead to another route is refused."""
+    for part in parts:
+        if part in ("", ".", "..") or "/" in part:
+            raise Refused(f"{part!r:.80} is not a name; use letters, digits and _ . @ + -")
+    return "".join(f"/{quote(part, errors='replace')}" for part in parts)
+
+
 def _parse(url: str) -> httpx.URL:
     try:
         parsed = httpx.URL(url)
@@ -214,7 +246,7 @@ def _parse(url: str) -> httpx.URL:
     raise Refused(f"{url!r} is not a server's address; write FAIRGRANT_URL like http://host:8470")
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

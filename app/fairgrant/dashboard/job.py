@@ -14,7 +14,8 @@ from fairgrant.server.accounts import Caller
 from fairgrant.server.parameters import JobId
 from fairgrant.server.routes import jobs as api
 from fairgrant.server.routes import logs
-from fairgrant.store import attempts, jobs, pages
+from fairgrant.server.routes.operations import delete_job
+from fairgrant.store import attempts, jobs, pages, webhooks
 from fairgrant.store.paging import Window
 
 router = APIRouter()
@@ -89,6 +90,7 @@ async def job_page(
         grants=await visit.read(pages.latest_grants, job_id, ROWS + 1),
         timeline=charts.timeline(visit, await visit.read(pages.spans, job_id, TIMELINE_ATTEMPTS)),
         copies=await visit.read(pages.copy_totals, job_id),
+        deliveries=await visit.read(webhooks.of_job, job_id) if job["webhook"] else [],
         may_read=may_read,
         may_control=may_read or await visit.look(_administers, caller, job["queue"]),
     )
@@ -148,6 +150,12 @@ async def download_log(
     )
     reply.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}-task-{task}-{stream}.log"'
     return reply
+
+
+@router.post("/jobs/{job_id}/delete")
+async def delete(visit: Visitor, job_id: JobId) -> Response:
+    await delete_job(visit.server, visit.caller, job_id)
+    return visit.go(visit.url("jobs"))
 
 
 @router.post("/jobs/{job_id}/{action}")

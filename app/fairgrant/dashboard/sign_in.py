@@ -5,11 +5,13 @@ import secrets
 from fastapi import APIRouter, Response
 
 from fairgrant.dashboard.visit import Stranger, Visit, Visitor, Word
+from fairgrant.server.problems import Problem
 from fairgrant.store import sessions
 
 router = APIRouter()
 
 _FORM_BYTES = 16 * 1024
+_WRONG = "This token is wrong or revoked. Check it, or ask an admin for a new one."
 
 
 @router.get("/sign-in")
@@ -30,12 +32,21 @@ async def sign_in_page(visit: Stranger, code: Word = "", next: Word = "") -> Res
 async def sign_in(visit: Stranger) -> Response:
     await visit.read_form(_FORM_BYTES)
     token = visit.form.get("token", "").strip()
-    caller = visit.server.accounts.by_token(token)
-    if caller and caller.role not in ("user", "admin"):
+    try:
+        caller = visit.server.operations.sign_ins.check(token)
+    except Problem as problem:
+        if problem.code == "bad_token":
+            return await _form(visit, 403, _WRONG)
+        response = await _form(
+            visit, 429 if problem.status == 429 else 403, f"{str(problem)[0].upper()}{str(problem)[1:]}."
+        )
+        response.headers.update(problem.headers or {} if problem.status == 429 else {})
+        return response
+    if caller.role not in ("user", "admin"):
         return await _form(visit, 403, f"This token has the role {caller.role}. Use a user's or an admin's.")
-    if secret := await visit.server.write(sessions.open_by_token, token) if caller else None:
+    if secret := await visit.server.write(sessions.open_by_token, token):
         return _with_cookie(visit, visit.go_back("next"), secret)
-    return await _form(visit, 403, "This token is wrong or revoked. Check it, or ask an admin for a new one.")
+    return await _form(visit, 403, _WRONG)
 
 
 @router.post("/sign-out")

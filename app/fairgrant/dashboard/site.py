@@ -17,6 +17,7 @@ from fairgrant.dashboard import (
     job,
     jobs,
     nodes,
+    operations,
     overview,
     queue_form,
     queues,
@@ -42,6 +43,7 @@ _MODULES = (
     speculation,
     nodes,
     users,
+    operations,
     sign_in,
     assets,
 )

@@ -57,6 +57,7 @@ _KINDS = {
     "speculate": fields.FLAG,
     "gang": fields.FLAG,
     "held": fields.FLAG,
+    "webhook": fields.TEXT,
 }
 _DEFAULTS = StageFields().model_dump() | {"priority": 0, "after_jobs": [], "after": [], "count": 1}
 _EDITABLE_BYTES = limits.MIB

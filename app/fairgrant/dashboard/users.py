@@ -1,13 +1,14 @@
 """Users, their tokens and their sessions. Admins see everyone, and others themselves."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Response
 from pydantic import ValidationError
 
 from fairgrant.dashboard import fields
+from fairgrant.dashboard.operations import SPAN
 from fairgrant.dashboard.visit import PageNumber, Visit, Visitor, Word
-from fairgrant.protocol.users import UserChange, UserSpec
+from fairgrant.protocol.users import TokenSpec, UserChange, UserSpec
 from fairgrant.server.parameters import LARGEST_ID, NameInPath
 from fairgrant.server.problems import Problem, invalid_input
 from fairgrant.server.routes import users as api
@@ -18,6 +19,7 @@ router = APIRouter()
 
 ROWS = 100
 _KINDS = {"name": fields.TEXT, "role": fields.TEXT, "groups": fields.NAMES}
+_TOKEN = {"label": fields.TEXT, "expires_in": SPAN, "node": fields.TEXT}
 
 RowId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
 
@@ -48,7 +50,7 @@ async def _list(visit: Visit, search: str = "", page: int = 1, problem: Problem 
 async def add_user(visit: Visitor) -> Response:
     visit.require_admin()
     try:
-        spec = UserSpec.model_validate(fields.read(_KINDS, visit.form))
+        spec = UserSpec.model_validate(fields.read(_KINDS | {"expires_in": SPAN}, visit.form))
         user = await api.add_user(visit.server, visit.caller, spec)
     except ValidationError as error:
         return await _list(visit, problem=invalid_input(error.errors()))
@@ -59,16 +61,23 @@ async def add_user(visit: Visitor) -> Response:
 
 @router.get("/users/{name}")
 async def user_page(visit: Visitor, name: NameInPath) -> Response:
+    return await _one(visit, name)
+
+
+async def _one(visit: Visit, name: str, problem: Problem | None = None) -> Response:
     tokens = await api.list_tokens(visit.server, visit.caller, name, Window(api.TOKENS_PER_USER))
     user: Any = visit.server.accounts.users[name]
-    visit.form = fields.write(_KINDS, user)
+    visit.form = fields.write(_KINDS, user) | visit.form
     return await visit.page(
         "user.html",
+        problem.status if problem else 200,
         user=user,
         built_in=name in api.BUILT_IN,
         tokens=tokens["items"],
         sessions=await visit.server.read(sessions.of_user, name),
-        faults=(),
+        limits=visit.server.operations.quotas.describe(name),
+        problem=problem,
+        faults=fields.at_fault(problem),
     )
 
 
@@ -89,7 +98,13 @@ async def remove_user(visit: Visitor, name: NameInPath) -> Response:
 
 @router.post("/users/{name}/tokens")
 async def add_token(visit: Visitor, name: NameInPath) -> Response:
-    token = await api.add_token(visit.server, visit.caller, name)
+    try:
+        spec = TokenSpec.model_validate(fields.read(_TOKEN, visit.form))
+        token = await api.add_token(visit.server, visit.caller, name, spec)
+    except ValidationError as error:
+        return await _one(visit, name, invalid_input(error.errors()))
+    except Problem as problem:
+        return await _one(visit, name, problem)
     return await visit.page("token.html", name=name, token=token["token"])
 
 
@@ -105,3 +120,9 @@ async def revoke_session(visit: Visitor, name: NameInPath, session_id: RowId) ->
         visit.require_admin()
     await visit.server.write(sessions.end, name, session_id)
     return visit.go_back()
+
+
+@router.post("/users/{name}/webhook-secret/{action}")
+async def webhook_secret(visit: Visitor, name: NameInPath, action: Literal["show", "renew"]) -> Response:
+    get = api.get_webhook_secret if action == "show" else api.renew_webhook_secret
+    return await visit.page("webhook_secret.html", name=name, **await get(visit.server, visit.caller, name))

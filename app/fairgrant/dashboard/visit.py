@@ -57,7 +57,11 @@ class Visit:
 
     async def identify(self) -> bool:
         session = await self.server.read(sessions.find, self.secret) if self.secret else None
-        caller = self.server.accounts.by_name(session["owner"]) if session else None
+        caller = (
+            self.server.accounts.by_name(session["owner"], expires_at=session["token_expires_at"])
+            if session
+            else None
+        )
         if session and caller and caller.role in ("user", "admin"):
             self.session, self.caller, self.signed_in = session, caller, True
         return self.signed_in

@@ -18,6 +18,7 @@ from fairgrant.protocol.fields import (
     Title,
 )
 from fairgrant.protocol.jobs import Command, check_command
+from fairgrant.protocol.settings import Webhook
 
 RequestId = Annotated[int, Field(ge=0, le=2**53, strict=True)]
 
@@ -26,6 +27,7 @@ class DriverSpec(Body):
     name: Title = "driver"
     queue: Title | None = None
     priority: Priority = 0
+    webhook: Webhook | None = None
     heartbeat_timeout: Duration = Field(
         default=60.0, ge=1, le=86_400, description="Silent for this long, the driver loses its grants."
     )

@@ -21,6 +21,7 @@ from fairgrant.protocol.fields import (
     Text,
     Title,
 )
+from fairgrant.protocol.settings import Webhook
 from fairgrant.protocol.sync import Tracker
 
 Command = Annotated[list[Text], Field(min_length=1, max_length=100_000)]
@@ -211,6 +212,7 @@ class JobSpec(StageFields):
     priority: Priority = 0
     after_jobs: list[Id] = Field(default=[], max_length=limits.NAMES_IN_A_LIST)
     held: bool = Field(default=False, description="Start on hold.")
+    webhook: Webhook | None = Field(default=None, description="Gets a signed POST when the job ends.")
     stages: list[StageSpec] = Field(default=[], max_length=limits.STAGES_PER_JOB)
 
     @model_validator(mode="after")

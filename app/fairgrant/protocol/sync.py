@@ -9,7 +9,9 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+# A server also speaks the version before its own, so agents can be upgraded after it, one at a time.
 VERSION = 1
+IDENTITY_HEADER = "Fairgrant-Agent"  # a log push carries `SyncRequest.agent` in it
 
 # Why an attempt ended, where its exit status alone does not say.
 EndReason = Literal[

@@ -56,6 +56,13 @@ def parse_duration(value: object) -> float:
     return float(seconds)
 
 
+def parse_long_duration(text: str) -> float:
+    """How long to keep something, as typed. Reading 30 as seconds or 6m as minutes would destroy it."""
+    if re.fullmatch(r"[\d.]+\s*m?", text.strip(), re.IGNORECASE):
+        raise ValueError(f"{text!r:.60} could be read in several ways; write it like 180d, 12h or 30min")
+    return parse_duration(text)
+
+
 def _spelt_duration(text: str) -> float:
     if re.fullmatch(_NUMBER, text, re.ASCII):
         return float(text)

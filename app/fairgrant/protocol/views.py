@@ -90,6 +90,7 @@ class JobInfo(TypedDict):
     cancelling: bool
     driver: bool
     after_jobs: list[int]
+    webhook: str | None  # null also for those who may not read the job's environment
     tasks: TaskCounts
     speculating: int
     speculative_requests: int
@@ -334,6 +335,11 @@ class UserInfo(TypedDict):
     created_at: str
 
 
+class Me(UserInfo):
+    token_expires_at: str | None
+    server_version: str
+
+
 class NewUser(UserInfo):
     token: str
 
@@ -341,7 +347,11 @@ class NewUser(UserInfo):
 class TokenInfo(TypedDict):
     id: int
     user: str
+    label: str | None
+    node: str | None
+    built_in: bool
     created_at: str
+    expires_at: str | None
 
 
 class NewToken(TokenInfo):

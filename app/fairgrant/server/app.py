@@ -13,16 +13,19 @@ from fairgrant.dashboard import site
 from fairgrant.protocol import views
 from fairgrant.server import problems
 from fairgrant.server.context import Server
-from fairgrant.server.gate import API, Gate
+from fairgrant.server.gate import API, METRICS, Gate
 from fairgrant.server.prefix import Prefix
 from fairgrant.server.routes import (
     agents,
+    backup,
     drivers,
     gangs,
     history,
     jobs,
     logs,
+    metrics,
     nodes,
+    operations,
     queues,
     records,
     relay,
@@ -47,6 +50,8 @@ _API = (
     users,
     history,
     sign_in,
+    operations,
+    backup,
 )
 FIRST_SEGMENTS = {"api", "docs", "healthz", "metrics", "readyz", *site.FIRST_SEGMENTS}
 _PROBLEM: dict[int | str, dict[str, Any]] = {
@@ -62,7 +67,9 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
             asyncio.create_task(server.recorder.run()),
             asyncio.create_task(app.state.pulse.run()),
         )
+        upkeep = asyncio.create_task(server.operations.run())
         yield
+        upkeep.cancel()
         silence.cancel()
         pulse.cancel()
         server.recorder.stop()
@@ -80,13 +87,14 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
         lifespan=lifespan,
     )
     app.state.server = server
-    app.add_middleware(Gate, accounts=server.accounts)
+    app.add_middleware(Gate, operations=server.operations)
     app.add_middleware(Standby, loop=server.loop)
     problems.install(app)
     if prefix:
         app.add_middleware(Prefix, prefix=prefix)
     for module in _API:
         app.include_router(module.router, prefix=API, responses=_PROBLEM)
+    app.include_router(metrics.router, responses=_PROBLEM)
 
     @app.get("/healthz", tags=["health"])
     async def healthz() -> dict[str, str]:
@@ -112,9 +120,9 @@ def _complete_documentation(app: FastAPI) -> None:
     def openapi() -> dict[str, Any]:
         document = generate()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        for path, operations in document["paths"].items():
-            for operation in operations.values():
-                operation["security"] = [{"token": []}] if path.startswith(API) else []
+        for path, methods in document["paths"].items():
+            for operation in methods.values():
+                operation["security"] = [{"token": []}] if path.startswith((API, METRICS)) else []
                 if problem := operation["responses"].get("default"):
                     schema = {"$ref": "#/components/schemas/Problem"}
                     problem["content"] = {problems.MEDIA_TYPE: {"schema": schema}}

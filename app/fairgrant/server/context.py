@@ -14,6 +14,7 @@ from fairgrant.server.accounts import Accounts
 from fairgrant.server.gangs import Gangs
 from fairgrant.server.log_files import LogFiles
 from fairgrant.server.loop import OUTAGES, Loop
+from fairgrant.server.operations import Operations
 from fairgrant.server.problems import unavailable
 from fairgrant.server.recorder import Recorder
 from fairgrant.server.relay import Relays
@@ -41,6 +42,7 @@ class Server:
         self.gangs = Gangs(database, self.loop, self.signals, self.read, self.recall)
         self.recorder = Recorder(database, self.loop)
         self.logs = LogFiles(data / "logs" / self.loop.cluster_id)
+        self.operations = Operations(self)
         # Requests in flight that a repeat of the same one must wait for.
         self.in_flight: dict[Hashable, asyncio.Event] = {}
         self._remembered: OrderedDict[Hashable, Any] = OrderedDict()

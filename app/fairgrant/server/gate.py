@@ -4,10 +4,12 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairgrant.protocol import limits
-from fairgrant.server.accounts import Accounts
+from fairgrant.server.operations import Operations
 from fairgrant.server.problems import Problem
+from fairgrant.server.sign_ins import origin
 
 API = "/api/v1"
+METRICS = "/metrics"
 
 
 class Interrupted(Exception):
@@ -15,16 +17,18 @@ class Interrupted(Exception):
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, accounts: Accounts) -> None:
+    def __init__(self, app: ASGIApp, operations: Operations) -> None:
         self._app = app
-        self._accounts = accounts
+        self._operations = operations
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        origin.set(scope["client"][0][:100] if scope.get("client") else None)
         try:
             self._admit(scope)
         except Problem as problem:
+            self._operations.metrics.count_request(scope, problem.status)
             return await problem.response()(scope, receive, send)
         received, refused = 0, False
 
@@ -39,6 +43,8 @@ class Gate:
             return message
 
         async def unless_refused(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._operations.metrics.count_request(scope, message["status"])
             if not refused:
                 await send(message)
 
@@ -49,17 +55,12 @@ class Gate:
 
     def _admit(self, scope: Scope) -> None:
         headers = Headers(scope=scope)
-        if scope["path"].removeprefix(scope["root_path"]).startswith(API):
+        if scope["path"].removeprefix(scope["root_path"]).startswith((API, METRICS)):
             scheme, _, token = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not token.strip():
                 message = "a token is needed; set FAIRGRANT_TOKEN, or send Authorization: Bearer TOKEN"
                 raise Problem(401, "no_token", message)
-            scope["caller"] = self._accounts.by_token(token.strip())
-            if scope["caller"] is None:
-                message = (
-                    "the token is wrong or revoked; check FAIRGRANT_TOKEN, or ask an admin for a new one"
-                )
-                raise Problem(401, "bad_token", message)
+            scope["caller"] = self._operations.sign_ins.check(token.strip())
             # Bodies here are JSON whatever they are called, since `curl -d` calls them forms.
             kept = [pair for pair in scope["headers"] if pair[0] != b"content-type"]
             scope["headers"] = [*kept, (b"content-type", b"application/json")]

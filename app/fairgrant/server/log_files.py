@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Set
+from contextlib import suppress
 from pathlib import Path
 
 _TURNS_PER_FOLDER = 4096
@@ -9,12 +11,12 @@ _TURNS_PER_FOLDER = 4096
 
 class LogFiles:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         # A push that was given up on may still be writing when its repeat arrives.
         self._locks = [threading.Lock() for _ in range(64)]
 
     def path(self, turn: int, task: int, stream: str) -> Path:
-        return self._folder / str(turn // _TURNS_PER_FOLDER) / f"{turn}-{task}.{stream}"
+        return self.folder / str(turn // _TURNS_PER_FOLDER) / f"{turn}-{task}.{stream}"
 
     def append(self, turn: int, task: int, stream: str, offset: int, data: bytes) -> int:
         """Add whatever is new, durably, and give the size. Bytes past a gap are not taken."""
@@ -45,6 +47,15 @@ class LogFiles:
                 return file.read(most)
         except FileNotFoundError:
             return b""
+
+    def remove(self, turns: Set[int]) -> None:
+        """Every file of these turns, those of tasks that never reported included."""
+        for number in {turn // _TURNS_PER_FOLDER for turn in turns}:
+            with suppress(FileNotFoundError), os.scandir(self.folder / str(number)) as entries:
+                for entry in entries:
+                    turn = entry.name.partition("-")[0]
+                    if turn.isdecimal() and int(turn) in turns:
+                        Path(entry).unlink(missing_ok=True)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -211,7 +211,7 @@ class Loop:
                 event.refusal = problem
         schedule(batch.cluster)
         batch.changes = batch.cluster.take_changes()
-        if batch.changes:
+        if batch.changes or batch.additions.writes:
             await self._in_thread(self._writer.commit, batch.changes, batch.additions)
         elif events and self.is_shared:
             # A deposed server would call the new one's turns stale, and acknowledge results it cannot keep.

@@ -8,6 +8,7 @@ import os
 import secrets
 import signal
 import socket
+import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -43,12 +44,21 @@ class Options:
     port: int
     node_timeout: float
     path_prefix: str = ""
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
 
 
 class Process(uvicorn.Server):
     """A server that has its port, its database and its state, and is ready to serve."""
 
-    def __init__(self, server: Server, listener: socket.socket, tokens: dict[Role, str], prefix: str) -> None:
+    def __init__(
+        self,
+        server: Server,
+        listener: socket.socket,
+        tokens: dict[Role, str],
+        prefix: str,
+        tls: ssl.SSLContext | None,
+    ) -> None:
         config = uvicorn.Config(
             create_app(server, prefix),
             log_config=None,
@@ -58,11 +68,13 @@ class Process(uvicorn.Server):
             timeout_keep_alive=75,
             timeout_graceful_shutdown=5,
         )
+        config.load()
+        config.ssl = tls
         super().__init__(config)
         self.server = server
         self.listener = listener
         self.data = server.data
-        self.url = _url(listener)
+        self.url = _url(listener, tls)
         self.tokens = tokens
         self._prefix = prefix
 
@@ -106,6 +118,7 @@ def start(options: Options) -> Iterator[Process]:
         raise CannotStart(f"--path-prefix cannot start with /{first}, which Fairgrant uses; choose another")
     with ExitStack() as stack:
         try:
+            tls = _tls(options.tls_cert, options.tls_key)
             options.data.mkdir(mode=0o700, parents=True, exist_ok=True)
             database = Database(options.database or f"sqlite:///{options.data / 'fairgrant.db'}")
             database.open()
@@ -115,7 +128,7 @@ def start(options: Options) -> Iterator[Process]:
             prepare_folder(database, options.data)
             tokens = _tokens(options.data)
             server = Server(database, options.data, tokens, options.node_timeout)
-            server.loop.on_load.append(lambda: _announce(options.data, _url(listener)))
+            server.loop.on_load.append(lambda: _announce(options.data, _url(listener, tls)))
             server.loop.start()
         except StoreError as error:
             raise CannotStart(str(error)) from None
@@ -126,7 +139,7 @@ def start(options: Options) -> Iterator[Process]:
             raise CannotStart(
                 f"the data folder {options.data} cannot be used ({error.strerror}); {remedy}"
             ) from None
-        process = Process(server, listener, tokens, options.path_prefix)
+        process = Process(server, listener, tokens, options.path_prefix, tls)
         # What is loaded now lasts as long as the process, so the collector need not keep walking it.
         gc.freeze()
         gc.set_threshold(20_000)
@@ -134,7 +147,6 @@ def start(options: Options) -> Iterator[Process]:
 
 
 def _set_up_logging() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     # Breaking off a followed log is how the server tells a client that it is not complete.
     logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing" not in str(record.msg))
 
@@ -155,10 +167,33 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def _url(listener: socket.socket) -> str:
+def _tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    if certificate is None:
+        if key:
+            raise CannotStart("--tls-key needs its certificate; add --tls-cert")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # Without a password, OpenSSL would ask the terminal for one.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        mismatch = getattr(error, "reason", None) == "KEY_VALUES_MISMATCH"
+        remedy = (
+            "give the key that it was made for"
+            if mismatch
+            else "give both in PEM, and the key without a passphrase"
+        )
+        raise CannotStart(
+            f"the certificate {certificate} cannot be used with {key or 'no --tls-key'}; {remedy}"
+        ) from None
+    return context
+
+
+def _url(listener: socket.socket, tls: ssl.SSLContext | None) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    scheme = "https" if tls else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _tokens(data: Path) -> dict[Role, str]:

@@ -24,11 +24,19 @@ _REMEDIES = {
 
 
 class Problem(Exception):
-    def __init__(self, status: int, code: str, detail: str, errors: Sequence[tuple[str, str]] = ()) -> None:
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        detail: str,
+        errors: Sequence[tuple[str, str]] = (),
+        retry_after: int | None = None,
+    ) -> None:
         super().__init__(detail)
         self.status = status
         self.code = code
         self.errors = errors
+        self.headers = {"Retry-After": str(retry_after)} if retry_after else _HEADERS.get(status)
 
     @classmethod
     def of(cls, refusal: Refusal) -> "Problem":
@@ -50,7 +58,7 @@ class Problem(Exception):
         }
         if self.errors:
             body["errors"] = [{"field": field, "message": message} for field, message in self.errors]
-        return Response(json.dumps(body), self.status, _HEADERS.get(self.status), MEDIA_TYPE)
+        return Response(json.dumps(body), self.status, self.headers, MEDIA_TYPE)
 
 
 def unavailable(cause: str) -> Problem:

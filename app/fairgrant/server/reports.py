@@ -31,7 +31,7 @@ def parse(body: bytes, cluster_id: str) -> sync.SyncRequest:
         message: sync.SyncRequest = _REQUEST.validate_json(body)
     except ValidationError as error:
         raise invalid_input(error.errors()) from None
-    if message["protocol"] != sync.VERSION:
+    if not max(sync.VERSION - 1, 1) <= message["protocol"] <= sync.VERSION:
         detail = f"the agent speaks protocol {message['protocol']} and the server {sync.VERSION}"
         raise Problem(400, "protocol", f"{detail}; install the same version of Fairgrant on both")
     if message["cluster"] not in (None, cluster_id):

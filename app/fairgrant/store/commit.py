@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Executable, Table, bindparam, select
 
 from fairgrant.core.cluster import Changes, Cluster
-from fairgrant.store import rows, tables
+from fairgrant.store import ledger, rows, tables, webhooks
 from fairgrant.store.errors import Deposed
 from fairgrant.store.rows import Additions, Row
 
@@ -37,6 +37,10 @@ class Writer:
                 raise Deposed
             self._write_work(changes, additions)
             self._write_cluster(changes)
+            ledger.record(self.connection, changes, additions)
+            webhooks.enqueue(self.connection, changes.jobs)
+            for write in additions.writes:
+                write(self.connection)
         self._stored = replace(counters)
 
     def confirm(self) -> None:

@@ -115,4 +115,5 @@ def specification(connection: Connection, row: RowMapping) -> dict[str, Any]:
         elif not spec["grid"]:
             spec["count"] = stage["size"]
         specs.append({name: value for name, value in spec.items() if value is not None})
-    return {name: row[name] for name in ("name", "queue", "priority", "after_jobs")} | {"stages": specs}
+    names = ("name", "queue", "priority", "after_jobs", "webhook")
+    return {name: row[name] for name in names if row[name] is not None} | {"stages": specs}

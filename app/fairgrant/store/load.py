@@ -90,7 +90,9 @@ def _load_work(connection: Connection, cluster: Cluster) -> None:
     stages: dict[int, Stage] = {}
     for row in job_rows:
         job = build_job(row, stage_rows[row.id], cluster.queues[row.queue])
-        lifecycle.enter(cluster, job, {other: ended.get(other) for other in row.after_jobs})
+        # One that has been pruned is no longer waited for.
+        after = {other: ended.get(other) for other in row.after_jobs if other in live or other in ended}
+        lifecycle.enter(cluster, job, after)
         demand.admit(cluster, job, row.admitted)
         stages.update((stage.id, stage) for stage in job.stages.values())
     requests = {
@@ -232,8 +234,10 @@ class StoredJob:
     records: dict[int, lifecycle.Record]
 
 
-def stored_job(connection: Connection, job_id: int) -> StoredJob:
-    row = connection.execute(select(tables.jobs).where(tables.jobs.c.id == job_id)).one()
+def stored_job(connection: Connection, job_id: int) -> StoredJob | None:
+    row = connection.execute(select(tables.jobs).where(tables.jobs.c.id == job_id)).first()
+    if row is None:
+        return None
     stage_rows = connection.execute(select(tables.stages).where(tables.stages.c.job_id == job_id)).all()
     records = {each.id: _record(connection, each.id) for each in stage_rows if each.failed or each.cancelled}
     return StoredJob(row, stage_rows, endings(connection, row.after_jobs), records)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, Connection, Text, case, cast, func, or_, select
 
 from fairgrant.protocol.views import ReportRow
+from fairgrant.store import usage
 from fairgrant.store.tables import attempts, grants, jobs, requests
 
 Grouping = Literal["queue", "user", "both"]
@@ -79,7 +80,23 @@ def report(connection: Connection, since: float, until: float, by: Grouping) -> 
         total.attempts += count
         total.cpu_seconds += cpu_seconds or 0
         total.byte_seconds += byte_seconds or 0
+    for queue, owner, measure, amount in usage.between(connection, since, until):
+        _add_pruned(of(queue, owner), measure, amount)
     return [_row(*key, total) for key, total in sorted(totals.items())]
+
+
+def _add_pruned(total: _Totals, measure: str, amount: float) -> None:
+    if measure.startswith(usage.GRANTED):
+        name = measure.removeprefix(usage.GRANTED)
+        total.granted[name] += amount / (_GIB if name == "memory" else 1)
+    elif measure in ("attempts", "carried"):
+        total.attempts += round(amount)
+    elif measure == "jobs":
+        total.jobs += round(amount)
+    elif measure == "longest_wait":
+        total.longest_wait = max(total.longest_wait, amount)
+    else:
+        setattr(total, measure, getattr(total, measure) + amount)
 
 
 def _row(queue: str | None, user: str | None, total: _Totals) -> ReportRow:

@@ -1,8 +1,11 @@
 """The core's objects as rows. Each has the part that changes, and the rest, which is written once."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from sqlalchemy import Connection
 
 from fairgrant.core.grants import Attempt, Copy, Grant, Outcome, Preemption
 from fairgrant.core.jobs import Job, Request, Stage
@@ -24,6 +27,8 @@ class Submission:
     after_jobs: list[int]
     idempotency_key: str | None
     fingerprint: str | None
+    webhook: str | None = None
+    size: int = 0  # in bytes, as stored
 
 
 @dataclass(slots=True)
@@ -34,6 +39,8 @@ class Additions:
     stages: dict[int, Definition] = field(default_factory=dict)
     items: dict[int, list[str]] = field(default_factory=dict)
     commands: list[Row] = field(default_factory=list)
+    # Run last, in the same transaction.
+    writes: list[Callable[[Connection], object]] = field(default_factory=list)
 
 
 def job(job: Job) -> Row:
@@ -68,6 +75,8 @@ def new_job(new: Job, submission: Submission) -> Row:
         "idempotency_key": submission.idempotency_key,
         "fingerprint": submission.fingerprint,
         "submitted_at": new.submitted_at,
+        "webhook": submission.webhook,
+        "record_bytes": submission.size,
     }
 
 

@@ -27,7 +27,11 @@ sessions = Table(
     sqlite_autoincrement=True,
 )
 
-_BROWSERS = select(sessions, tokens.c.owner).join(tokens).where(sessions.c.kind == "browser")
+_BROWSERS = (
+    select(sessions, tokens.c.owner, tokens.c.expires_at.label("token_expires_at"))
+    .join(tokens)
+    .where(sessions.c.kind == "browser")
+)
 
 
 def new_link(connection: Connection, token: str) -> str | None:
@@ -75,6 +79,10 @@ def _add(connection: Connection, token_id: int | None, kind: str, seconds: float
     if token_id is None:
         return None
     secret, now = secrets.token_urlsafe(24), time.time()
+    ends = connection.scalar(select(tokens.c.expires_at).where(tokens.c.id == token_id))
+    seconds = seconds if ends is None else min(seconds, ends - now)
+    if seconds <= 0:
+        return None
     alike = select(sessions.c.id).where(sessions.c.token_id == token_id, sessions.c.kind == kind)
     surplus = sessions.c.id.in_(alike.order_by(sessions.c.id.desc()).offset(PER_TOKEN - 1))
     connection.execute(sessions.delete().where((sessions.c.expires_at <= now) | surplus))

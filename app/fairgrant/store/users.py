@@ -5,11 +5,14 @@ import secrets
 import time
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, select
 
 from fairgrant.protocol.views import NewToken, Role, TokenInfo, UserInfo
 from fairgrant.store.tables import tokens, users
-from fairgrant.store.views import timestamp
+from fairgrant.store.views import maybe_timestamp, timestamp
+
+# So long, an expired token is still listed, and its holder is told that it has expired.
+_EXPIRED_KEPT_SECONDS = 30 * 86_400
 
 
 def new_secret() -> str:
@@ -33,8 +36,8 @@ def all_users(connection: Connection) -> dict[str, UserInfo]:
     }
 
 
-def owners_by_digest(connection: Connection) -> dict[str, str]:
-    return {row.digest: row.owner for row in connection.execute(select(tokens))}
+def tokens_by_digest(connection: Connection) -> dict[str, Row[Any]]:
+    return {row.digest: row for row in connection.execute(select(tokens))}
 
 
 def add_user(connection: Connection, name: str, role: Role, groups: list[str]) -> None:
@@ -50,16 +53,30 @@ def remove_user(connection: Connection, name: str) -> None:
     connection.execute(users.delete().where(users.c.name == name))
 
 
-def list_tokens(connection: Connection, owner: str) -> list[TokenInfo]:
-    rows = connection.execute(select(tokens).where(tokens.c.owner == owner).order_by(tokens.c.id))
-    return [{"id": row.id, "user": owner, "created_at": timestamp(row.created_at)} for row in rows]
+def _describe(row: Row[Any]) -> TokenInfo:
+    return {
+        "id": row.id,
+        "user": row.owner,
+        "label": row.label,
+        "node": row.node,
+        "built_in": row.built_in,
+        "created_at": timestamp(row.created_at),
+        "expires_at": maybe_timestamp(row.expires_at),
+    }
 
 
-def add_token(connection: Connection, owner: str, built_in: str | None = None) -> NewToken:
+def list_tokens(connection: Connection, owner: str | None) -> list[TokenInfo]:
+    query = select(tokens) if owner is None else select(tokens).where(tokens.c.owner == owner)
+    return [_describe(row) for row in connection.execute(query.order_by(tokens.c.id))]
+
+
+def add_token(connection: Connection, owner: str, built_in: str | None = None, **columns: Any) -> NewToken:
     secret, now = built_in or new_secret(), time.time()
+    long_expired = tokens.c.expires_at < now - _EXPIRED_KEPT_SECONDS
+    connection.execute(tokens.delete().where(long_expired, tokens.c.node.is_(None)))
     row = {"owner": owner, "digest": digest(secret), "built_in": built_in is not None, "created_at": now}
-    token_id = connection.execute(tokens.insert().values(row).returning(tokens.c.id)).scalar_one()
-    return {"id": token_id, "user": owner, "created_at": timestamp(now), "token": secret}
+    added = connection.execute(tokens.insert().values(row | columns).returning(tokens)).one()
+    return {**_describe(added), "token": secret}
 
 
 def is_built_in(connection: Connection, owner: str, token_id: int) -> bool | None:
@@ -75,10 +92,15 @@ def remove_token(connection: Connection, token_id: int) -> None:
 
 def set_built_in(connection: Connection, secrets_by_role: dict[Role, str]) -> None:
     """Make sure that the users `admin` and `agent` exist, with the tokens that the server started with."""
-    known, owners = all_users(connection), owners_by_digest(connection)
+    known, owners = (
+        all_users(connection),
+        {key: row.owner for key, row in tokens_by_digest(connection).items()},
+    )
     changed = {role: secret for role, secret in secrets_by_role.items() if owners.get(digest(secret)) != role}
     current = [digest(secret) for role, secret in secrets_by_role.items() if role not in changed]
     connection.execute(tokens.delete().where(tokens.c.built_in, tokens.c.digest.not_in(current)))
+    # A restored backup has them as ordinary tokens.
+    connection.execute(tokens.update().where(tokens.c.digest.in_(current)).values(built_in=True, label=None))
     for role, secret in changed.items():
         if role not in known:
             add_user(connection, role, role, [])

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 from fairgrant.client.executor import wire
-from fairgrant.protocol import relay
+from fairgrant.protocol import relay, tls
 from fairgrant.protocol.lookout import PROBE_SECONDS, Lookout
 
 _REPLY_SECONDS = relay.HOLD_SECONDS + 10
@@ -133,8 +133,7 @@ def _connect(url: str, timeout: float) -> http.client.HTTPConnection:
     parts = urlsplit(url)
     if parts.scheme == "http":
         return http.client.HTTPConnection(parts.netloc, timeout=timeout)
-    trust = ssl.create_default_context(cafile=os.environ.get("FAIRGRANT_CA_FILE") or None)
-    return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=trust)
+    return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=tls.trust([url]))
 
 
 def _is_ready(url: str) -> bool:

@@ -11,9 +11,9 @@ from starlette.requests import ClientDisconnect
 from fairgrant.core import sync
 from fairgrant.core.cluster import Cluster
 from fairgrant.protocol import limits
-from fairgrant.protocol.sync import LogReceipt, SyncRequest
+from fairgrant.protocol.sync import IDENTITY_HEADER, LogReceipt, SyncRequest
 from fairgrant.protocol.views import Stream
-from fairgrant.server import orders, reports
+from fairgrant.server import node_access, orders, reports
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.parameters import LARGEST_ID, Agent, NameInPath, caller_of
@@ -29,8 +29,8 @@ _BRIEF_HOLD_SECONDS = 0.25
 
 @router.post("/{name}/sync")
 async def sync_node(request: Request, name: NameInPath) -> Response:
-    caller_of(request, "agent", "admin")
     server: Server = request.app.state.server
+    node_access.check_token(server.accounts, caller_of(request, "agent", "admin"), name)
     message = reports.parse(await _body(request), server.loop.cluster_id)
     hold_seconds = min(server.node_timeout / 3, LONGEST_HOLD_SECONDS)
     with server.signals.listen("orders", name) as listener:
@@ -82,12 +82,15 @@ async def push_log(
     offset: Annotated[int, Query(ge=0)] = 0,
 ) -> LogReceipt:
     server: Server = request.app.state.server
+    node_access.check_token(server.accounts, caller, name)
     data = await _body(request)
     if offset + len(data) > limits.LOG_BYTES:
         raise Problem(413, "too_large", "this log is past the limit; the agent should have cut it")
 
     def job_of_turn(cluster: Cluster) -> int:
-        for grant in sync.find_node(cluster, name).grants.values():
+        node = sync.find_node(cluster, name)
+        node_access.check_identity(node, request.headers.get(IDENTITY_HEADER, ""))
+        for grant in node.grants.values():
             if grant.turn == turn and (
                 (grant.attempt and grant.attempt.task == task) or task in grant.backlog
             ):

@@ -20,6 +20,7 @@ from fairgrant.server.routes import submit
 from fairgrant.server.routes.jobs import get_job, readable
 from fairgrant.server.signals import after
 from fairgrant.store import jobs
+from fairgrant.store.ledger import ROW_BYTES
 from fairgrant.store.rows import Submission
 
 router = APIRouter(prefix="/drivers", tags=["drivers"])
@@ -33,9 +34,11 @@ async def open_driver(
 ) -> JobInfo:
     """Open a job that has no tasks of its own."""
     named = submit.named_queue(spec.queue)
-    submission = Submission(spec.name, [], idempotency_key, submit.fingerprint(spec, idempotency_key))
+    fingerprint = submit.fingerprint(spec, idempotency_key)
+    submission = Submission(spec.name, [], idempotency_key, fingerprint, spec.webhook, ROW_BYTES)
 
     def apply(batch: Batch) -> Job:
+        server.operations.quotas.admit(batch, caller.name, submission.size)
         queue = access.place(batch.cluster, caller, named, ())
         job = drivers.open_driver(batch.cluster, caller.name, queue, spec.priority, spec.heartbeat_timeout)
         batch.additions.jobs[job.id] = submission
@@ -130,6 +133,7 @@ async def run_command(
     found: list[tuple[str, int]] = []
 
     def act(batch: Batch, job: Job) -> None:
+        server.operations.quotas.check_room(job.owner)
         grant = drivers.run(batch.cluster, job, request_id, spec.time_limit)
         stage, definition = grant.stage, spec.model_dump(exclude={"key"})
         batch.additions.commands.append(

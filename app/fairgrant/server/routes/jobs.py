@@ -21,7 +21,7 @@ from fairgrant.protocol.views import (
     WaitReason,
     Why,
 )
-from fairgrant.server import wording
+from fairgrant.server import audit, wording
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
@@ -121,6 +121,8 @@ async def get_why(server: TheServer, caller: Person, job_id: JobId) -> Why:
         worded = [
             (stage, wording.word(each, job_id)) for stage, each in why.explain(cluster, cluster.jobs[job_id])
         ]
+        if overflow := server.operations.quotas.overflow(cluster.jobs[job_id].owner):
+            worded.insert(0, (None, ("storage_limit", overflow)))
         return [{"code": code, "message": message, "stage": stage} for stage, (code, message) in worded]
 
     reasons = await server.loop.inspect(look)
@@ -132,13 +134,15 @@ async def get_why(server: TheServer, caller: Person, job_id: JobId) -> Why:
 @router.post("/{job_id}/cancel")
 async def cancel_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
     """Stop a job. It is `cancelling` until its processes are gone. Cancelling an ended job does nothing."""
-    return await _control(server, caller, job_id, lifecycle.cancel)
+    return await _control(server, caller, job_id, "cancel", lifecycle.cancel)
 
 
 @router.post("/{job_id}/hold")
 async def hold_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
     """Start no more of a job's tasks. Those that run are left alone."""
-    info = await _control(server, caller, job_id, lambda cluster, job: lifecycle.hold(cluster, job, True))
+    info = await _control(
+        server, caller, job_id, "hold", lambda cluster, job: lifecycle.hold(cluster, job, True)
+    )
     if info["ended_at"]:
         raise Problem(409, "job_ended", f"job {job_id} has already ended, so there is nothing to hold")
     return info
@@ -147,7 +151,12 @@ async def hold_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
 @router.post("/{job_id}/release")
 async def release_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
     """Lift a hold."""
-    return await _control(server, caller, job_id, lambda cluster, job: lifecycle.hold(cluster, job, False))
+
+    def release(cluster: Cluster, job: Job) -> None:
+        server.operations.quotas.check_room(job.owner)
+        lifecycle.hold(cluster, job, False)
+
+    return await _control(server, caller, job_id, "release", release)
 
 
 @router.post("/{job_id}/retry")
@@ -155,11 +164,15 @@ async def retry_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo
     """Reopen a job for its failed and cancelled tasks."""
     row = await server.read(existing, job_id)
     owner = server.accounts.by_name(row["owner"]) or Caller(row["owner"])
+    entries = audit.of_job(caller, "retry", row)
 
     def apply(batch: Batch) -> None:
         cluster, stored = batch.cluster, batch.fetched
         _check_control(cluster, caller, row)
         job = cluster.jobs.get(job_id)
+        if stored is None:
+            raise Problem(404, "no_such_job", f"job {job_id} has just been pruned; submit it anew")
+        server.operations.quotas.check_room(row["owner"])
         if row["driver"]:
             raise Problem(409, "driver_job", f"job {job_id} belongs to a driver; run the driver again")
         if job and job.cancelling:
@@ -175,20 +188,23 @@ async def retry_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo
             )
             lifecycle.enter(cluster, job, stored.after)
         lifecycle.retry(cluster, job, stored.records)
+        batch.additions.writes += entries
 
     await server.loop.change(apply, lambda *_: None, lambda connection: load.stored_job(connection, job_id))
     return await get_job(server, caller, job_id)
 
 
 async def _control(
-    server: Server, caller: Caller, job_id: int, act: Callable[[Cluster, Job], None]
+    server: Server, caller: Caller, job_id: int, action: str, act: Callable[[Cluster, Job], None]
 ) -> JobInfo:
     row = await server.read(existing, job_id)
+    entries = audit.of_job(caller, action, row)
 
     def apply(batch: Batch) -> None:
         _check_control(batch.cluster, caller, row)
         if job := batch.cluster.jobs.get(job_id):
             act(batch.cluster, job)
+            batch.additions.writes += entries
 
     await server.loop.change(apply, lambda *_: None)
     return await get_job(server, caller, job_id)

@@ -8,7 +8,7 @@ from fairgrant.core import sync
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.nodes import Node
 from fairgrant.protocol.views import NodeInfo, Page
-from fairgrant.server import cluster_views
+from fairgrant.server import audit, cluster_views
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.parameters import (
@@ -52,25 +52,28 @@ async def get_node(server: TheServer, caller: Person, name: NameInPath) -> NodeI
 @router.post("/{name}/drain")
 async def drain_node(server: TheServer, caller: Admin, name: NameInPath) -> NodeInfo:
     """Give a node no new work. What runs there is left to finish."""
-    return await _act(server, name, sync.drain)
+    return await _act(server, name, sync.drain, audit.Entry(caller, "node.drain", name))
 
 
 @router.post("/{name}/resume")
 async def resume_node(server: TheServer, caller: Admin, name: NameInPath) -> NodeInfo:
     """End a drain, and lift any quarantine."""
-    return await _act(server, name, sync.resume)
+    return await _act(server, name, sync.resume, audit.Entry(caller, "node.resume", name))
 
 
 @router.delete("/{name}", status_code=204)
 async def delete_node(server: TheServer, caller: Admin, name: NameInPath) -> None:
     """Forget a lost or offline node."""
-    await _act(server, name, sync.forget)
+    await _act(server, name, sync.forget, audit.Entry(caller, "node.remove", name))
 
 
-async def _act(server: Server, name: str, act: Callable[[Cluster, Node], None]) -> NodeInfo:
+async def _act(
+    server: Server, name: str, act: Callable[[Cluster, Node], None], entry: audit.Entry
+) -> NodeInfo:
     def apply(batch: Batch) -> Node:
         node = sync.find_node(batch.cluster, name)
         act(batch.cluster, node)
+        batch.additions.writes.append(entry)
         return node
 
     return await server.loop.change(apply, lambda _, node: cluster_views.node(node))

@@ -13,7 +13,8 @@ from fairgrant.core.settings import QueueRules
 from fairgrant.protocol import limits
 from fairgrant.protocol.queues import Configuration, QueueSettings
 from fairgrant.protocol.views import ConfigurationChange, ConfigurationResult, Page, QueueInfo
-from fairgrant.server import cluster_views
+from fairgrant.server import audit, cluster_views
+from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.parameters import Admin, Limit, NameCursor, Person, QueueInPath, TheServer, page_by_name
@@ -45,7 +46,7 @@ async def put_queue(
     server: TheServer, caller: Admin, path: QueueInPath, settings: QueueSettings, response: Response
 ) -> QueueInfo:
     """Create or replace a queue. Read-only fields are ignored."""
-    return await _set(server, path, lambda _: settings, response)
+    return await _set(server, caller, path, lambda _: settings, response)
 
 
 @router.patch("/queues/{path}", responses=_CREATED)
@@ -67,12 +68,13 @@ async def patch_queue(
         except ValidationError as error:
             raise invalid_input(error.errors()) from None
 
-    return await _set(server, path, merged, response)
+    return await _set(server, caller, path, merged, response)
 
 
 @router.delete("/queues/{path}", status_code=204)
 async def delete_queue(server: TheServer, caller: Admin, path: QueueInPath) -> None:
     """Remove a queue that has no children and no live jobs."""
+    entry = audit.Entry(caller, "queue.remove", path)
 
     def apply(batch: Batch) -> None:
         queue = configure.find_queue(batch.cluster, path)
@@ -85,6 +87,7 @@ async def delete_queue(server: TheServer, caller: Admin, path: QueueInPath) -> N
         tree = configure.declared(batch.cluster)
         del tree[path]
         configure.apply(batch.cluster, tree)
+        entry.add_to(batch, before=dict(queue.rules.written))
 
     await server.loop.change(apply, lambda *_: None)
 
@@ -109,6 +112,7 @@ async def put_configuration(
         path: _rules(settings, f"queues.{path}.policy") for path, settings in configuration.queues.items()
     }
     rules = translate.cluster_rules(configuration)
+    entry = audit.Entry(caller, "configuration.apply")
 
     def differences(cluster: Cluster) -> list[ConfigurationChange]:
         before, after = configure.declared(cluster), configure.plan(cluster, wanted)
@@ -122,6 +126,8 @@ async def put_configuration(
     def apply(batch: Batch) -> list[ConfigurationChange]:
         changes = differences(batch.cluster)
         configure.apply(batch.cluster, wanted, rules)
+        if changes:
+            entry.add_to(batch, changes=changes)
         return changes
 
     if dry_run:
@@ -160,15 +166,23 @@ def _rules(settings: QueueSettings, field: str) -> QueueRules:
 
 
 async def _set(
-    server: Server, path: str, settings: Callable[[Mapping[str, Any]], QueueSettings], response: Response
+    server: Server,
+    caller: Caller,
+    path: str,
+    settings: Callable[[Mapping[str, Any]], QueueSettings],
+    response: Response,
 ) -> QueueInfo:
+    entry = audit.Entry(caller, "queue.set", path)
+
     def apply(batch: Batch) -> None:
         tree = configure.declared(batch.cluster)
         if path not in tree and len(tree) >= limits.QUEUES:
             raise Problem.invalid(("path", f"there are already {limits.QUEUES:,} queues; remove some"))
         response.status_code = 200 if path in tree else 201
-        tree[path] = _rules(settings(tree[path].written if path in tree else {}), "policy")
+        before = dict(tree[path].written) if path in tree else None
+        tree[path] = _rules(settings(before or {}), "policy")
         configure.apply(batch.cluster, tree)
+        entry.add_to(batch, before=before, after=dict(tree[path].written))
 
     return await server.loop.change(apply, lambda batch, _: _describe(batch.cluster, path))
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from fastapi import APIRouter
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from fairgrant import translate
 from fairgrant.core import access, lifecycle
@@ -17,6 +18,7 @@ from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.parameters import IdempotencyKey, Person, TheServer, one_at_a_time
 from fairgrant.server.problems import Problem, unavailable
+from fairgrant.server.routes.users import get_webhook_secret
 from fairgrant.store import jobs, load, rows, views
 from fairgrant.store.rows import Submission
 from fairgrant.store.tables import ITEMS_PER_CHUNK
@@ -38,7 +40,10 @@ async def submit_job(
     program = definitions[0]["command"][0]
     after_jobs = list(dict.fromkeys(spec.after_jobs))
     name = spec.name or (program.rpartition("/")[2] or program)[:200]
-    submission = Submission(name, after_jobs, idempotency_key, fingerprint(spec, idempotency_key))
+    size = len(to_json([definitions, after_jobs, [stage.items for stage in spec.stages]]))
+    submission = Submission(
+        name, after_jobs, idempotency_key, fingerprint(spec, idempotency_key), spec.webhook, size
+    )
 
     def apply(batch: Batch) -> Job:
         after = batch.fetched or {}
@@ -46,6 +51,7 @@ async def submit_job(
             raise Problem.invalid(
                 ("after_jobs", f"there is no job {unknown[0]}; `fairgrant jobs` lists them")
             )
+        server.operations.quotas.admit(batch, caller.name, submission.size)
         queue = access.place(batch.cluster, caller, named, (rules.kind.shape for rules, _ in stages))
         job = lifecycle.submit(
             batch.cluster, caller.name, queue, stages, priority=spec.priority, held=spec.held, after=after
@@ -95,6 +101,7 @@ async def once(
 ) -> JobInfo:
     key = submission.idempotency_key
     if key is None:
+        await _check_webhook(server, caller, submission.webhook)
         return await create()
     async with one_at_a_time(server, (caller.name, key)):
         # An earlier try whose commit is in doubt has landed, or never will, only once the loop has reloaded.
@@ -102,8 +109,17 @@ async def once(
             raise unavailable(server.loop.trouble)
         earlier = await server.read(jobs.job_row_by_key, caller.name, key)
         if earlier is None:
+            await _check_webhook(server, caller, submission.webhook)
             return await create()
     if earlier["fingerprint"] != submission.fingerprint:
         message = f"this Idempotency-Key made job {earlier['id']} from another body; use a new key"
         raise Problem(409, "key_reused", message)
     return (await server.read(jobs.describe, [earlier], caller))[0]
+
+
+async def _check_webhook(server: Server, caller: Caller, url: str | None) -> None:
+    if url is not None:
+        if refusal := server.operations.webhooks.refusal(url):
+            raise Problem.invalid(("webhook", refusal))
+        # It is made at first need.
+        await get_webhook_secret(server, caller, caller.name)

@@ -1,13 +1,17 @@
 """Users and their tokens."""
 
+import time
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Path
 from sqlalchemy import Connection
 
-from fairgrant.protocol.users import UserChange, UserSpec
-from fairgrant.protocol.views import NewToken, NewUser, Page, TokenInfo, UserInfo
+from fairgrant.protocol.operations import WebhookSecret
+from fairgrant.protocol.users import TokenSpec, UserChange, UserSpec
+from fairgrant.protocol.views import Me, NewToken, NewUser, Page, TokenInfo, UserInfo
+from fairgrant.server import audit
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import OUTAGES
@@ -25,7 +29,8 @@ from fairgrant.server.parameters import (
     page_by_place,
 )
 from fairgrant.server.problems import Problem, unavailable
-from fairgrant.store import users
+from fairgrant.store import users, webhooks
+from fairgrant.store.views import maybe_timestamp
 
 Answer = TypeVar("Answer")
 
@@ -33,12 +38,15 @@ router = APIRouter(tags=["users"])
 
 BUILT_IN = ("admin", "agent")
 TOKENS_PER_USER = 1000
+TOKENS_PER_AGENT = 10_000  # each node may have its own
+_VERSION = version("fairgrant")
 
 
 @router.get("/me")
-async def get_me(server: TheServer, caller: Anyone) -> UserInfo:
+async def get_me(server: TheServer, caller: Anyone) -> Me:
     """The user whom the token belongs to."""
-    return _find(server, caller.name)
+    expires_at = maybe_timestamp(caller.expires_at)
+    return {**_find(server, caller.name), "token_expires_at": expires_at, "server_version": _VERSION}
 
 
 @router.get("/users")
@@ -59,7 +67,10 @@ async def add_user(server: TheServer, caller: Admin, spec: UserSpec) -> NewUser:
                 409, "user_exists", f"{spec.name} already exists; choose another name, or add a token"
             )
         users.add_user(connection, spec.name, spec.role, spec.groups)
-        return users.add_token(connection, spec.name)["token"]
+        audit.Entry(caller, "user.add", spec.name, role=spec.role, groups=spec.groups)(connection)
+        return users.add_token(connection, spec.name, expires_at=_expiry(caller, spec.name, spec.expires_in))[
+            "token"
+        ]
 
     token = await _change(server, work)
     return {**_find(server, spec.name), "token": token}
@@ -76,15 +87,34 @@ async def change_user(server: TheServer, caller: Admin, name: NameInPath, change
     """Change a user's role or groups."""
     if change.role not in (None, _find(server, name)["role"]):
         _protect(name)
-    await _change(server, lambda each: users.change_user(each, name, change.model_dump(exclude_none=True)))
+    after = change.model_dump(exclude_none=True)
+
+    def work(connection: Connection) -> None:
+        before = {key: value for key, value in _find(server, name).items() if key in after}
+        if before != after:
+            users.change_user(connection, name, after)
+            audit.Entry(caller, "user.change", name, before=before, after=after)(connection)
+
+    await _change(server, work)
     return _find(server, name)
 
 
 @router.delete("/users/{name}", status_code=204)
 async def delete_user(server: TheServer, caller: Admin, name: NameInPath) -> None:
     """Remove a user and their tokens. Their jobs stay."""
-    _protect(_find(server, name)["name"])
-    await _change(server, lambda connection: users.remove_user(connection, name))
+
+    def work(connection: Connection) -> None:
+        _protect(_find(server, name)["name"])
+        users.remove_user(connection, name)
+        audit.Entry(caller, "user.remove", name)(connection)
+
+    await _change(server, work)
+
+
+@router.get("/tokens")
+async def list_all_tokens(server: TheServer, caller: Person, window: Paged) -> Page[TokenInfo]:
+    """Tokens, without their secrets: everyone's for an admin, or else the caller's."""
+    return page_by_place(await server.read(users.list_tokens, None if caller.admin else caller.name), window)
 
 
 @router.get("/users/{name}/tokens")
@@ -95,14 +125,30 @@ async def list_tokens(server: TheServer, caller: Person, name: NameInPath, windo
 
 
 @router.post("/users/{name}/tokens", status_code=201)
-async def add_token(server: TheServer, caller: Person, name: NameInPath) -> NewToken:
-    """Make another token for a user. It is never shown again."""
+async def add_token(
+    server: TheServer, caller: Person, name: NameInPath, spec: TokenSpec | None = None
+) -> NewToken:
+    """Make another token for a user.
+
+    It is never shown again. One's own ends with the one in use, or sooner.
+    """
+    wish = spec or TokenSpec()
 
     def work(connection: Connection) -> NewToken:
         _check_own(server, caller, name)
-        if len(users.list_tokens(connection, name)) >= TOKENS_PER_USER:
-            raise Problem(409, "too_many_tokens", f"{name} has {TOKENS_PER_USER:,} tokens; revoke some")
-        return users.add_token(connection, name)
+        is_agent = _find(server, name)["role"] == "agent"
+        if wish.node and not is_agent:
+            raise Problem.invalid(("node", "only an agent's token serves a node; make it for the user agent"))
+        most = TOKENS_PER_AGENT if is_agent else TOKENS_PER_USER
+        if len(users.list_tokens(connection, name)) >= most:
+            raise Problem(409, "too_many_tokens", f"{name} has {most:,} tokens; revoke some")
+        expires_at = _expiry(caller, name, wish.expires_in)
+        token = users.add_token(connection, name, label=wish.label, node=wish.node, expires_at=expires_at)
+        if caller.admin:
+            audit.Entry(caller, "token.add", name, id=token["id"], **wish.model_dump(exclude_none=True))(
+                connection
+            )
+        return token
 
     return await _change(server, work)
 
@@ -124,8 +170,44 @@ async def delete_token(
             )
             raise Problem(409, "built_in", message)
         users.remove_token(connection, token_id)
+        if caller.admin:
+            audit.Entry(caller, "token.revoke", name, id=token_id)(connection)
 
     await _change(server, work)
+
+
+@router.get("/users/{name}/webhook-secret")
+async def get_webhook_secret(server: TheServer, caller: Person, name: NameInPath) -> WebhookSecret:
+    """What signs the webhooks of a user's jobs."""
+    _check_own(server, caller, name)
+
+    def make(connection: Connection) -> str:
+        _find(server, name)
+        return webhooks.secret_of(connection, name) or webhooks.renew_secret(connection, name)
+
+    known = await server.read(webhooks.secret_of, name)
+    return {"secret": known or await _change(server, make)}
+
+
+@router.post("/users/{name}/webhook-secret")
+async def renew_webhook_secret(server: TheServer, caller: Person, name: NameInPath) -> WebhookSecret:
+    """Replace that secret. Every try from now on is signed with the new one."""
+
+    def work(connection: Connection) -> str:
+        _check_own(server, caller, name)
+        if caller.admin:
+            audit.Entry(caller, "webhook_secret.renew", name)(connection)
+        return webhooks.renew_secret(connection, name)
+
+    return {"secret": await _change(server, work)}
+
+
+def _expiry(caller: Caller, owner: str, expires_in: float | None) -> float | None:
+    """A token cannot be used to outlive itself."""
+    wished = None if expires_in is None else time.time() + expires_in
+    if owner != caller.name or caller.expires_at is None:
+        return wished
+    return min(wished or caller.expires_at, caller.expires_at)
 
 
 def _find(server: Server, name: str) -> UserInfo:
@@ -141,7 +223,7 @@ def _protect(name: str) -> None:
 
 def _check_own(server: Server, caller: Caller, name: str) -> None:
     if not caller.admin and caller.name != name:
-        raise Problem(403, "wrong_role", f"only {name} and admins may manage these tokens")
+        raise Problem(403, "wrong_role", f"only {name} and admins may manage these secrets")
     _find(server, name)
 
 

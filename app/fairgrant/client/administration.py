@@ -1,0 +1,96 @@
+"""The part of Client that is for running a cluster."""
+
+from __future__ import annotations
+
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import httpx
+
+from fairgrant.client.errors import Refused, Unavailable
+from fairgrant.client.transport import PREFIX, Transport, route
+
+if TYPE_CHECKING:
+    from datetime import timedelta
+
+    from fairgrant.protocol import operations, views
+
+    Span = float | str | timedelta
+
+
+class Administration:
+    _transport: Transport
+
+    def tokens(self, user: str | None = None) -> list[views.TokenInfo]:
+        """Without their secrets. With no user, everyone's for an admin, or else the caller's."""
+        return self._transport.items("/tokens" if user is None else route("users", user, "tokens"))
+
+    def add_token(
+        self, user: str, *, label: str | None = None, expires_in: Span | None = None, node: str | None = None
+    ) -> views.NewToken:
+        """An agent's token with a `node` serves that node alone, and no other token serves it."""
+        body = {"label": label, "expires_in": expires_in, "node": node}
+        return cast("views.NewToken", self._transport.call_once("POST", route("users", user, "tokens"), body))
+
+    def remove_token(self, user: str, id: int) -> None:
+        self._transport.call_once("DELETE", route("users", user, "tokens", str(id)))
+
+    def webhook_secret(self, user: str, *, renew: bool = False) -> str:
+        """What signs the webhooks of a user's jobs. `renew` replaces it first."""
+        call = self._transport.call_once if renew else self._transport.call
+        return str(call("POST" if renew else "GET", route("users", user, "webhook-secret"))["secret"])
+
+    def settings(self) -> operations.SettingsInfo:
+        return cast("operations.SettingsInfo", self._transport.get("/settings"))
+
+    def set_settings(self, **settings: Any) -> operations.SettingsInfo:
+        """Change the named settings and keep the rest. None restores a default."""
+        return cast("operations.SettingsInfo", self._transport.call("PATCH", "/settings", settings))
+
+    def limits(self) -> list[operations.LimitInfo]:
+        """Waiting jobs and stored bytes: everyone's for an admin, or else the caller's."""
+        return self._transport.items("/limits")
+
+    def audit(
+        self,
+        *,
+        user: str | None = None,
+        action: str | None = None,
+        subject: str | None = None,
+        limit: int | None = None,
+    ) -> list[operations.AuditEntry]:
+        """What admins have changed, newest first."""
+        return self._transport.items("/audit", limit, user=user, action=action, subject=subject)
+
+    def prune(self, older_than: Span, *, logs_only: bool = False, dry_run: bool = False) -> operations.Pruned:
+        """Remove the jobs that ended longer ago than that, or only their logs. Reports keep their usage."""
+        body = {"older_than": older_than, "logs_only": logs_only, "dry_run": dry_run}
+        return cast("operations.Pruned", self._transport.call("POST", "/prune", body, slow=True))
+
+    def backup(self, path: str | os.PathLike[str]) -> int:
+        """Write a backup, for this account's eyes only, and give its size. The file is whole or untouched."""
+        target = Path(path).resolve()
+        if target.exists() and not target.is_file():
+            raise Refused(f"{path} is not a plain file; name one, like fairgrant.tar.gz")
+        draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
+        try:
+            with (
+                open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
+                closing(self._transport.send("POST", f"{PREFIX}/backup", stream=True, slow=True)) as reply,
+            ):
+                file.writelines(reply.iter_bytes())
+                file.flush()
+                os.fsync(file.fileno())
+            return draft.replace(target).stat().st_size
+        except httpx.TransportError as error:
+            raise Unavailable(f"the backup broke off ({error}); take it again", "unreachable") from None
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def doctor(self) -> list[operations.Check]:
+        """What is well and what is not, from here to the nodes. It reports trouble, and does not raise it."""
+        from fairgrant.client.doctor import examine
+
+        return list(examine(self._transport))

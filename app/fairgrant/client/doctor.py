@@ -1,0 +1,108 @@
+"""Checks that only the client can make: the way to each server, its certificate, the token and the clock."""
+
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from importlib.metadata import version
+
+import httpx
+
+from fairgrant.client.errors import FairgrantError
+from fairgrant.client.transport import PREFIX, Transport, is_loopback
+from fairgrant.protocol import tls
+from fairgrant.protocol.operations import Check, Verdict
+from fairgrant.protocol.units import format_duration
+
+_SOON_SECONDS = 14 * 86_400
+_SKEW_SECONDS = 30
+
+
+def examine(transport: Transport) -> Iterator[Check]:
+    states = {}
+    for url in transport.urls:
+        states[url] = found = list(_server(transport, url))
+        yield from found
+    if all(found[0]["verdict"] != "ok" for found in states.values()):
+        return
+    try:
+        transport.send("GET", "/readyz", patience=0)
+    except FairgrantError:
+        yield _check("scheduler", "failed", "no server is scheduling; their logs say why")
+        return
+    try:
+        yield from _caller(transport)
+    except FairgrantError as error:
+        yield _check("token", "failed", error.detail)
+        return
+    try:
+        yield from transport.items("/doctor")
+    except FairgrantError as error:
+        yield _check(
+            "cluster", "warning" if error.status == 403 else "failed", f"not checked: {error.detail}"
+        )
+
+
+def _check(name: str, verdict: Verdict, message: str) -> Check:
+    return {"name": name, "verdict": verdict, "message": message}
+
+
+def _server(transport: Transport, url: str) -> Iterator[Check]:
+    try:
+        with closing(transport.probe(url)) as reply:
+            secured = reply.extensions["network_stream"].get_extra_info("ssl_object")
+            certificate = secured and secured.getpeercert()
+            reply.read()
+    except httpx.HTTPError as error:
+        remedy = "start it, or check FAIRGRANT_URL"
+        if isinstance(error, httpx.RemoteProtocolError | httpx.ReadError) and url.startswith("http:"):
+            remedy = "if it uses TLS, write its address with https://"
+        cause = tls.mistrust(error) or f"{str(error).rstrip('.') or 'it timed out'}; {remedy}"
+        yield _check("server", "failed", f"{url}: {cause}")
+        return
+    if reply.status_code not in (200, 503) or "json" not in reply.headers.get("content-type", ""):
+        yield _check(
+            "server", "failed", f"{url} does not answer as a Fairgrant server does; check FAIRGRANT_URL"
+        )
+        return
+    yield _check(
+        "server", "ok", f"{url} {'is scheduling' if reply.is_success else 'answers, and is not scheduling'}"
+    )
+    if certificate:
+        left = ssl.cert_time_to_seconds(certificate["notAfter"]) - time.time()
+        yield _expiry("tls", f"the certificate of {url} is trusted, and", left, "renew it")
+    elif not is_loopback(httpx.URL(url).host):
+        yield _check("tls", "warning", f"tokens reach {url} unencrypted; start it with --tls-cert")
+
+
+def _expiry(name: str, subject: str, left: float, remedy: str) -> Check:
+    message = f"{subject} expires in {format_duration(left // 86_400 * 86_400 or max(left, 1))}"
+    return (
+        _check(name, "ok", message)
+        if left > _SOON_SECONDS
+        else _check(name, "warning", f"{message}; {remedy}")
+    )
+
+
+def _caller(transport: Transport) -> Iterator[Check]:
+    reply = transport.send("GET", f"{PREFIX}/me")
+    me, ours = reply.json(), version("fairgrant")
+    now = parsedate_to_datetime(reply.headers["date"]).timestamp() if "date" in reply.headers else time.time()
+    whose = f"it is {me['name']}'s, with the role {me['role']}"
+    if me["token_expires_at"]:
+        left = datetime.fromisoformat(me["token_expires_at"]).timestamp() - now
+        yield _expiry("token", f"{whose}, and", left, "ask an admin for a new one")
+    else:
+        yield _check("token", "ok", whose)
+    if me["server_version"] == ours:
+        yield _check("version", "ok", f"{ours}, here and on the server")
+    else:
+        yield _check(
+            "version", "warning", f"{ours} here, {me['server_version']} on the server; install the same"
+        )
+    if (skew := abs(time.time() - now)) > _SKEW_SECONDS:
+        yield _check(
+            "clock", "warning", f"this machine's is {format_duration(skew)} from the server's; set up NTP"
+        )

@@ -1,0 +1,135 @@
+"""What the server finds when it looks itself over. Each finding that is not well names its remedy."""
+
+import shutil
+from collections.abc import Collection, Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from fairgrant.core.cluster import Cluster
+from fairgrant.protocol import local
+from fairgrant.protocol.operations import Check, Verdict
+from fairgrant.protocol.units import format_duration, format_size
+from fairgrant.server.accounts import Caller
+from fairgrant.server.context import Server
+from fairgrant.server.sign_ins import UNGUESSABLE_CHARACTERS
+from fairgrant.store import settings, webhooks
+
+_DAY = 86_400
+_BACKUP_SECONDS = 7 * _DAY
+_NEARLY = 0.9
+_LITTLE_BYTES, _NO_BYTES = 2**30, 2**26
+
+
+async def examine(server: Server, caller: Caller) -> list[Check]:
+    """Admins hear of the whole server, and users of what bears on their own jobs."""
+    found = await server.loop.inspect(lambda cluster: list(_nodes(cluster)))
+    found += _limits(server, list(server.accounts.users) if caller.admin else [caller.name])
+    failing = await server.read(webhooks.failing)
+    if count := failing.total() if caller.admin else failing[caller.name]:
+        message = f"{count:,} not yet delivered; `fairgrant webhooks JOB` says why"
+        found.append(_check("webhooks", "warning", message))
+    if caller.admin:
+        last_backup = await server.read(settings.get, settings.LAST_BACKUP)
+        found += [_disk(server), _secrets(server), _backup(server, last_backup), _retention(server)]
+    return found
+
+
+def _check(name: str, verdict: Verdict, message: str) -> Check:
+    return {"name": name, "verdict": verdict, "message": message}
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+
+
+def _nodes(cluster: Cluster) -> Iterator[Check]:
+    nodes = cluster.nodes.by_name.values()
+    if ready := sum(node.state == "ready" for node in nodes):
+        yield _check("nodes", "ok", f"{ready:,} ready")
+    else:
+        yield _check("nodes", "failed", "none is ready; start `fairgrant agent`, or see `fairgrant nodes`")
+    present, ours = [node for node in nodes if node.presence == "present"], version("fairgrant")
+    for names, trouble in (
+        ([node.name for node in nodes if node.state == "lost"], "lost; check the machine and its agent"),
+        (
+            [node.name for node in present if node.quarantines],
+            "quarantined; see `fairgrant nodes`, then resume",
+        ),
+        (
+            [node.name for node in present if node.offer.version != ours],
+            f"not on version {ours}; upgrade the agent",
+        ),
+    ):
+        if names:
+            yield _check("nodes", "warning", f"{_some(names)}: {trouble}")
+
+
+def _limits(server: Server, users: list[str]) -> Iterator[Check]:
+    standing = [server.operations.quotas.describe(user) for user in users]
+    near = {
+        "max_waiting_jobs": [
+            it["user"] for it in standing if _is_near(it["waiting_jobs"], it["max_waiting_jobs"])
+        ],
+        "max_stored_bytes": [
+            it["user"] for it in standing if _is_near(it["stored_bytes"], it["max_stored_bytes"])
+        ],
+    }
+    for limit, names in near.items():
+        if names:
+            yield _check("limits", "warning", f"{_some(names)}: near or past {limit}; see `fairgrant limits`")
+    if not any(near.values()):
+        yield _check("limits", "ok", "none is near")
+
+
+def _is_near(used: int, limit: int | None) -> bool:
+    return limit is not None and used > _NEARLY * limit
+
+
+def _disk(server: Server) -> Check:
+    try:
+        free = shutil.disk_usage(server.data).free
+    except OSError as error:
+        return _check("disk", "failed", f"{server.data} cannot be used ({error.strerror}); check its mount")
+    message = f"{format_size(free)} free in {server.data}"
+    if free >= _LITTLE_BYTES:
+        return _check("disk", "ok", message)
+    return _check("disk", "failed" if free < _NO_BYTES else "warning", f"{message}; see `fairgrant prune`")
+
+
+def _secrets(server: Server) -> Check:
+    if short := [
+        role for role, token in server.accounts.built_in.items() if len(token) < UNGUESSABLE_CHARACTERS
+    ]:
+        message = f"the {short[0]} token could be guessed; use {UNGUESSABLE_CHARACTERS} random characters"
+        return _check("secrets", "warning", message)
+    paths = [
+        local.token_file(server.data, "admin"),
+        local.token_file(server.data, "agent"),
+        server.data / "logs",
+    ]
+    if exposed := [str(path) for path in paths if path.exists() and _is_exposed(path)]:
+        return _check(
+            "secrets", "warning", f"other accounts can read {_some(exposed)}; chmod 700 {server.data}"
+        )
+    return _check("secrets", "ok", "the server's tokens are long and private")
+
+
+def _is_exposed(path: Path) -> bool:
+    is_open = path.stat().st_mode & 0o044 and path.parent.stat().st_mode & 0o011
+    return bool(is_open and (path.is_file() or any(each.stat().st_mode & 0o011 for each in path.iterdir())))
+
+
+def _backup(server: Server, last: float | None) -> Check:
+    if last is None:
+        return _check("backup", "warning", "none has been taken; run `fairgrant backup FILE`")
+    age = max(server.loop.now() - last, 1)
+    message = f"the last was taken {format_duration(round(age))} ago"
+    if age > _BACKUP_SECONDS:
+        return _check("backup", "warning", f"{message}; run `fairgrant backup FILE`")
+    return _check("backup", "ok", message)
+
+
+def _retention(server: Server) -> Check:
+    keep, stored = server.operations.settings["keep_jobs"], server.operations.quotas.stored.total()
+    span = f"for {format_duration(keep)}" if keep else "for ever"
+    return _check("retention", "ok", f"jobs are kept {span}, and take {format_size(stored)}")

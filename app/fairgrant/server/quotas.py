@@ -1,0 +1,118 @@
+"""Per-user limits on waiting jobs and stored bytes."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal
+
+from sqlalchemy import Connection, select
+
+from fairgrant import logs
+from fairgrant.core import lifecycle
+from fairgrant.core.jobs import Job
+from fairgrant.protocol.operations import LimitInfo
+from fairgrant.protocol.settings import EVERYONE
+from fairgrant.protocol.units import format_size
+from fairgrant.server.loop import Batch
+from fairgrant.server.problems import Problem
+from fairgrant.store import ledger
+from fairgrant.store.tables import jobs
+
+if TYPE_CHECKING:
+    from fairgrant.server.context import Server
+
+
+class Quotas:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self.stored: Counter[str] = Counter()
+        self._waiting: dict[str, set[int]] = defaultdict(set)
+        self._review = asyncio.Event()
+
+    def load(self, connection: Connection) -> None:
+        waiting: dict[str, set[int]] = defaultdict(set)
+        for job_id, owner in connection.execute(
+            select(jobs.c.id, jobs.c.owner).where(jobs.c.state == "waiting")
+        ):
+            waiting[owner].add(job_id)
+        self.stored, self._waiting = ledger.totals(connection), waiting
+
+    def observe(self, batch: Batch) -> None:
+        for owner, size in ledger.by_owner(batch.changes, batch.additions):
+            self.stored[owner] += size
+        for job in batch.changes.jobs:
+            (set.add if job.state == "waiting" else set.discard)(self._waiting[job.owner], job.id)
+        if self._to_hold(batch.changes.jobs):
+            self.review()
+
+    def review(self) -> None:
+        self._review.set()
+
+    async def run(self) -> None:
+        """Hold the jobs of whoever is past their limit, since a sweep's logs alone could fill the disk."""
+
+        def hold(batch: Batch) -> list[Job]:
+            over = self._to_hold(batch.cluster.jobs.values())
+            for job in over:
+                lifecycle.hold(batch.cluster, job, True)
+            return over
+
+        while await self._review.wait():
+            self._review.clear()
+            with suppress(Problem):
+                held = await self._server.loop.change(
+                    hold, lambda _, over: Counter(job.owner for job in over)
+                )
+                for owner, count in held.items():
+                    logs.event("storage.full", logging.WARNING, user=owner, jobs_held=count)
+
+    def _to_hold(self, among: Iterable[Job]) -> list[Job]:
+        live = [job for job in among if not (job.held or job.cancelling or job.ending)]
+        full = {owner for owner in {job.owner for job in live} if self.overflow(owner)}
+        return [job for job in live if job.owner in full]
+
+    def limit(self, name: Literal["max_waiting_jobs", "max_stored_bytes"], user: str) -> int | None:
+        limits, known = self._server.operations.settings[name], self._server.accounts.users.get(user)
+        is_admin = known is not None and known["role"] == "admin"
+        limit = limits.get(user, "unlimited" if is_admin else limits[EVERYONE])
+        return None if limit == "unlimited" else limit
+
+    def overflow(self, user: str, more: int = 0) -> str | None:
+        """The cause and the remedy, if the user would be past their limit with so many more bytes."""
+        limit, stored = self.limit("max_stored_bytes", user), self.stored[user]
+        if limit is None or stored + more <= limit:
+            return None
+        adding = f", this job adds {format_size(more)}," if stored <= limit else ","
+        return (
+            f"{user} has {format_size(stored)} of jobs and logs on the server{adding} and the limit is "
+            f"{format_size(limit)}; free some with `fairgrant delete`, or have max_stored_bytes raised"
+        )
+
+    def check_room(self, user: str, more: int = 0) -> None:
+        if message := self.overflow(user, more):
+            raise Problem(403, "storage_limit", message)
+
+    def admit(self, batch: Batch, user: str, size: int) -> None:
+        """Refuse one more job, counting those that this batch has already accepted."""
+        added = [each for key, each in batch.additions.jobs.items() if batch.cluster.jobs[key].owner == user]
+        limit = self.limit("max_waiting_jobs", user)
+        if limit is not None and len(self._waiting[user]) + len(added) >= limit:
+            message = (
+                f"{user} is at the limit of {limit:,} waiting jobs; wait, cancel some, or submit many tasks "
+                "as one job. An admin can raise max_waiting_jobs"
+            )
+            raise Problem(429, "waiting_limit", message, retry_after=10)
+        self.check_room(user, size + sum(each.size for each in added))
+
+    def describe(self, user: str) -> LimitInfo:
+        return {
+            "user": user,
+            "waiting_jobs": len(self._waiting.get(user, ())),
+            "max_waiting_jobs": self.limit("max_waiting_jobs", user),
+            "stored_bytes": self.stored[user],
+            "max_stored_bytes": self.limit("max_stored_bytes", user),
+        }

@@ -1,0 +1,16 @@
+"""What Prometheus scrapes."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from fairgrant.server.gate import METRICS
+from fairgrant.server.parameters import Person, TheServer
+
+router = APIRouter(tags=["health"])
+
+
+@router.get(METRICS, response_class=PlainTextResponse)
+async def get_metrics(server: TheServer, caller: Person) -> Response:
+    """Metrics in Prometheus's text format. It takes a user's or an admin's token."""
+    return Response(await server.operations.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
