@@ -24,17 +24,17 @@ class Listener:
 class Signals:
     def __init__(self) -> None:
         self.closing = False
-        self._listeners: dict[tuple[Hashable, ...], set[Listener]] = {}
+        self._listeners: dict[tuple[Hashable, ...], dict[Listener, None]] = {}
 
     @contextmanager
     def listen(self, *key: Hashable) -> Iterator[Listener]:
         """Start listening before looking, so that no change falls in between."""
         listener = Listener(self)
-        self._listeners.setdefault(key, set()).add(listener)
+        self._listeners.setdefault(key, {})[listener] = None
         try:
             yield listener
         finally:
-            self._listeners[key].discard(listener)
+            del self._listeners[key][listener]
             if not self._listeners[key]:
                 del self._listeners[key]
 
