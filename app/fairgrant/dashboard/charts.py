@@ -40,7 +40,7 @@ class Period:
 
 
 def line(name: str, style: str, colour: str, value: Callable[[Point], float | None]) -> Chart:
-    """`style` is area, limit (dashed) or line."""
+    """`style` is line, area, layer (stacked on those before) or limit (dotted)."""
     return {"name": name, "style": style, "colour": colour, "value": value}
 
 
@@ -83,11 +83,12 @@ def timeline(visit: Visit, spans: Sequence[Mapping[str, Any]]) -> Chart | None:
         return sum((span["stage_id"], span["task"]) in raced for span in by_node[node])
 
     origin = min(span["started_at"] for span in spans)
+    now = max(visit.now, *(span["ended_at"] or span["started_at"] for span in spans))
     bars, nodes, first_lane = [], [], 0
     for node in sorted(heapq.nlargest(_MOST_NODES, by_node, key=races)):
         ends: list[float] = []
         for span in sorted(by_node[node], key=lambda span: span["started_at"]):
-            start, end = span["started_at"], span["ended_at"] or max(visit.now, span["started_at"])
+            start, end = span["started_at"], span["ended_at"] or now
             # An agent's times arrive a little apart, so attempts in one slot can seem to overlap.
             slack = min(0.05, (end - start) / 2)
             lane = next((lane for lane, free in enumerate(ends) if free <= start + slack), len(ends))

@@ -62,12 +62,7 @@ class _Workload:
         stages = [
             {"name": "align", "speculate": True, **_stage(4, "{item}", samples, memory="3G")},
             {"name": "index", "require": _SSD, **_stage(3, "reference", 2)},
-            {
-                "name": "call",
-                "after": ["align", "index"],
-                "speculate": True,
-                **_stage(2, "region-{index}", 16),
-            },
+            {"name": "call", "after": ["align", "index"], "speculate": True, **_stage(2, "part-{index}", 16)},
             {"name": "report", "after": ["call"], "require": _SSD, **_stage(2, "report", 1)},
         ]
         pipeline = self._submit("sequencer", "bio.align", "variants", stages=stages)
@@ -75,12 +70,8 @@ class _Workload:
         checks = [*samples[:2], "corrupt-1.fq", *samples[2:4], "corrupt-2.fq"]
         self._submit("curator", "bio.qc", "read-checks", time_limit="30s", **_stage(1.2, "{item}", checks))
         self._pause(3)
-        self._submit(
-            "trainer",
-            "ml",
-            "fine-tune",
-            **_stage(9, "fold-{index}", random.randint(6, 9), gpu=1, memory="4G"),
-        )
+        folds = _stage(9, "fold-{index}", random.randint(6, 9), gpu=1, memory="4G")
+        self._submit("trainer", "ml", "fine-tune", **folds)
         self._await(pipeline, 90)
         self._await(flood, 30)
 
@@ -99,8 +90,10 @@ class _Workload:
 
 
 def _stage(seconds: float, item: str, tasks: int | list[str], **resources: object) -> dict[str, Any]:
+    folder, program = os.path.split(sys.executable)
     return {
-        "command": [sys.executable, "-IS", demo_task.__file__, str(seconds), item],
+        "command": [program, "-Pm", demo_task.__name__, str(seconds), item],
+        "env": {"PATH": folder},
         "count" if isinstance(tasks, int) else "items": tasks,
         "resources": {"memory": "1G", **resources},
     }

@@ -1,6 +1,6 @@
 """The command that the demo's jobs run: some hashing in steps, with progress and a log.
 
-It runs as a script, and imports little, since many start each second.
+It imports little, since many start each second.
 """
 
 import hashlib

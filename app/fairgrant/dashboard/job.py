@@ -21,6 +21,7 @@ from fairgrant.store.paging import Window
 router = APIRouter()
 
 ROWS = 12
+_SLOT_ROWS = 6
 TIMELINE_ATTEMPTS = 300
 LOG_BYTES = 64 * 1024
 _FAILURE_GROUPS = 8
@@ -86,8 +87,8 @@ async def job_page(
         usage=job_views.usage(chosen, await visit.read(pages.measures, job_id, chosen["name"]))
         if chosen
         else [],
-        requests=await visit.read(pages.latest_requests, job_id, ROWS + 1),
-        grants=await visit.read(pages.latest_grants, job_id, ROWS + 1),
+        requests=await visit.read(pages.latest_requests, job_id, _SLOT_ROWS + 1),
+        grants=await visit.read(pages.latest_grants, job_id, _SLOT_ROWS + 1),
         timeline=charts.timeline(visit, await visit.read(pages.spans, job_id, TIMELINE_ATTEMPTS)),
         copies=await visit.read(pages.copy_totals, job_id),
         deliveries=await visit.read(webhooks.of_job, job_id) if job["webhook"] else [],

@@ -10,7 +10,7 @@ from fairgrant.core.jobs import Stage
 from fairgrant.protocol.views import StageInfo
 
 _MAPPED_STAGES = 24
-_BOX_WIDTH, _BOX_HEIGHT, _COLUMN_GAP, _ROW_GAP = 190, 66, 48, 14
+_BOX_WIDTH, _BOX_HEIGHT, _COLUMN_GAP, _ROW_GAP = 180, 66, 48, 14
 
 
 def time_left(cluster: Cluster, job_id: int) -> tuple[float, bool] | None:

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Response
 from fairgrant.core import sync
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.nodes import Node
+from fairgrant.core.resources import DEVICE
 from fairgrant.dashboard import formats
 from fairgrant.dashboard.visit import PageNumber, Visitor, Word
 from fairgrant.protocol import local
@@ -26,12 +27,16 @@ _URGENCY = ("lost", "quarantined", "draining", "drained", "ready", "offline")
 
 
 def _describe(node: Node) -> dict[str, Any]:
-    """With what each queue holds there."""
+    """With what each queue holds there, and its percentage of each GPU."""
     held: dict[str, Counter[str]] = {}
+    devices: list[Counter[str]] = [Counter() for _ in node.room.devices]
     for grant in node.grants.values():
-        held.setdefault(grant.stage.job.queue.path, Counter()).update(dict(grant.shape))
+        path, shape = grant.stage.job.queue.path, dict(grant.shape)
+        held.setdefault(path, Counter()).update(shape)
+        for device in grant.devices:
+            devices[device][path] += min(shape["gpu"], DEVICE) * 100 // DEVICE
     by_queue = {path: to_outer(amounts) for path, amounts in sorted(held.items())}
-    return {**cluster_views.node(node), "by_queue": by_queue, "paces": list(node.paces)}
+    return {**cluster_views.node(node), "by_queue": by_queue, "devices": devices, "paces": list(node.paces)}
 
 
 def _listing(cluster: Cluster, search: str, state: str, page: int) -> dict[str, Any]:

@@ -1,21 +1,26 @@
 """The first page: four answers, then what stands behind them."""
 
-from collections import Counter
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from fastapi import APIRouter, Response
 
 from fairgrant.core.cluster import Cluster
-from fairgrant.dashboard import charts, tree, waiting
-from fairgrant.dashboard.visit import Visitor, Word
+from fairgrant.dashboard import charts, formats, tree, waiting
+from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.server.standings import fairness_index
 from fairgrant.store import pages
+from fairgrant.store.history import Point
 
 router = APIRouter()
 
 _ROWS = 5
 _BARS = 7
+_LAYERS = 6
 # Lists of live jobs look at no more than the oldest so many.
 _JOBS_SEEN = 2000
 _FAILED_WITHIN_SECONDS = 3600
@@ -69,39 +74,87 @@ def _waiting(cluster: Cluster, viewer: str) -> list[dict[str, Any]]:
     return list(islice(rows, _ROWS))
 
 
+def _own_queues(cluster: Cluster, viewer: str) -> set[str]:
+    members = ((path, queue.members.get(viewer)) for path, queue in cluster.queues.items() if queue.jobs)
+    return {path for path, member in members if member and (member.usage or member.pending)}
+
+
+def _heaviest(queues: tree.Tree, shares: Sequence[Point]) -> list[str]:
+    """The leaves that used most over the period."""
+    totals: dict[str, float] = defaultdict(float)
+    for point in shares:
+        for path, (used, _) in point.numbers.items():
+            totals[path] += used
+    leaves = [path for path in totals if totals[path] and path not in queues.children]
+    return sorted(heapq.nlargest(_LAYERS, leaves, key=totals.__getitem__))
+
+
+async def _use_chart(visit: Visit, queues: tree.Tree, period: charts.Period, resource: str) -> charts.Chart:
+    """Use by queue, stacked under the capacity."""
+    shares = await period.points(visit, f"queue:{resource}")
+    paths, held = _heaviest(queues, shares), {point.at: point.numbers for point in shares}
+    total = charts.number(resource)
+
+    def part(path: str, point: Point) -> float:
+        return held.get(point.at, {}).get(path, [0])[0]
+
+    def rest(point: Point) -> float:
+        others = total(point) - sum(part(path, point) for path in paths)
+        return round(others, 4) if others > total(point) / 1000 else 0
+
+    layers = [
+        charts.line(formats.short(path), "layer", visit.colour(path), partial(part, path)) for path in paths
+    ]
+    capacity = charts.line("Capacity", "limit", "muted", charts.number(resource, 1))
+    points = await period.points(visit, "resources")
+    return charts.over_time(
+        period, points, resource, *layers, charts.line("Other", "layer", "plain", rest), capacity
+    )
+
+
 @router.get("/")
 async def overview(visit: Visitor, span: Word = "", resource: Word = "") -> Response:
     queues, health = await visit.look(tree.Tree), await visit.look(_health)
-    waiters = await visit.look(_waiting, visit.caller.name)
+    waiters, own = (
+        await visit.look(_waiting, visit.caller.name),
+        await visit.look(_own_queues, visit.caller.name),
+    )
     period, resource = charts.Period.of(visit, span), queues.resource(resource)
-    work, used = await period.points(visit, "work"), await period.points(visit, "resources")
-    # With more than fit, those that are furthest short of their share matter most.
-    neediest = sorted(queues.busy, key=lambda queue: (not queue["starved_since"], tree.served(queue) or 0))
-    bars = tree.bars(queues, sorted((queue["path"], 0) for queue in neediest[:_BARS]), resource, nested=False)
+    work = await period.points(visit, "work")
+    # With more than fit, the viewer's own matter most, and then those furthest short of their share.
+    foremost = sorted(
+        queues.busy,
+        key=lambda each: (each["path"] not in own, not each["starved_since"], tree.served(each) or 0),
+    )
+    bars = tree.bars(queues, sorted((queue["path"], 0) for queue in foremost[:_BARS]), resource, nested=False)
+    use_charts = {
+        name: await visit.shared((_use_chart, period, name), partial(_use_chart, visit, queues, period, name))
+        for name in queues.resources
+    }
+    layers = {
+        line["name"]: line["colour"]
+        for chart in use_charts.values()
+        for line in chart["lines"]
+        if line["style"] == "layer" and any(line["y"])
+    }
     named = (*(job["id"] for job in waiters), *(job for job, _ in health["failing"]))
     return await visit.page(
         "overview.html",
         tree=queues,
         health=health,
         waiters=waiters,
+        own=own,
+        mine=next((bar for bar in bars if bar.queue is foremost[0] and bar.queue["path"] in own), None),
         names=await visit.read(pages.job_names, named),
-        failed=await visit.read(pages.failed_jobs, visit.now - _FAILED_WITHIN_SECONDS, 100),
+        failed=await visit.read(pages.failed_jobs, visit.now - _FAILED_WITHIN_SECONDS, _ROWS),
         copies=await visit.read(pages.copy_totals, None),
         index=fairness_index(tree.served(queue) for queue in queues.busy),
         period=period,
         resource=resource,
         bars=bars,
         scale=tree.scale(queues, bars, resource),
-        use_charts={
-            name: charts.over_time(
-                period,
-                used,
-                name,
-                charts.line("Used", "area", "accent", charts.number(name)),
-                charts.line("Capacity", "limit", "muted", charts.number(name, 1)),
-            )
-            for name in queues.resources
-        },
+        use_charts=use_charts,
+        layers=layers,
         starts=sum(point.numbers["starts"][0] * point.seconds for point in work),
         start_chart=charts.over_time(
             period, work, "", charts.line("Starts a second", "area", "accent", charts.number("starts"))

@@ -1,6 +1,6 @@
 """The queue tree as rows of bars."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,6 +24,11 @@ class Tree:
         self.busy = [queue for queue in self.queues.values() if queue["leaf"] and is_busy(queue)]
         starved = (queue for queue in self.queues.values() if queue["starved_since"])
         self.starved = sorted(starved, key=lambda queue: queue["starved_since"] or "")
+        self.starved_below = Counter(
+            queue["path"].rsplit(".", up)[0]
+            for queue in self.starved
+            for up in range(1, queue["path"].count(".") + 1)
+        )
 
     def resource(self, wanted: str) -> str:
         return wanted if wanted in self.resources else "cpu"

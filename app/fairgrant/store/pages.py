@@ -87,10 +87,10 @@ def job_names(connection: Connection, ids: tuple[int, ...]) -> dict[int, str]:
 
 
 def failed_jobs(connection: Connection, since: float, limit: int) -> Sequence[RowMapping]:
-    """Those among the latest failed jobs that ended since then."""
+    """The last to fail among the latest failed jobs, if that was since then."""
     query = select(jobs.c.id, jobs.c.name, jobs.c.owner, jobs.c.ended_at).where(jobs.c.state == "failed")
-    rows = connection.execute(query.order_by(jobs.c.id.desc()).limit(limit)).mappings()
-    return [row for row in rows if row["ended_at"] >= since]
+    rows = connection.execute(query.order_by(jobs.c.id.desc()).limit(100)).mappings()
+    return sorted((row for row in rows if row["ended_at"] >= since), key=lambda row: -row["ended_at"])[:limit]
 
 
 def recent_waits(connection: Connection, since: float) -> list[tuple[str, float]]:

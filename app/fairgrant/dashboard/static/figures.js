@@ -29,14 +29,23 @@ function timeAxis(start, stop, width) {
 }
 
 function lines(spec, colours, width) {
-  const most = Math.max(spec.top, ...spec.lines.flatMap((line) => line.y));
+  const layers = spec.lines.filter((line) => line.style === "layer");
+  const stacked = spec.x.map((_, place) => layers.reduce((sum, line) => sum + line.y[place], 0));
+  const most = Math.max(spec.top, ...stacked, ...spec.lines.flatMap((line) => line.y));
   const power = spec.unit === "memory" ? (most ? Math.min(Math.max(Math.floor(Math.log2(most) / 10), 0), 5) : 3) : 0;
   const suffix = spec.unit === "memory" ? ` ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}` : "";
   const traces = [];
   // A trace for each unbroken run, since a filled area would bridge a gap.
-  const breaks = [-1, ...spec.x.keys().filter((place) => spec.x[place] === null), spec.x.length];
+  const breaks = [-1, ...[...spec.x.keys()].filter((place) => spec.x[place] === null), spec.x.length];
   for (const line of spec.lines) {
     const colour = colours[line.colour];
+    if (line.style === "layer" && !line.y.some(Boolean)) continue;
+    const style = {
+      line: { line: { color: colour, width: 1.7 } },
+      area: { line: { color: colour, width: 1.7 }, fill: "tozeroy", fillcolor: faded(colour, 0.17) },
+      layer: { line: { color: colours.card, width: 0.6 }, fillcolor: faded(colour, 0.85) },
+      limit: { line: { color: colour, width: 1.3, dash: "2px,2px" } },
+    }[line.style];
     for (let run = 1; run < breaks.length; run++) {
       const cut = (values) => values.slice(breaks[run - 1] + 1, breaks[run]);
       const y = cut(line.y).map((value) => (value === null ? null : value / 1024 ** power));
@@ -45,9 +54,8 @@ function lines(spec, colours, width) {
         y,
         mode: y.length === 1 ? "markers" : "lines",
         marker: { color: colour, size: 4 },
-        line: { color: colour, width: line.style === "limit" ? 1.3 : 1.7, dash: line.style === "limit" ? "2px,2px" : "solid" },
-        fill: line.style === "area" ? "tozeroy" : "none",
-        fillcolor: faded(colour, 0.17),
+        ...style,
+        ...(line.style === "layer" && { stackgroup: `run ${run}` }),
         hoverinfo: "x+text",
         hovertext: y.map((value) => `${plain(line.name)}: ${round(value ?? 0)}${suffix}`),
       });

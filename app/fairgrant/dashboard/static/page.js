@@ -84,7 +84,8 @@ function visit(url, options, shown) {
     if (reply.moved) return location.assign(reply.response.url);
     if (!isLatest()) return;
     complain(null);
-    getSelection().rangeCount && !document.activeElement.matches("input") && getSelection().removeAllRanges();
+    // Selected text is spared by refreshes, but must not linger in another view.
+    if (!document.activeElement.matches("input")) getSelection().removeAllRanges();
     show(reply.page);
     shown?.(reply.response.url);
   });
