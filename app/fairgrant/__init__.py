@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fairgrant.client.job import Job
     from fairgrant.client.task import progress
     from fairgrant.core.policies import Contender, Depth, Policy
+    from fairgrant.simulator.replay import simulate
 
 __all__ = [
     "Client",
@@ -24,6 +25,7 @@ __all__ = [
     "Unavailable",
     "WorkerLost",
     "progress",
+    "simulate",
 ]
 
 _HOMES = {
@@ -39,6 +41,7 @@ _HOMES = {
     "Unavailable": "client.errors",
     "WorkerLost": "client.errors",
     "progress": "client.task",
+    "simulate": "simulator.replay",
 }
 
 

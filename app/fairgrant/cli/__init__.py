@@ -50,6 +50,10 @@ _SECTIONS = {
         ("backup", "upkeep", "Write the database and the logs to a file."),
         ("restore", "upkeep", "Make a cluster from a backup."),
     ],
+    "See the future": [
+        ("simulate", "replays", "Replay a workload log through the scheduler."),
+        ("whatif", "replays", "Replay this cluster's history with other settings."),
+    ],
     "Start a cluster": [
         ("up", "server", "Start a server and an agent on this machine."),
         ("server", "server", "Start a server."),

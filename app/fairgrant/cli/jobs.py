@@ -128,6 +128,8 @@ def why(job_id: int, as_json: bool) -> None:
         say(words.ending(job.info))
     elif not answer["reasons"]:
         say(f"Nothing holds job {job.id} back: {words.task_counts(job.tasks)}.")
+    for word, span in words.estimates(answer):
+        say(f"It should {word} {span}.")
 
 
 def _change_each(job_ids: Sequence[int], change: Callable[[Job], str]) -> None:

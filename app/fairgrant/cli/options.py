@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,6 +49,19 @@ def _job_id(text: str) -> int:
     return int(text)
 
 
+def _moment(text: str) -> datetime:
+    text = text.strip()
+    with contextlib.suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text.upper()).astimezone(UTC)
+    if not text.isdecimal():  # 2026 or 30 could be a year, days or seconds
+        with contextlib.suppress(ValueError):
+            return datetime.now(UTC) - timedelta(
+                seconds=units.parse_duration(text.lower().removesuffix("ago"))
+            )
+    raise ValueError(f"{text!r:.60} is not a time; write it like 7d, 12h, 2026-03-01 or '2026-03-01 09:00'")
+
+
+MOMENT = Parsed("when", _moment)
 DURATION = Parsed("duration", units.parse_duration)
 LONG_DURATION = Parsed("duration", units.parse_long_duration)
 SIZE = Parsed("size", units.parse_size)

@@ -99,7 +99,7 @@ def _names_option(name: str, text: str) -> Callable[[_Command], _Command]:
 @click.option("--preempt-threshold", type=NUMBER, help="The part of its share that it preempts for, 0 to 1.")
 @click.option("--protected/--no-protected", default=None, help="Nothing here or below is preempted.")
 @click.option("--half-life", type=DURATION, help="Let past usage count, fading at this rate.")
-@click.option("--backfill", metavar="easy|none", help="Whether work may pass a reservation.")
+@click.option("--backfill", metavar="easy|none|shortest", help="What may pass a waiting job.")
 @_names_option("--submitters", "Who may submit: users, @groups or *, with commas. Replaces the list.")
 @_names_option("--admins", "Who may also change any job here. Replaces the list.")
 @click.option("--parent/--no-parent", default=None, help="Hold queues and no jobs, even without children.")

@@ -2,38 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
 import click
 
-from fairgrant.cli.options import Parsed, connect, json_option, url_option
+from fairgrant.cli.options import MOMENT, connect, json_option, url_option
 from fairgrant.cli.output import print_items, print_table
-from fairgrant.protocol.units import format_duration, parse_duration
+from fairgrant.protocol.units import format_duration
 
 if TYPE_CHECKING:
     from fairgrant.protocol.views import ReportRow
 
 
-def _moment(text: str) -> datetime:
-    text = text.strip()
-    with contextlib.suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(text.upper()).astimezone(UTC)
-    if not text.isdecimal():  # 2026 or 30 could be a year, days or seconds
-        with contextlib.suppress(ValueError):
-            return datetime.now(UTC) - timedelta(seconds=parse_duration(text.lower().removesuffix("ago")))
-    raise ValueError(f"{text!r:.60} is not a time; write it like 7d, 12h, 2026-03-01 or '2026-03-01 09:00'")
-
-
-_MOMENT = Parsed("when", _moment)
-
-
 @click.command()
-@click.option("--since", type=_MOMENT, help="A date, a time, or how long ago; 7d by default.")
-@click.option("--until", type=_MOMENT, help="The same; now by default. A date means its first moment.")
+@click.option("--since", type=MOMENT, help="A date, a time, or how long ago; 7d by default.")
+@click.option("--until", type=MOMENT, help="The same; now by default. A date means its first moment.")
 @click.option(
     "--by",
     type=click.Choice(["queue", "user", "both"], case_sensitive=False),

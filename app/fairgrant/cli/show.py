@@ -22,7 +22,7 @@ from fairgrant.protocol.units import format_duration, format_resources, format_s
 
 if TYPE_CHECKING:
     from fairgrant import Client, Job
-    from fairgrant.protocol.views import AttemptInfo, FailureGroup, JobInfo, StageInfo, Stream
+    from fairgrant.protocol.views import AttemptInfo, FailureGroup, JobInfo, StageInfo, Stream, WaitReason
 
 _LABEL_WIDTH = 13
 _MEASURED_ATTEMPTS = 1000
@@ -54,6 +54,8 @@ def show(job_id: int, as_json: bool) -> None:
     title = click.style(printable(f"Job {job.id}: {job.info['name']}"), bold=True)
     click.echo(f"{title}  {coloured(words.job_state(job.info))}")
     _print_facts(_job_facts(job.info))
+    why = None if job.ended else job.why()
+    _print_facts((f"Should {word}", span) for word, span in (words.estimates(why) if why else ()))
     stages, is_driver = job.info["stages"], job.info["driver"]
     if is_driver:
         _print_facts(_driver_facts(client, job))
@@ -68,7 +70,7 @@ def show(job_id: int, as_json: bool) -> None:
             if not is_driver:
                 _print_facts(_stage_facts(stage))
             _print_facts(_use(job, stage))
-    _print_waits(job)
+    _print_waits(job, why["reasons"] if why else [])
     _print_running(job)
     _print_speculation(job)
     _print_failures(job)
@@ -177,8 +179,7 @@ def _use(job: Job, stage: StageInfo) -> Facts:
         yield "Run time", f"median {median}, longest {longest}{sample}"
 
 
-def _print_waits(job: Job) -> None:
-    reasons = job.why()["reasons"] if job.tasks["waiting"] or job.info["driver"] else []
+def _print_waits(job: Job, reasons: list[WaitReason]) -> None:
     if reasons:
         _heading("Why it waits")
     for reason in reasons:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import signal
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from fairgrant.protocol.units import format_duration
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import AttemptInfo, JobInfo, TaskCounts, WaitReason
+    from fairgrant.protocol.views import AttemptInfo, JobInfo, TaskCounts, WaitReason, Why
 
 _SIGNALS = {member.value: member.name for member in signal.Signals}
 
@@ -29,6 +31,18 @@ def lasted(start: str | None, end: str | None = None) -> str | None:
 
 def local_time(moment: str) -> str:
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def estimates(why: Why) -> Iterator[tuple[str, str]]:
+    """Each known range, with the word for it."""
+    for word, times in (("start", why["estimated_start"]), ("end", why["estimated_end"])):
+        if times:
+            now = datetime.now(UTC)
+            moments = map(datetime.fromisoformat, (times["earliest"], times["latest"]))
+            least, most = (max((moment - now).total_seconds(), 0) for moment in moments)
+            soonest, latest = format_duration(int(least)), format_duration(math.ceil(most))
+            span = f"in {soonest} to {latest}" if int(least) else f"within {latest}"
+            yield word, f"{span}, by {local_time(times['latest'])}"
 
 
 def job_state(job: JobInfo) -> str:

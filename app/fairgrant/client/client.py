@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 from urllib.parse import quote
 
 from fairgrant.client.administration import Administration
+from fairgrant.client.errors import FairgrantError, Refused
 from fairgrant.client.job import Job, placed, require_list
 from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport, route
 from fairgrant.protocol.local import find_server
 
 if TYPE_CHECKING:
-    from datetime import datetime, timedelta
+    from datetime import timedelta
 
     from fairgrant.client.driver import Driver
     from fairgrant.protocol import views
     from fairgrant.protocol.dashboard import ClusterPoint, SharePoint
+    from fairgrant.protocol.replays import WhatIfResult
 
 
 class Client(Administration):
@@ -207,6 +211,29 @@ class Client(Administration):
         """A URL that signs a browser in to the dashboard as this user, once and within ten minutes."""
         path: str = self._transport.call("POST", "/sign-in-links")["path"]
         return self.url + path
+
+    def whatif(
+        self, *, progress: Callable[[float], None] = lambda part: None, **changes: Any
+    ) -> WhatIfResult:
+        """Replay a period of history as it was and with `changes`, which are the fields of POST /whatifs.
+
+        An interruption, such as Ctrl-C, cancels it.
+        """
+        for name in ("since", "until"):
+            if isinstance(changes.get(name), datetime):
+                changes[name] = changes[name].astimezone().isoformat()
+        info = self._transport.call_once("POST", "/whatifs", changes)
+        try:
+            while info["state"] == "running":
+                progress(info["progress"])
+                info = self._transport.get(route("whatifs", info["id"]), wait=0.25)
+        except BaseException:
+            with suppress(FairgrantError):
+                self._transport.call("POST", route("whatifs", info["id"], "cancel"))
+            raise
+        if info["result"] is None:
+            raise Refused(info["error"] or "the what-if was cancelled")
+        return cast("WhatIfResult", info["result"])
 
     def me(self) -> views.Me:
         return cast("views.Me", self._transport.get("/me"))

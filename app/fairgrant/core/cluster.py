@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fairgrant.core.grants import Attempt, Copy, Grant, Preemption
+from fairgrant.core.habits import Habits
 from fairgrant.core.jobs import Job, Request, Stage
 from fairgrant.core.nodes import Node, Nodes
 from fairgrant.core.queues import Queue
@@ -64,6 +65,7 @@ class Cluster:
         self.root = Queue("root", None, QueueRules())
         self.queues = {"root": self.root}
         self.nodes = Nodes()
+        self.habits = Habits()
         self.jobs: dict[int, Job] = {}
         self.dependants: dict[int, dict[Job, None]] = {}
         # How many slots of each kind are wanted, so that a round can see at once when nothing fits.

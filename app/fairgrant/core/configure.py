@@ -83,6 +83,9 @@ def create(cluster: Cluster, path: str, rules: QueueRules, automatic: bool = Fal
     for member in parent.members.values():
         parent.drop(member)
     parent.members.clear()
+    # An only child has not been given a real key.
+    if len(parent.children) == 1:
+        parent.holders()[0].touch()
     queue = parent.children[name] = cluster.queues[path] = Queue(name, parent, rules, automatic)
     queue.settle(cluster.nodes.capacity)
     # A queue that is made afresh for each job must not go first each time.

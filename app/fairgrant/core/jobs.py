@@ -68,6 +68,7 @@ class Job:
     streaks: dict[str, Streak] = field(default_factory=dict)
     strands: dict[Lane, Strand] = field(default_factory=dict)
     served: int = 0  # the cluster's count of grants at its last one, or else at its submit
+    due: float = 0.0  # its place in line under `shortest`: the submit time, plus a handicap for its size
 
     def touch(self) -> None:
         """Take note that its place in line may have changed."""

@@ -56,6 +56,8 @@ def enter(cluster: Cluster, job: Job, after: Mapping[int, Ending | None]) -> Non
     """Make a job live: a new one, one loaded at start, or one that is retried."""
     cluster.jobs[job.id] = job.queue.jobs[job.id] = job
     job.served = cluster.root.served
+    stages = ((stage.rules, stage.size) for stage in job.stages.values())
+    job.due = job.submitted_at + cluster.habits.handicap(job.owner, stages)
     for other, ending in after.items():
         if other in cluster.jobs or ending != "succeeded":
             job.awaited[other] = None if other in cluster.jobs else ending
@@ -172,6 +174,8 @@ def _advance(cluster: Cluster, stage: Stage) -> bool:
         return False
     stage.ending = "failed" if stage.failed else "cancelled" if stage.cancelled else "succeeded"
     cluster.touch_stage(stage)
+    if stage.timing and stage.timing.typical is not None and not job.driver:
+        cluster.habits.learn(job.owner, stage.rules, stage.timing.typical)
     if stage.first:
         demand.close_if_spent(cluster, stage.first)
     return True

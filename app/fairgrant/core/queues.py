@@ -58,6 +58,9 @@ class Holder(Branch):
             faded = {name: int(value * _FINE) for name, value in past.average.items()} if past else {}
             charged = plus(faded, {name: amount * _FINE for name, amount in usage.items()})
         job = head.stage.job
+        place, served = job.id, self.served
+        if job.queue.backfill == "shortest" and isinstance(self, Member):
+            place = served = (int(job.due * 1000) << 64) + job.id
         return Contender(
             name=self.name,
             usage=usage,
@@ -67,8 +70,8 @@ class Holder(Branch):
             minimum=self.minimum,
             wants=dict(head.kind.shape),
             priority=job.priority,
-            submitted=job.id,
-            served=self.served,
+            submitted=place,
+            served=served,
             has_children=isinstance(self, Queue) and (bool(self.children) or job.member.usage != self.usage),
         )
 
@@ -119,7 +122,7 @@ class Queue(Holder):
         self.admitted: dict[str | None, int] = {}
         self.pasts: dict[str, Past] = {}
         self.starved_since: float | None = None
-        self.takes_turns = True
+        self.takes_turns, self.backfill = True, "easy"
         self.settle({})
 
     def settle(self, capacity: Amounts) -> None:
@@ -135,7 +138,9 @@ class Queue(Holder):
             for name, amount in resolve(rules.minimum, capacity).items()
         }
         self.protected: bool = rules.protected or bool(parent and parent.protected)
-        self.backfill: str = rules.backfill or (parent.backfill if parent else "easy")
+        ordering = self.takes_turns, self.backfill
+        self.takes_turns = rules.policy.separates_users
+        self.backfill = rules.backfill or (parent.backfill if parent else "easy")
         self.half_life: float | None = rules.half_life or (parent.half_life if parent else None)
         self.preempt_after: float | None = parent.preempt_after if parent else None
         if rules.preempt_after is not None:
@@ -143,8 +148,7 @@ class Queue(Holder):
         self.preempt_threshold: float = parent.preempt_threshold if parent else 1.0
         if rules.preempt_threshold is not None:
             self.preempt_threshold = rules.preempt_threshold
-        if self.takes_turns != rules.policy.separates_users:
-            self.takes_turns = rules.policy.separates_users
+        if ordering != (self.takes_turns, self.backfill):
             for job in self.jobs.values():
                 job.touch()
         for holder in self.holders():
@@ -164,6 +168,8 @@ class Queue(Holder):
             yield from self.children[name].walk()
 
     def rank(self, child: Holder, head: "Request") -> Key:
+        if len(self.children) == 1:
+            return ()
         return self.rules.policy.key(child.contender(head), self.capacity), child.name
 
 
@@ -224,6 +230,8 @@ class Strand(Branch):
 def place_in_line(request: "Request") -> Key:
     """Among one user's requests. Jobs of equal priority take turns, so a sweep holds up no later job."""
     job = request.stage.job
+    if job.queue.backfill == "shortest":
+        return -job.priority, job.due, request.order
     if not job.queue.takes_turns:
         return request.order
     return -job.priority, job.grants, job.served, job.started_at is not None, request.order

@@ -153,8 +153,12 @@ class Round:
             return
         cluster.root.refresh()
         first = line_of(request).refresh()
-        if first and first.stage.job.priority > request.stage.job.priority and self._could_start(first):
-            return
+        if first and first is not request and self._could_start(first):
+            if first.stage.job.priority > request.stage.job.priority:
+                return
+            if first.stage.job.queue.backfill == "shortest":
+                # Only so many can ever come before it in its own line, so the first of them holds its place.
+                request, first.passed_since = first, request.passed_since
         answer = examine(cluster, request, self._reservations)
         if isinstance(answer, dict):
             self._grant(request, answer)

@@ -82,6 +82,7 @@ class StageRules:
     max_running: int | None = None
     speculation: SpeculationRules | None = None
     publishes: bool = False
+    program: str = ""  # only compared, to tell like work from unlike
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,7 +65,7 @@ def hear(cluster: Cluster, node: Node, reports: Sequence[TurnReport], applied: i
     stale = []
     for report in reports:
         if grant := turns.pop(report.turn, None):
-            _apply(cluster, grant, report)
+            hear_turn(cluster, grant, report)
         elif not report.over:
             stale.append(report.turn)
     if node.presence == "lost" and not stale and applied >= node.fence:
@@ -74,7 +74,7 @@ def hear(cluster: Cluster, node: Node, reports: Sequence[TurnReport], applied: i
     return stale
 
 
-def _apply(cluster: Cluster, grant: Grant, report: TurnReport) -> None:
+def hear_turn(cluster: Cluster, grant: Grant, report: TurnReport) -> None:
     for outcome in report.outcomes:
         outcome.started_at = min(max(outcome.started_at, grant.turn_started_at), cluster.now)
         if attempt := _attempt_at(cluster, grant, outcome.task, outcome.started_at):

@@ -1,6 +1,7 @@
 """Queue settings, and the whole configuration that `queues apply` replaces."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -95,7 +96,7 @@ class QueueSettings(Body):
     half_life: Duration | None = Field(
         default=None, ge=1, description="Past usage fades at this rate. Inherited."
     )
-    backfill: Annotated[Literal["easy", "none"] | None, BeforeValidator(_lower)] = Field(
+    backfill: Annotated[Literal["easy", "none", "shortest"] | None, BeforeValidator(_lower)] = Field(
         default=None, description="Inherited; easy at root."
     )
     submitters: Principals | None = Field(
@@ -127,6 +128,13 @@ class QueueSettings(Body):
                     f"{units.format_amount(name, high)}; lower one or raise the other"
                 )
         return self
+
+
+def patched(written: Mapping[str, Any], changes: Mapping[str, Any]) -> QueueSettings:
+    """A queue's settings after a change, in which null restores a default. Raises ValidationError."""
+    given = {**written, **changes}
+    known = QueueSettings.model_fields
+    return QueueSettings.model_validate({k: v for k, v in given.items() if v is not None or k not in known})
 
 
 class PlacementRule(Body):

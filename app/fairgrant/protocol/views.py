@@ -138,14 +138,15 @@ class WaitReason(TypedDict):
     stage: str | None
 
 
-class StartEstimate(TypedDict):
+class Estimate(TypedDict):
     earliest: str
     latest: str
 
 
 class Why(TypedDict):
     reasons: list[WaitReason]
-    estimated_start: StartEstimate | None
+    estimated_start: Estimate | None
+    estimated_end: Estimate | None
 
 
 class CopyInfo(TypedDict):

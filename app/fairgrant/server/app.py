@@ -32,6 +32,7 @@ from fairgrant.server.routes import (
     sign_in,
     submit,
     users,
+    whatifs,
 )
 from fairgrant.server.standby import Standby
 
@@ -52,6 +53,7 @@ _API = (
     sign_in,
     operations,
     backup,
+    whatifs,
 )
 FIRST_SEGMENTS = {"api", "docs", "healthz", "metrics", "readyz", *site.FIRST_SEGMENTS}
 _PROBLEM: dict[int | str, dict[str, Any]] = {

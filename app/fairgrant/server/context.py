@@ -11,6 +11,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from fairgrant.protocol.views import Role
 from fairgrant.server.accounts import Accounts
+from fairgrant.server.estimates import Estimates
 from fairgrant.server.gangs import Gangs
 from fairgrant.server.log_files import LogFiles
 from fairgrant.server.loop import OUTAGES, Loop
@@ -20,6 +21,7 @@ from fairgrant.server.recorder import Recorder
 from fairgrant.server.relay import Relays
 from fairgrant.server.signals import Signals
 from fairgrant.server.silence import Silence
+from fairgrant.server.whatifs import WhatIfs
 from fairgrant.store.database import Database
 
 Answer = TypeVar("Answer")
@@ -38,6 +40,8 @@ class Server:
         self.loop = Loop(database, self.signals)
         self.loop.on_load.append(self.accounts.load)
         self.silence = Silence(self.loop, node_timeout)
+        self.estimates = Estimates(self.loop)
+        self.whatifs = WhatIfs(database)
         self.relays = Relays(self.loop, self.signals)
         self.gangs = Gangs(database, self.loop, self.signals, self.read, self.recall)
         self.recorder = Recorder(database, self.loop)

@@ -20,7 +20,7 @@ from fairgrant.core.resources import Room
 from fairgrant.protocol.queues import Configuration, QueueSettings
 from fairgrant.protocol.units import to_inner
 from fairgrant.protocol.views import ENDED
-from fairgrant.store import tables
+from fairgrant.store import habits, tables
 from fairgrant.store.commit import Writer
 from fairgrant.store.errors import StoreError
 
@@ -39,6 +39,7 @@ def load(connection: Connection, now: float) -> Writer:
         _load_queues(connection, cluster)
         _load_nodes(connection, cluster)
         configure.settle_queues(cluster)
+        habits.relearn(connection, cluster.habits)
         _load_work(connection, cluster)
     cluster.take_changes()
     if configure.DEFAULT not in cluster.queues:

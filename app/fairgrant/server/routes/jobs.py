@@ -14,6 +14,7 @@ from fairgrant.protocol.fields import Title
 from fairgrant.protocol.views import (
     AttemptInfo,
     AttemptState,
+    Estimate,
     FailureGroup,
     JobInfo,
     JobState,
@@ -30,6 +31,7 @@ from fairgrant.server.problems import Problem
 from fairgrant.server.routes.submit import named_queue
 from fairgrant.server.signals import after
 from fairgrant.store import attempts, jobs, load
+from fairgrant.store.views import timestamp
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -113,7 +115,7 @@ async def list_failures(
 
 @router.get("/{job_id}/why")
 async def get_why(server: TheServer, caller: Person, job_id: JobId) -> Why:
-    """Why a job's tasks wait."""
+    """Why a job's tasks wait, and when it should start and end, where that can be known."""
 
     def look(cluster: Cluster) -> list[WaitReason] | None:
         if job_id not in cluster.jobs:
@@ -128,7 +130,12 @@ async def get_why(server: TheServer, caller: Person, job_id: JobId) -> Why:
     reasons = await server.loop.inspect(look)
     if reasons is None:
         await server.read(existing, job_id)
-    return {"reasons": reasons or [], "estimated_start": None}
+    start, end = await server.estimates.of(job_id)
+    return {"reasons": reasons or [], "estimated_start": _estimate(start), "estimated_end": _estimate(end)}
+
+
+def _estimate(times: tuple[float, float] | None) -> Estimate | None:
+    return None if times is None else {"earliest": timestamp(times[0]), "latest": timestamp(times[1])}
 
 
 @router.post("/{job_id}/cancel")

@@ -11,7 +11,7 @@ from fairgrant.core import configure
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.settings import QueueRules
 from fairgrant.protocol import limits
-from fairgrant.protocol.queues import Configuration, QueueSettings
+from fairgrant.protocol.queues import Configuration, QueueSettings, patched
 from fairgrant.protocol.views import ConfigurationChange, ConfigurationResult, Page, QueueInfo
 from fairgrant.server import audit, cluster_views
 from fairgrant.server.accounts import Caller
@@ -60,11 +60,8 @@ async def patch_queue(
     """Create a queue, or change the settings that are named. Null restores a default."""
 
     def merged(written: Mapping[str, Any]) -> QueueSettings:
-        given = {**written, **changes}
         try:
-            return QueueSettings.model_validate(
-                {key: value for key, value in given.items() if value is not None or key not in _DEFAULTS}
-            )
+            return patched(written, changes)
         except ValidationError as error:
             raise invalid_input(error.errors()) from None
 

@@ -69,12 +69,16 @@ async def get_report(
     by: report.Grouping = "both",
 ) -> Page[ReportRow]:
     """Resource-hours, waits, and requested against used. A time with no offset is in UTC."""
-    now = server.loop.now()
+    start, stop = period(since, until, server.loop.now(), _WEEK)
+    return page_by_place(await server.read(report.report, start, stop, by), window)
+
+
+def period(since: datetime | None, until: datetime | None, now: float, usual: float) -> tuple[float, float]:
     stop = now if until is None else _seconds(until)
-    start = stop - _WEEK if since is None else _seconds(since)
+    start = stop - usual if since is None else _seconds(since)
     if start > stop:
         raise Problem.invalid(("since", "this is later than until; swap them"))
-    return page_by_place(await server.read(report.report, start, min(stop, now), by), window)
+    return max(min(start, now), 0), max(min(stop, now), 0)
 
 
 def _seconds(moment: datetime) -> float:

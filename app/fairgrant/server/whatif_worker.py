@@ -1,0 +1,47 @@
+"""One what-if, in a process of its own: its order on standard input, and lines of JSON on standard output."""
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+from pydantic import ValidationError
+
+from fairgrant import translate
+from fairgrant.protocol.fields import describe_errors
+from fairgrant.protocol.whatifs import WhatIfSpec
+from fairgrant.simulator.whatif import what_if
+from fairgrant.store.database import Database
+from fairgrant.store.periods import read_period
+
+
+def main() -> None:
+    order = json.load(sys.stdin)
+    os.nice(10)
+    translate.register_installed_policies()
+    told_at = 0.0
+
+    def progress(part: float) -> None:
+        nonlocal told_at
+        # If the server has died, this write is also what ends the process.
+        if time.monotonic() - told_at > 0.2:
+            told_at = time.monotonic()
+            _tell(progress=part)
+
+    try:
+        with Database(order["database"]).engine.connect() as connection:
+            period = read_period(connection, order["since"], order["until"], order["now"])
+        _tell(result=what_if(period, WhatIfSpec.model_validate(order["spec"]), progress), progress=1)
+    except ValidationError as error:
+        _tell(error=": ".join(describe_errors(error.errors())[0]))
+    except ValueError as error:
+        _tell(error=str(error))
+
+
+def _tell(**news: Any) -> None:
+    print(json.dumps(news), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""What-ifs that are running or lately ended. Each has a process, so that it costs the loop nothing."""
+
+import asyncio
+import json
+import secrets
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+
+from fairgrant.protocol import limits
+from fairgrant.protocol.replays import WhatIfInfo
+from fairgrant.protocol.whatifs import WhatIfSpec
+from fairgrant.server.problems import Problem
+from fairgrant.store.database import Database
+from fairgrant.store.views import timestamp
+
+MOST_RUNNING = 2
+MOST_KEPT = 20
+LONGEST_SECONDS = 600
+
+
+@dataclass(frozen=True, slots=True)
+class WhatIf:
+    info: WhatIfInfo
+    task: "asyncio.Task[None]"
+
+
+class WhatIfs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._kept: dict[str, WhatIf] = {}
+
+    def start(self, owner: str, spec: WhatIfSpec, since: float, until: float, now: float) -> WhatIf:
+        running = [key for key, each in self._kept.items() if not each.task.done()]
+        if len(running) >= MOST_RUNNING:
+            message = f"the what-ifs {' and '.join(running)} are still running; wait for one, or cancel it"
+            raise Problem(409, "too_many_whatifs", message)
+        for key in [key for key in self._kept if key not in running][:-MOST_KEPT]:
+            del self._kept[key]
+        info: WhatIfInfo = {
+            "id": secrets.token_hex(6),
+            "owner": owner,
+            "state": "running",
+            "since": timestamp(since),
+            "until": timestamp(until),
+            "progress": 0.0,
+            "error": None,
+            "result": None,
+        }
+        order = {
+            "database": self._database.url.render_as_string(hide_password=False),
+            "spec": spec.model_dump(mode="json", exclude_unset=True),
+            "since": since,
+            "until": until,
+            "now": now,
+        }
+        self._kept[info["id"]] = WhatIf(info, asyncio.create_task(_run(info, json.dumps(order).encode())))
+        return self._kept[info["id"]]
+
+    def find(self, key: str) -> WhatIf:
+        if key not in self._kept:
+            message = f"there is no such what-if; the last {MOST_KEPT} are kept, until the server restarts"
+            raise Problem(404, "no_such_whatif", message)
+        return self._kept[key]
+
+    async def cancel(self, key: str) -> WhatIf:
+        found = self.find(key)
+        if found.task.cancel():
+            await asyncio.wait([found.task])
+            found.info["state"] = "cancelled"
+        return found
+
+
+async def _run(info: WhatIfInfo, order: bytes) -> None:
+    pipe = asyncio.subprocess.PIPE
+    try:
+        worker = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "fairgrant.server.whatif_worker"),
+            stdin=pipe,
+            stdout=pipe,
+            limit=limits.BODY_BYTES,
+        )
+    except OSError as error:
+        info["state"], info["error"] = "failed", f"its process could not start ({error.strerror}); try again"
+        return
+    assert worker.stdin is not None
+    assert worker.stdout is not None
+    try:
+        worker.stdin.write(order)
+        worker.stdin.close()
+        async with asyncio.timeout(LONGEST_SECONDS):
+            async for line in worker.stdout:
+                info.update(json.loads(line))
+    except TimeoutError:
+        info["error"] = f"it ran past the limit of {LONGEST_SECONDS // 60} minutes; choose a shorter period"
+    finally:
+        with suppress(ProcessLookupError):
+            worker.kill()
+        await worker.wait()
+    info["state"] = "succeeded" if info["result"] else "failed"
+    if not info["result"]:
+        info["error"] = info["error"] or "its process ended early; the server's log has the cause"
