@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import latency, speculation, throughput
+from benchmarks import latency, pages, speculation, throughput
 from tests.harness import Cluster
 
 BENCHMARKS = {
@@ -16,6 +16,8 @@ BENCHMARKS = {
     "million": latency.million_tasks,
     "share": latency.new_queue,
     "help": latency.help_text,
+    "pages": pages.long_past,
+    "dashboards": pages.open_dashboards,
     "speculation": speculation.rules,
     "hung": speculation.hung_sweep,
 }
