@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from benchmarks import latency, pages, speculation, throughput
+from benchmarks import executor, latency, speculation, throughput
 from tests.harness import Cluster
 
 BENCHMARKS = {
@@ -15,6 +16,7 @@ BENCHMARKS = {
     "latency": latency.one_task,
     "million": latency.million_tasks,
     "share": latency.new_queue,
+    "executor": executor.no_op_calls,
     "help": latency.help_text,
     "pages": pages.long_past,
     "dashboards": pages.open_dashboards,
