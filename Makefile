@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: help install up test lint format bench constraints clean
+.PHONY: help install up test lint format simulation faults bench constraints clean
 
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -25,6 +25,13 @@ lint: $(VENV)/.dev ## Check style, types and the import rules
 format: $(VENV)/.dev ## Mend what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+simulation: $(VENV)/.dev ## Check the promises under simulated faults; ARGS="--seeds 10000" plays more
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+faults: $(VENV)/.dev ## Run 20,000 tasks through 50 real faults, on SQLite and on PostgreSQL
+	$(BIN)/python -m tests.faults sqlite $(ARGS)
+	$(BIN)/python -m tests.faults postgresql $(ARGS)
 
 bench: $(VENV)/.installed ## Run the benchmarks; ARGS picks some
 	$(BIN)/python -m benchmarks $(ARGS)

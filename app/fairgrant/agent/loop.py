@@ -76,15 +76,18 @@ class Agent:
     def run(self) -> None:
         self._catch_signals()
         try:
-            self._work.recover()
-            self._session.applied = max(self._work.turns, default=0)
-            self._session.sequence = time.time_ns() // 1_000_000  # above any that the old run used
+            self._recover()
             while not self._done:
                 wake_at = self._tend(monotonic())
                 for key, events in self._selector.select(min(max(wake_at - monotonic(), 0), 60)):
                     key.data(events)
         finally:
             self._work.close()
+
+    def _recover(self) -> None:
+        self._work.recover()
+        self._session.applied = max(self._work.turns, default=0)
+        self._session.sequence = time.time_ns() // 1_000_000  # above any that the old run used
 
     def _tend(self, now: float) -> float:
         """Do what is due, and say when to wake."""

@@ -112,7 +112,7 @@ class Gangs:
             await self.fail(gang, error.rank, "unreachable", str(error))
             return
         self.journal.writes.insert(store.rosters, gang.key, roster=gang.roster)
-        for node in set(gang.nodes):
+        for node in dict.fromkeys(gang.nodes):
             self._signals.send("orders", node)
 
     async def _keep_deadline(self, gang: Incarnation) -> None:
