@@ -3,12 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: help install up test lint format simulation faults bench constraints clean
+.PHONY: help install frameworks up test lint format simulation faults bench constraints clean
 
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(VENV)/.dev ## Install Fairgrant and the development tools into .venv
+
+frameworks: $(VENV)/.dev ## Add PyTorch and XGBoost, for the tests of gangs
+	$(INSTALL) --no-compile --editable '.[frameworks]'
 
 up: $(VENV)/.installed ## Start a server and a local agent; ARGS goes to `fairgrant up`
 	$(BIN)/fairgrant up $(ARGS)

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import latency, pages, speculation, throughput
-from benchmarks import executor, latency, speculation, throughput
+from benchmarks import executor, gang, latency, pages, speculation, throughput
 from tests.harness import Cluster
 
 BENCHMARKS = {
@@ -22,6 +21,9 @@ BENCHMARKS = {
     "dashboards": pages.open_dashboards,
     "speculation": speculation.rules,
     "hung": speculation.hung_sweep,
+    "gang": gang.launch,
+    "gang-end": gang.ending,
+    "gang-steps": gang.steps,
 }
 ROW = "{:<32}{:>9} {:<8}{:>18}{:>9}  {}"
 

@@ -82,7 +82,7 @@ class _Interrupts:
 
 
 def _stream(job: Job, screen: Screen) -> AttemptInfo | None:
-    """Print the job's output to its end. Returns the last attempt of the lowest unsuccessful task."""
+    """Print the job's output to its end. Returns the lowest unsuccessful task, or a gang's first failure."""
     printer = LogPrinter(job, screen)
     failed = cancelled = None
     for stage in job.info["stages"]:
@@ -94,12 +94,16 @@ def _stream(job: Job, screen: Screen) -> AttemptInfo | None:
                 cancelled = cancelled or attempt
     if not job.ended:
         job.wait()
+    if failed and any(stage["gang"] and stage["name"] == failed["stage"] for stage in job.info["stages"]):
+        causes = (group["example"] for group in job.failures())
+        return next((cause for cause in causes if cause["stage"] == failed["stage"]), failed)
     return failed or cancelled
 
 
 def _is_live(stage: StageInfo) -> bool:
     """Whether to print an attempt before it is known to be the last. A file or a pipe must get only one."""
-    return stage["count"] == 1 and (os.isatty(STDOUT) or not (stage["retries"] or stage["speculate"]))
+    is_one = stage["count"] == 1 or stage["gang"]
+    return is_one and (os.isatty(STDOUT) or not (stage["retries"] or stage["speculate"]))
 
 
 def _cancel(job: Job, screen: Screen) -> None:

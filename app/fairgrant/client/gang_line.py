@@ -27,7 +27,8 @@ class Line:
         self._identity = {"stage": env["FAIRGRANT_STAGE"], "attempt": self.attempt, "rank": self.rank}
         self._route = f"/jobs/{env['FAIRGRANT_JOB']}/gang"
         urls, token = env["FAIRGRANT_URL"].split(","), env["FAIRGRANT_TASK_TOKEN"]
-        self._transport = Transport(urls, token, WAITING_PATIENCE_SECONDS)
+        # The agent reaches this address with no proxy, whatever the variables say.
+        self._transport = Transport(urls, token, WAITING_PATIENCE_SECONDS, direct=True)
         self._is_over = False
 
     def get(self) -> Any:

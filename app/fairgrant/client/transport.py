@@ -41,6 +41,7 @@ class Transport:
         token: str | None,
         patience: float,
         ca_file: str | os.PathLike[str] | None = None,
+        direct: bool = False,
     ) -> None:
         parsed = [_parse(url) for url in urls or [""]]
         if token and not (token.isascii() and token.isprintable()):
@@ -55,11 +56,11 @@ class Transport:
         except ValueError as error:
             raise Refused(str(error), "tls") from None
         # A client that is given its transport reads no proxy from the environment.
-        is_local = any(is_loopback(url.host) for url in parsed)
+        is_direct = direct or any(is_loopback(url.host) for url in parsed)
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {token}"} if token else {},
             verify=verify,
-            transport=httpx.HTTPTransport(verify=verify) if is_local else None,
+            transport=httpx.HTTPTransport(verify=verify) if is_direct else None,
         )
 
     def close(self) -> None:

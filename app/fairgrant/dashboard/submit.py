@@ -56,6 +56,8 @@ _KINDS = {
     "env": fields.PAIR_LINES,
     "speculate": fields.FLAG,
     "gang": fields.FLAG,
+    "per_node": fields.WHOLE,
+    "tracker": fields.TEXT,
     "held": fields.FLAG,
     "webhook": fields.TEXT,
 }

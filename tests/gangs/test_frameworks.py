@@ -1,0 +1,96 @@
+"""The programs in examples/gangs, across two agents."""
+
+import pytest
+
+from tests.gangs.examples import (
+    assert_one_model_was_learnt_together,
+    assert_weights_were_learnt_together,
+    example,
+)
+from tests.gangs.programs import first_failure, results, said, submit
+
+pytestmark = pytest.mark.timeout(400)
+
+
+def test_pytorch_ends_with_equal_weights(pair, frameworks):
+    _, found = example(pair, [frameworks], "torch_ddp.py", 2, per_node=1)
+    assert_weights_were_learnt_together(found, 2)
+
+
+def test_pytorch_under_torchrun_ends_with_equal_weights(pair, frameworks):
+    torchrun = [frameworks, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    job, _ = example(pair, torchrun, "torch_ddp.py", 2, per_node=1)
+    workers = [line for rank in range(2) for line in sorted(said(pair, job, rank), key=lambda it: it["rank"])]
+    assert_weights_were_learnt_together(workers, 4)
+
+
+@pytest.mark.parametrize(("count", "cpu"), [(3, 3), (12, 1)])
+def test_xgboost_gives_one_model_and_its_ranks_are_ours(pair, frameworks, count, cpu):
+    fields = {"tracker": "xgboost", "resources": {"cpu": cpu}, "env": {"OMP_NUM_THREADS": "1"}}
+    _, found = example(pair, [frameworks], "xgboost_trees.py", count, **fields)
+    assert_one_model_was_learnt_together(found)
+
+
+def test_the_helper_gives_xgboosts_arguments_and_rank_0_may_leave_first(pair, frameworks):
+    source = """
+from fairgrant import gang
+from xgboost import collective
+import sys, time
+assert "hook" not in getattr(sys.modules.get("sitecustomize"), "__file__", "")
+with gang.join() as group, collective.CommunicatorContext(**group.xgboost_args()):
+    said = collective.broadcast(group.rank + 40, 1)
+    time.sleep(group.rank)
+print(said)
+"""
+    # Through `env`, the tracker gets the same interpreter, and the members get no hook.
+    command = ["env", "-u", "PYTHONPATH", frameworks, "-c", source]
+    assert results(pair, pair.submit(command, gang=True, count=2, tracker="xgboost")) == [41, 41]
+
+
+def test_xgboost_never_trains_alone_in_silence(pair, frameworks):
+    source = """
+        import xgboost
+        xgboost.train({}, xgboost.DMatrix([[0]], label=[0]), 1)
+        xgboost.collective.init()
+    """
+    job = submit(pair, source, 2)
+    rank, _, _ = first_failure(pair, job)
+    log = pair.logs(job, task=rank, stream="stderr").decode()
+    assert "UserWarning: this member of a gang is training alone" in log
+    assert "RuntimeError: XGBoost has no tracker" in log
+
+
+def test_what_would_hang_or_crash_xgboost_is_named(pair, frameworks):
+    source = """
+        import xgboost
+        def refusal():
+            try:
+                with xgboost.collective.CommunicatorContext():
+                    return None
+            except RuntimeError as error:
+                return str(error)
+        real, xgboost.__version__ = xgboost.__version__, "2.1.4"
+        older = refusal()
+        xgboost.__version__ = real
+        say([older, refusal(), refusal()])
+    """
+    ((older, first, second),) = results(pair, submit(pair, source, 1, tracker="xgboost"))
+    assert "this member has XGBoost 2.1.4" in older
+    assert first is None
+    assert "one session" in second
+
+
+def test_federated_xgboost_gives_one_model(pair, large_frameworks):
+    fields = {"tracker": "federated", "resources": {"cpu": 3}, "env": {"OMP_NUM_THREADS": "1"}}
+    _, found = example(pair, [large_frameworks("federated")], "xgboost_trees.py", 3, **fields)
+    assert_one_model_was_learnt_together(found)
+
+
+def test_jax_gathers_from_every_process(pair, large_frameworks):
+    _, found = example(pair, [large_frameworks("jax")], "jax_processes.py", 2, per_node=1)
+    assert found == [{"rank": rank, "size": 2, "squares": [0, 1]} for rank in range(2)]
+
+
+def test_tensorflow_ends_with_equal_weights(pair, large_frameworks):
+    _, found = example(pair, [large_frameworks("tensorflow")], "tensorflow_workers.py", 2, per_node=1)
+    assert_weights_were_learnt_together(found, 2)
