@@ -5,6 +5,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 
 
 class Link(socketserver.ThreadingTCPServer):
@@ -16,14 +17,18 @@ class Link(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self._port = port
-        self._is_cut = False
+        self._is_cut = self._is_stalled = False
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def cut(self):
         self._is_cut = True
 
+    def stall(self):
+        """Connections stay open, and what is sent arrives only once the link is mended."""
+        self._is_stalled = True
+
     def mend(self):
-        self._is_cut = False
+        self._is_cut = self._is_stalled = False
 
     def close(self):
         self.cut()
@@ -40,6 +45,8 @@ class Link(socketserver.ThreadingTCPServer):
             while not self._is_cut:
                 for end in select.select(list(other_end), [], [], 0.05)[0]:
                     data = end.recv(1 << 16)
+                    while self._is_stalled and not self._is_cut:
+                        time.sleep(0.05)
                     if not data or self._is_cut:
                         return
                     other_end[end].sendall(data)

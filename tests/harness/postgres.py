@@ -24,10 +24,10 @@ class Postgres:
             return Path(on_path).resolve().parent
         return max((path.parent for path in Path("/usr/lib/postgresql").glob("*/bin/initdb")), default=None)
 
-    def __init__(self):
+    def __init__(self, parent=None):
         self._binaries = self.find_binaries()
         # Not under pytest's folder, which only the account that runs the tests may enter.
-        self._folder = Path(tempfile.mkdtemp(prefix="fairgrant-postgres-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="fairgrant-postgres-", dir=parent))
         self._numbers = itertools.count()
         self.port = free_port()
         self.password = secrets.token_hex(12)
@@ -51,6 +51,11 @@ class Postgres:
     def start(self):
         self._process.start()
         wait_until(self._is_ready, "PostgreSQL to start")
+
+    def revive(self):
+        """Start it if it has exited, without waiting."""
+        if not self._process.running:
+            self._process.start()
 
     def crash(self):
         """Stop at once, with no checkpoint and no goodbye to clients."""

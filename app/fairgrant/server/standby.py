@@ -33,10 +33,7 @@ class Standby:
         is_out = scope["type"] == "http" and self._loop.is_shared and self._loop.trouble
         if is_out and scope["path"].removeprefix(scope["root_path"]) not in _ALWAYS_SERVED:
             # Not the trouble itself, which may name the database, since the caller is unknown.
-            detail = (
-                "this server is not scheduling: it is a standby, or cannot use its database (its log says "
-                "which). Try again, or name every server in FAIRGRANT_URL, with commas"
-            )
+            detail = "this server is a standby, or cannot use its database; its log says which. Try again"
             await Problem(503, "unavailable", detail).response()(scope, receive, send)
         else:
             await self._app(scope, receive, send)
