@@ -34,6 +34,8 @@ def _apart_from_the_developers_own_cluster(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("FAIRGRANT_")]:
             patch.delenv(name)
+        # Hundreds of processes would each compile the package, and PyTorch, anew.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         for kind in ("DATA", "STATE", "CONFIG"):
             patch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp("xdg")))
         yield
