@@ -21,7 +21,6 @@ from tests.simulation.clock import HOST
 NODE_TIMEOUT = 6.0
 ADMIN = Caller("admin", True, (), "admin")
 _AGENT = Caller("agent", False, (), "agent")
-_TOKENS = {"admin": "for-the-admin", "agent": "for-agents"}
 
 
 class Disk:
@@ -96,7 +95,10 @@ class Host:
             is_fresh=True, claim=lambda: run.host is self, renew=lambda: True, release=lambda: None
         )
         database = _Database(run.disk.engine, lease if run.has_standby else None)
-        self.server = Server(database, run.folder / "data", _TOKENS, NODE_TIMEOUT)
+        self.server = Server(database, run.folder / "data", {}, NODE_TIMEOUT)
+        # Nobody signs in here, and a random key would make each telling of a seed differ.
+        self.server.loop.on_load.clear()
+        self.server.accounts.task_token = lambda job_id: f"token-{job_id}"
 
     def start(self):
         contextvars.Context().run(self.server.loop.start)
@@ -141,7 +143,7 @@ def _request(server, identity, body):
         return {"type": "http.request", "body": body}
 
     scope = {"type": "http", "app": SimpleNamespace(state=SimpleNamespace(server=server)), "caller": _AGENT}
-    headers = [(getattr(sync, "IDENTITY_HEADER", "x").lower().encode(), identity.encode())]
+    headers = [(sync.IDENTITY_HEADER.lower().encode(), identity.encode())]
     return Request(scope | {"query_string": b"", "headers": headers}, receive)
 
 
