@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import executor, gang, latency, pages, speculation, throughput
+from benchmarks import executor, failover, gang, latency, pages, speculation, throughput
 from tests.harness import Cluster
 
 BENCHMARKS = {
@@ -24,6 +24,7 @@ BENCHMARKS = {
     "gang": gang.launch,
     "gang-end": gang.ending,
     "gang-steps": gang.steps,
+    "failover": failover.takeover,
 }
 ROW = "{:<32}{:>9} {:<8}{:>18}{:>9}  {}"
 
