@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from benchmarks import executor, failover, gang, latency, pages, speculation, throughput
+from benchmarks import executor, gang, latency, pages, replays, speculation, throughput
 from tests.harness import Cluster
 
 BENCHMARKS = {
@@ -25,6 +26,8 @@ BENCHMARKS = {
     "gang-end": gang.ending,
     "gang-steps": gang.steps,
     "failover": failover.takeover,
+    "simulate": replays.kth_log,
+    "whatif": replays.what_if,
 }
 ROW = "{:<32}{:>9} {:<8}{:>18}{:>9}  {}"
 

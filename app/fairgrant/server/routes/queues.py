@@ -80,7 +80,7 @@ async def delete_queue(server: TheServer, caller: Admin, path: QueueInPath) -> N
         if queue.children:
             raise Problem(409, "queue_has_children", f"{path} has queues below it; remove those first")
         if queue.jobs:
-            raise Problem(409, "queue_busy", f"{path} has {len(queue.jobs)} live jobs; wait, or cancel them")
+            raise Problem(409, "queue_busy", f"{path} has live jobs; wait for them, or cancel them")
         tree = configure.declared(batch.cluster)
         del tree[path]
         configure.apply(batch.cluster, tree)
