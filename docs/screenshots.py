@@ -67,7 +67,7 @@ def many_queues(cluster):
 
 
 SCENES = {"demo": demo, "empty": empty, "many-queues": many_queues}
-PAGES = {name: name for name in ("queues", "fairness", "speculation", "jobs", "nodes", "users")}
+PAGES = {name: name for name in ("queues", "fairness", "speculation", "jobs", "nodes", "users", "operations")}
 PAGES = {"overview": "", **PAGES, "submit": "jobs/new", "user": "users/admin"}
 # For the README: the page, the theme and the height.
 BEST = [
@@ -76,6 +76,17 @@ BEST = [
     ("queues", "light", 600),
     ("job", "light", 1100),
 ]
+
+
+def replayed(visitor, path):
+    """The queue editor, with a weight changed and the past replayed."""
+    form = visitor.form(path) | {"weight": "6"}
+    page = visitor.post(path, data=form | {"replay": "start"}).text
+    form |= dict(re.findall(r'name="(whatif|tried)" value="(\w+)"', page))
+    while "data-running" in page:
+        time.sleep(1)
+        page = visitor.post(path, data=form | {"preview": ""}).text
+    return page
 
 
 def photograph(page, url, file, height=None):
@@ -114,6 +125,9 @@ def main(review, scene, sizes, themes):
         visitor.sign_in(cluster.admin_token)
         fetched |= {f"{cluster.url}/{path}": visitor.text(path) for path in pages.values()}
         pages["sign-in"] = "sign-in"
+        if review and scene == "demo":
+            pages["what-if"] = "queues/root.physics/edit"
+            fetched[f"{cluster.url}/{pages['what-if']}"] = replayed(visitor, pages["what-if"])
         for user in cluster.items("/users"):
             cluster.api.delete(f"/users/{user['name']}")  # so that the demo submits no more
         cluster.cancel_all()

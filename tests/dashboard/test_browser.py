@@ -56,6 +56,22 @@ def test_editing_a_weight_shows_the_shares_first_and_then_moves_the_bars(page, s
     expect(page.locator("[id='queue-root.blue'] .fair")).to_have_attribute("style", "left:16.67%")
 
 
+def test_the_editor_replays_the_past_without_saving_or_losing_the_form(page, site):
+    site.put_queue("past")
+    site.wait(site.submit(["sleep", "0.3"], queue="past", count=6))
+    page.goto(f"{site.url}/queues/past/edit")
+    page.get_by_label("Maximum", exact=True).fill("cpu=1")
+    page.get_by_role("button", name="Replay").click()
+
+    # Six tasks that started together now take turns.
+    expect(page.locator("[id='replayed-root.past'] [data-label='Task wait']")).to_contain_text("→")
+    expect(page.locator("#whatif")).to_contain_text("of the real makespan")
+    expect(page.get_by_label("Maximum", exact=True)).to_have_value("cpu=1")
+    assert site.get("/queues/past")["max"] == {}
+    page.get_by_label("Weight").fill("2")
+    expect(page.locator("#whatif")).to_contain_text("has changed since this replay")
+
+
 def test_a_copy_is_seen_to_race_and_win(page, site):
     stuck, copy = site.gate(), site.gate()
     script = f"case {{index}}.$FAIRGRANT_ATTEMPT in 0.1) {stuck.block};; 0.2) {copy.block};; esac"

@@ -136,6 +136,19 @@ def test_a_queue_is_previewed_created_and_removed(site, admin):
     assert site.api.get("/queues/lab.new").status_code == 404
 
 
+def test_a_replay_can_be_cancelled_and_refuses_bad_terms(site, admin):
+    form = admin.form("queues/default/edit")
+    refused = admin.post("queues/default/edit", data=form | {"replay": "start", "nodes": "two"})
+    assert "not a whole number" in words(refused)
+
+    started = admin.post("queues/default/edit", data=form | {"replay": "start", "weight": "9"})
+    key = re.search(r'name="whatif" value="(\w+)"', started.text)[1]
+    assert "Cancelled." in words(
+        admin.post("queues/default/edit", data=form | {"replay": "cancel", "whatif": key})
+    )
+    assert (site.get(f"/whatifs/{key}")["state"], site.get("/queues/default")["weight"]) == ("cancelled", 1)
+
+
 def test_a_user_is_added_changed_and_removed(site, admin):
     token = re.search(r"fg_\S+?(?=<)", admin.send_form("users", name="ana", groups="bio, lab").text)[0]
     assert site.api_for(token).get("/me").json()["groups"] == ["bio", "lab"]

@@ -57,7 +57,7 @@ def test_a_failed_job_groups_its_failures_and_shows_the_end_of_a_long_log(site, 
 
 def test_a_job_that_reports_progress_gets_an_expected_end(site, admin):
     job = site.submit(site.gate().command(before='sleep 0.5; echo 0.001 > "$FAIRGRANT_PROGRESS"'))
-    says(admin, f"jobs/{job}", r"Expected end in about \d+[mh]")
+    says(admin, f"jobs/{job}", r"Expected end (in|within) .*\d[mh] ")
 
 
 def test_a_failed_gang_names_the_rank_that_failed_first(site, admin):

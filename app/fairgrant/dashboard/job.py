@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 
 from fairgrant.core import access
 from fairgrant.core.cluster import Cluster
-from fairgrant.dashboard import charts, fields, job_views
+from fairgrant.dashboard import charts, fields, job_views, waiting
 from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
 from fairgrant.protocol.views import AttemptInfo, AttemptState, FailureGroup, JobInfo, Stream
 from fairgrant.server.accounts import Caller
@@ -65,12 +65,14 @@ async def job_page(
         index = example["task"] if example and chosen is usual else 0
     index = min(max(index, 0), _LAST_TASK)
     listed = await visit.read(pages.latest_attempts, job_id, state, before, ROWS + 1)
+    is_moving = not (job["ended_at"] or job["held"] or job["cancelling"])
     may_read = jobs.may_read(caller, job["owner"])
     return await visit.page(
         "job.html",
         job=job,
         stage=chosen,
-        why=None if job["ended_at"] else await api.get_why(server, caller, job_id),
+        reasons=await visit.look(waiting.all_reasons, server, job_id),
+        forecast=await visit.forecasts.of(job_id, job["state"]) if is_moving else None,
         left=await visit.look(job_views.time_left, job_id),
         stage_map=job_views.stage_map(job["stages"]),
         failures=failures,

@@ -14,7 +14,7 @@ _BOX_WIDTH, _BOX_HEIGHT, _COLUMN_GAP, _ROW_GAP = 180, 66, 48, 14
 
 
 def time_left(cluster: Cluster, job_id: int) -> tuple[float, bool] | None:
-    """Seconds at the present pace, and whether that covers every stage."""
+    """For a job with no forecast: seconds at the present pace, and whether that covers every stage."""
     job = cluster.jobs.get(job_id)
     if job is None or job.cancelling or job.held:
         return None

@@ -13,15 +13,13 @@ from fairgrant.store import pages
 router = APIRouter()
 
 ROWS = 50
-# Explaining a job takes the scheduler's time.
-_EXPLAINED = 20
 _CHOICES = 1000
 
 
 async def listing(visit: Visit, wanted: pages.JobFilter, sort: str, page: int, rows: int) -> dict[str, Any]:
     found = await visit.read(pages.list_jobs, wanted, sort, (page - 1) * rows, rows + 1, visit.now)
     stuck = [job["id"] for job in found[:rows] if job["state"] == "waiting"]
-    reasons = await visit.look(waiting.reasons, tuple(stuck[:_EXPLAINED])) if stuck else {}
+    reasons = await visit.look(waiting.first_reasons, visit.server, tuple(stuck)) if stuck else {}
     return {"jobs": found[:rows], "more": len(found) > rows, "reasons": reasons}
 
 

@@ -12,6 +12,7 @@ from fastapi import APIRouter, Response
 from fairgrant.core.cluster import Cluster
 from fairgrant.dashboard import charts, formats, tree, waiting
 from fairgrant.dashboard.visit import Visit, Visitor, Word
+from fairgrant.server.context import Server
 from fairgrant.server.standings import fairness_index
 from fairgrant.store import pages
 from fairgrant.store.history import Point
@@ -50,7 +51,7 @@ def _health(cluster: Cluster) -> dict[str, Any]:
     }
 
 
-def _waiting(cluster: Cluster, viewer: str) -> list[dict[str, Any]]:
+def _waiting(cluster: Cluster, server: Server, viewer: str) -> list[dict[str, Any]]:
     """The viewer's own jobs first, then those that have nothing running, the oldest first."""
     jobs = [
         job
@@ -58,7 +59,6 @@ def _waiting(cluster: Cluster, viewer: str) -> list[dict[str, Any]]:
         if not job.cancelling and any(stage.waiting for stage in job.stages.values())
     ]
     jobs.sort(key=lambda job: (job.owner != viewer, job.grants > 0))
-    explained = ((job, waiting.first_reason(cluster, job)) for job in jobs[: 4 * _ROWS])
     rows = (
         {
             "id": job.id,
@@ -68,8 +68,7 @@ def _waiting(cluster: Cluster, viewer: str) -> list[dict[str, Any]]:
             "tasks": sum(stage.waiting for stage in job.stages.values()),
             **reason,
         }
-        for job, reason in explained
-        if reason
+        for job, reason in waiting.explained(cluster, server, jobs)
     )
     return list(islice(rows, _ROWS))
 
@@ -116,7 +115,7 @@ async def _use_chart(visit: Visit, queues: tree.Tree, period: charts.Period, res
 async def overview(visit: Visitor, span: Word = "", resource: Word = "") -> Response:
     queues, health = await visit.look(tree.Tree), await visit.look(_health)
     waiters, own = (
-        await visit.look(_waiting, visit.caller.name),
+        await visit.look(_waiting, visit.server, visit.caller.name),
         await visit.look(_own_queues, visit.caller.name),
     )
     period, resource = charts.Period.of(visit, span), queues.resource(resource)

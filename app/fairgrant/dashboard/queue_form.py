@@ -6,9 +6,9 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import ValidationError
 
-from fairgrant.dashboard import fields, tree
+from fairgrant.dashboard import fields, tree, whatif
 from fairgrant.dashboard.visit import Visit, Visitor, Word
-from fairgrant.protocol.queues import Configuration, QueueSettings, full_path
+from fairgrant.protocol.queues import Configuration, QueueSettings, full_path, patched
 from fairgrant.server.parameters import QueueInPath
 from fairgrant.server.problems import Problem, invalid_input
 from fairgrant.server.routes import queues as api
@@ -88,7 +88,7 @@ async def remove_queue(visit: Visitor, path: QueueInPath) -> Response:
 
 async def _save(visit: Visit, existing: str | None) -> Response:
     visit.require_admin()
-    if "preview" in visit.form:
+    if "preview" in visit.form or "replay" in visit.form:
         return await _form(visit, existing)
     try:
         path = existing or await _new_path(visit)
@@ -127,17 +127,16 @@ async def _form(visit: Visit, existing: str | None, problem: Problem | None = No
         faults=fields.at_fault(problem),
         doubt=doubt,
         preview=preview,
+        whatif=existing and await whatif.panel(visit, existing, preview["edits"] if preview else None),
     )
 
 
 async def _preview(visit: Visit, path: str) -> dict[str, Any]:
     """The shares of the queue, its siblings and whatever else would change, before and after."""
     written = await api.get_configuration(visit.server, visit.caller)
-    merged = written["queues"].get(path, {}) | _changes(visit)
+    saved, changes = written["queues"].get(path, {}), _changes(visit)
     try:
-        settings = QueueSettings.model_validate(
-            {key: each for key, each in merged.items() if each is not None}
-        )
+        settings = patched(saved, changes)
         trial = Configuration.model_validate(written | {"queues": written["queues"] | {path: settings}})
     except ValidationError as error:
         raise invalid_input(error.errors()) from None
@@ -154,9 +153,11 @@ async def _preview(visit: Visit, path: str) -> dict[str, Any]:
         if sibling or moved:
             rank = (after["path"] != path, not sibling, -moved)
             rows.append({"path": after["path"], "steady": steady, "fair": fair, "rank": rank})
+    old, new = _DEFAULTS | saved, settings.model_dump()
     shown = sorted(sorted(rows, key=lambda row: row["rank"])[:_PREVIEW_ROWS], key=lambda row: row["path"])
     return {
         "path": path,
+        "edits": {name: changes[name] for name in changes if new[name] != old[name]},
         "rows": shown,
         "hidden": len(rows) - len(shown),
         "scale": max((amount for row in shown for amount in row["steady"]), default=0) * 1.1,

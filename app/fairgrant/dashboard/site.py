@@ -26,6 +26,7 @@ from fairgrant.dashboard import (
     submit,
     users,
 )
+from fairgrant.dashboard.forecasts import Forecasts
 from fairgrant.dashboard.live import Pulse
 from fairgrant.dashboard.visit import SignedOut, Visitor, visit_of
 from fairgrant.server.context import Server
@@ -105,6 +106,7 @@ async def _events(visit: Visitor) -> Response:
 
 def install(app: FastAPI, server: Server) -> None:
     app.state.pulse = Pulse(server)
+    app.state.forecasts = Forecasts(server)
     router = APIRouter(route_class=_PageRoute, include_in_schema=False)
     router.add_api_route("/events", _events)
     for route in _ROUTES:

@@ -13,6 +13,7 @@ from sqlalchemy import RowMapping
 
 from fairgrant.core.cluster import Cluster
 from fairgrant.dashboard import assets, formats
+from fairgrant.dashboard.forecasts import Forecasts
 from fairgrant.dashboard.live import Pulse
 from fairgrant.protocol import limits
 from fairgrant.server.accounts import Caller
@@ -44,6 +45,7 @@ class Visit:
         self.request = request
         self.server: Server = request.app.state.server
         self.pulse: Pulse = request.app.state.pulse
+        self.forecasts: Forecasts = request.app.state.forecasts
         self.path = request.scope["path"].removeprefix(request.scope["root_path"]).removeprefix("/")
         self.root = "../" * self.path.count("/") or "./"
         self.query = dict(request.query_params)

@@ -1,23 +1,44 @@
-"""Why jobs wait, in short, for lists."""
+"""Why jobs wait: in full for a job's page, and in short for lists."""
 
+import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fairgrant.core import why
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Job
+from fairgrant.protocol.views import WaitReason
 from fairgrant.server import wording
+from fairgrant.server.context import Server
+
+# Explaining takes the scheduler's time, so a list goes without the reasons that do not fit in this.
+_LIST_SECONDS = 0.03
 
 
-def first_reason(cluster: Cluster, job: Job) -> dict[str, Any] | None:
-    """What stops its tasks that are ready. Stages that wait their turn are no news."""
-    worded = [wording.word(reason, job.id) for _, reason in why.explain(cluster, job)]
-    reasons = [(code, message) for code, message in worded if code not in ("stage_dependency", "backlog")]
-    if not reasons:
-        return None
-    # Who is ahead says more than that the nodes are full.
-    code, message = min(reasons, key=lambda reason: reason[0] == "no_room")
-    return {"code": code, "message": message, "brief": message.partition(". ")[0].removesuffix(".")}
+def all_reasons(cluster: Cluster, server: Server, job_id: int) -> list[WaitReason]:
+    """As `GET /jobs/{id}/why` gives them, which also waits for a forecast."""
+    job = cluster.jobs.get(job_id)
+    if job is None:
+        return []
+    worded = [(stage, wording.word(reason, job_id)) for stage, reason in why.explain(cluster, job)]
+    if overflow := server.operations.quotas.overflow(job.owner):
+        worded.insert(0, (None, ("storage_limit", overflow)))
+    return [{"code": code, "message": message, "stage": stage} for stage, (code, message) in worded]
 
 
-def reasons(cluster: Cluster, ids: tuple[int, ...]) -> dict[int, dict[str, Any] | None]:
-    return {each: first_reason(cluster, cluster.jobs[each]) for each in ids if each in cluster.jobs}
+def explained(cluster: Cluster, server: Server, jobs: Iterable[Job]) -> Iterator[tuple[Job, dict[str, Any]]]:
+    """What stops each job's ready tasks. Stages that wait their turn are no news."""
+    deadline = time.thread_time() + _LIST_SECONDS
+    for job in jobs:
+        found = all_reasons(cluster, server, job.id)
+        if reasons := [each for each in found if each["code"] not in ("stage_dependency", "backlog")]:
+            # Who is ahead says more than that the nodes are full.
+            message = min(reasons, key=lambda reason: reason["code"] == "no_room")["message"]
+            yield job, {"message": message, "brief": message.partition(". ")[0].removesuffix(".")}
+        if time.thread_time() > deadline:
+            return
+
+
+def first_reasons(cluster: Cluster, server: Server, ids: tuple[int, ...]) -> dict[int, dict[str, Any]]:
+    live = (cluster.jobs[each] for each in ids if each in cluster.jobs)
+    return {job.id: reason for job, reason in explained(cluster, server, live)}

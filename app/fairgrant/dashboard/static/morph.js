@@ -2,8 +2,9 @@
 
 export function morph(old, fresh) {
   copyAttributes(old, fresh);
-  // A chart's inside belongs to the library, and a text area's to whoever is typing.
+  // A chart's inside belongs to the library, and a field's to whoever is using it.
   if (old.matches("[data-chart], textarea, noscript")) return;
+  if (old.matches("select:focus")) return;
   const following = old.matches("[data-tail]") && old.scrollHeight - old.scrollTop - old.clientHeight < 8;
   morphChildren(old, fresh);
   if (following) old.scrollTop = old.scrollHeight;

@@ -102,14 +102,25 @@ function filter(form) {
   if (form.checkValidity()) visit(url, {}, (address) => history.replaceState(null, "", address));
 }
 
-function preview(form) {
-  const body = new URLSearchParams([...new FormData(form), ["preview", ""]]);
-  exclusively(async (isLatest) => {
+// One after another, since an answer can change the hidden fields that the next question sends.
+let previews = Promise.resolve();
+let polling;
+
+function preview(form, button) {
+  const asked = button ? [button.name, button.value] : ["preview", ""];
+  previews = previews.then(async () => {
+    const body = new URLSearchParams([...new FormData(form), asked]);
     const reply = await load(location.href, { method: "POST", body }).catch(() => null);
-    const fresh = reply?.page.getElementById("preview");
-    if (!fresh) complain(reply?.problem ?? "The server cannot be reached, so the preview is out of date.");
-    else if (isLatest()) morph(document.getElementById("preview"), fresh);
+    const panels = reply?.page.querySelectorAll("#preview, #whatif") ?? [];
+    complain(panels.length ? null : (reply?.problem ?? "The server cannot be reached, so the preview is out of date."));
+    for (const panel of panels) morph(document.getElementById(panel.id), panel);
+    pollWhileRunning(form);
   });
+}
+
+function pollWhileRunning(form) {
+  clearTimeout(polling);
+  if (form.querySelector("[data-running]")) polling = setTimeout(preview, 1000, form);
 }
 
 let typing;
@@ -123,6 +134,7 @@ main.addEventListener("submit", (event) => {
   const form = event.target;
   clearTimeout(typing);
   if (form.matches("[data-filter]")) filter(form);
+  else if (event.submitter?.name === "replay") preview(form, event.submitter);
   else if (form.matches("[data-action]")) {
     form.closest("[popover]")?.hidePopover();
     visit(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) });
