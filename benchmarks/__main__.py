@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import executor, failover, gang, latency, pages, speculation, throughput
-from benchmarks import executor, gang, latency, pages, replays, speculation, throughput
+from benchmarks import executor, failover, gang, latency, pages, replays, speculation, throughput
 from tests.harness import Cluster
 
 BENCHMARKS = {
