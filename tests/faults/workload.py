@@ -18,7 +18,7 @@ KINDS = {
     "publishing": (0.1, f'echo {_WHO} > "$0"', {"output": True}),
     "speculative": (
         0.025,
-        f'sleep 0.1; [ $FAIRGRANT_TASK$FAIRGRANT_ATTEMPT != 01 ] || sleep 3; echo {_WHO} > "$0"',
+        f'sleep 0.1; [ $FAIRGRANT_TASK$FAIRGRANT_ATTEMPT != 01 ] || sleep 10; echo {_WHO} > "$0"',
         {"output": True, "speculate": True},
     ),
     "gang": (0.01, "sleep 0.5", {"gang": True}),
