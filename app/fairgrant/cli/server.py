@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -102,6 +103,8 @@ def _server_options(command: Command) -> Command:
 
 @contextmanager
 def _started(data: Path | None, **settings: Any) -> Iterator[Process]:
+    # Imports and rounds make many objects, and few cycles.
+    gc.set_threshold(20_000)
     from fairgrant.server.main import CannotStart, Options, start
 
     logging_options.set_up("warning", "%(asctime)s %(levelname)s %(message)s")

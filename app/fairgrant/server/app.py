@@ -86,6 +86,8 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
         # The viewer would otherwise send the document to a public validator.
         swagger_ui_parameters={"validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,
+        # Metrics are Prometheus's, and looking for an OpenTelemetry provider costs every request.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         lifespan=lifespan,
     )
     app.state.server = server

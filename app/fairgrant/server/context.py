@@ -68,6 +68,16 @@ class Server:
         except (*OUTAGES, PoolTimeout) as error:
             raise unavailable(self.database.describe(error)) from None
 
+    async def glance(self, query: Callable[..., Answer], *arguments: object) -> Answer:
+        """Like `read`, for a few rows by their key. SQLite finds them sooner than a thread would start."""
+        if not self.database.is_sqlite:
+            return await self.read(query, *arguments)
+        try:
+            with (connection := self.database.reader()).begin():
+                return query(connection, *arguments)
+        except OUTAGES as error:
+            raise unavailable(self.database.describe(error)) from None
+
     async def write(self, change: Callable[..., Answer], *arguments: object) -> Answer:
         """Like `read`, in a transaction. Not for scheduling state, which only the loop may commit."""
 

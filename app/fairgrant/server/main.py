@@ -142,7 +142,6 @@ def start(options: Options) -> Iterator[Process]:
         process = Process(server, listener, tokens, options.path_prefix, tls)
         # What is loaded now lasts as long as the process, so the collector need not keep walking it.
         gc.freeze()
-        gc.set_threshold(20_000)
         yield process
 
 

@@ -60,6 +60,7 @@ class Database:
         self._formats: list[str] = []  # the newest first
         self._lock_file: IO[str] | None = None
         self._writer: Connection | None = None
+        self._reader: Connection | None = None
 
     def __str__(self) -> str:
         return str(self.url.database) if self.is_sqlite else self.url.render_as_string(hide_password=True)
@@ -105,6 +106,12 @@ class Database:
             self._writer = self.engine.connect()
         return self._writer
 
+    def reader(self) -> Connection:
+        """The event loop's own connection, since it must never wait for one from the pool."""
+        if self._reader is None:
+            self._reader = self.engine.connect()
+        return self._reader
+
     def drop_writer(self) -> None:
         if self._writer is not None:
             self._writer.invalidate()
@@ -113,6 +120,8 @@ class Database:
 
     def close(self) -> None:
         self.drop_writer()
+        if self._reader is not None:
+            self._reader.close()
         if self.lease:
             self.lease.close()
         self.engine.dispose()

@@ -74,7 +74,7 @@ async def get_job(server: TheServer, caller: Person, job_id: JobId, wait: Wait =
             while await server.loop.inspect(lambda cluster: job_id in cluster.jobs):
                 if not await listener.wait(until):
                     break
-    return await server.read(
+    return await server.glance(
         lambda connection: jobs.describe(connection, [existing(connection, job_id)], caller)[0]
     )
 

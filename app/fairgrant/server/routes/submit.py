@@ -107,7 +107,7 @@ async def once(
         # An earlier try whose commit is in doubt has landed, or never will, only once the loop has reloaded.
         if server.loop.trouble:
             raise unavailable(server.loop.trouble)
-        earlier = await server.read(jobs.job_row_by_key, caller.name, key)
+        earlier = await server.glance(jobs.job_row_by_key, caller.name, key)
         if earlier is None:
             await _check_webhook(server, caller, submission.webhook)
             return await create()
