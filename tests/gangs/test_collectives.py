@@ -13,9 +13,9 @@ from tests.harness import wait_until
 LISTENING = """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     group = gang.join()
-    with group.step() as step:
-        step.barrier()
     try:
+        with group.step() as step:
+            step.barrier()
         with group.step() as step:
             {}
     except gang.Aborted as error:

@@ -3,15 +3,8 @@
 import os
 import signal
 
-import pytest
-
 from tests.gangs.programs import first_failure, results, submit, wait_for_no_rows
 from tests.harness import is_alive, wait_until
-
-
-@pytest.fixture
-def cluster(make_cluster):
-    return make_cluster(node_timeout="4s").start()
 
 
 def stubborn_gang(cluster, gate, **fields):
@@ -36,14 +29,13 @@ def assert_it_forms_again(cluster, job, starts):
     return [(each["state"], each["reason"]) for each in first]
 
 
-def test_killing_one_member_ends_all_and_a_retry_forms_a_new_incarnation(cluster):
-    cluster.add_agents("a", "b")
-    job, starts = stubborn_gang(cluster, cluster.gate(), retries=1)
+def test_killing_one_member_ends_all_and_a_retry_forms_a_new_incarnation(pair):
+    job, starts = stubborn_gang(pair, pair.gate(), retries=1)
 
     os.kill(starts[2].pid, signal.SIGKILL)
 
     bystander = ("cancelled", "gang_failed")
-    assert assert_it_forms_again(cluster, job, starts) == [
+    assert assert_it_forms_again(pair, job, starts) == [
         bystander,
         bystander,
         ("failed", "signal"),
@@ -51,7 +43,8 @@ def test_killing_one_member_ends_all_and_a_retry_forms_a_new_incarnation(cluster
     ]
 
 
-def test_losing_a_node_ends_the_members_elsewhere_and_the_gang_forms_on_another(cluster):
+def test_losing_a_node_ends_the_members_elsewhere_and_the_gang_forms_on_another(make_cluster):
+    cluster = make_cluster(node_timeout="4s").start()
     link = cluster.link()
     cluster.add_agent("a")
     cluster.add_agent("b", url=link.url)
@@ -68,14 +61,13 @@ def test_losing_a_node_ends_the_members_elsewhere_and_the_gang_forms_on_another(
     wait_until(lambda: not is_alive(starts[3].pid), "the member that was cut off to be stopped")
 
 
-def test_preempting_one_member_ends_all_and_the_gang_forms_again(cluster):
-    cluster.add_agents("a", "b")
-    cluster.put_queue("urgent", min={"cpu": 1}, preempt_after="0.1s")
-    job, starts = stubborn_gang(cluster, cluster.gate())
+def test_preempting_one_member_ends_all_and_the_gang_forms_again(pair):
+    pair.put_queue("urgent", min={"cpu": 3}, preempt_after="0.1s")
+    job, starts = stubborn_gang(pair, pair.gate(), resources={"cpu": 3})
 
-    assert cluster.wait(cluster.submit(["true"], queue="urgent"))["state"] == "succeeded"
+    assert pair.wait(pair.submit(["true"], queue="urgent", resources={"cpu": 3}))["state"] == "succeeded"
 
-    assert assert_it_forms_again(cluster, job, starts) == [("preempted", "preempted")] * 4
+    assert assert_it_forms_again(pair, job, starts) == [("preempted", "preempted")] * 4
 
 
 def test_of_two_gangs_of_three_nodes_that_reach_four_one_runs_and_the_other_holds_nothing(cluster):
@@ -90,25 +82,23 @@ def test_of_two_gangs_of_three_nodes_that_reach_four_one_runs_and_the_other_hold
     assert [cluster.wait(job)["state"] for job in (first, second)] == ["succeeded"] * 2
 
 
-def test_a_failed_gang_forms_again_when_its_job_is_retried(cluster):
-    cluster.add_agent("a")
+def test_a_failed_gang_forms_again_when_its_job_is_retried(pair):
     source = """
         with gang.join() as group, group.step() as step:
             assert step.allreduce(1) == 2 and (group.incarnation, rank) != (1, 1)
             step.barrier()
             say(group.incarnation)
     """
-    job = submit(cluster, source, 2)
-    assert first_failure(cluster, job)[:2] == (1, "aborted")
-    cluster.act(job, "retry")
-    assert results(cluster, job) == [2, 2]
+    job = submit(pair, source, 2)
+    assert first_failure(pair, job)[:2] == (1, "aborted")
+    pair.act(job, "retry")
+    assert results(pair, job) == [2, 2]
 
 
-def test_run_follows_rank_0_as_it_prints_and_exits_as_the_first_to_fail_did(cluster):
-    cluster.add_agent("a", cpu=3)
-    gate = cluster.gate()
+def test_run_follows_rank_0_as_it_prints_and_exits_as_the_first_to_fail_did(pair):
+    gate = pair.gate()
     script = f"echo rank $RANK; [ $RANK = 2 ] || sleep 600; {gate.block}; exit 7"
-    run = cluster.spawn("run", "run", "--gang", "--count", 3, "--", "sh", "-c", script)
+    run = pair.spawn("run", "run", "--gang", "--count", 3, "--", "sh", "-c", script)
     wait_until(lambda: "rank 0" in run.output(), "the first line")
 
     gate.open()
