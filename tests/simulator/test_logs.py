@@ -56,6 +56,10 @@ def test_each_format_and_each_way_of_saving_it_reads_alike(log, text):
     assert waits(simulate(log(text), policy="fifo")) == (4, sum(WAITS) / 4, max(WAITS))
 
 
+def test_a_misspelt_column_is_named(log):
+    assert simulate(log(CSV.replace("cpu", "Kores")))["notes"][0] == "These columns are not used: kores."
+
+
 def test_gzip_and_old_comments(log):
     path = log(gzip.compress("; Jörg\n".encode("latin-1") + SWF.encode()), "log.SWF.GZ")
     assert waits(simulate(path, policy="fifo")) == (4, 52.5, 120)

@@ -23,7 +23,7 @@ _COLUMNS = {
     "run": "elapsedraw elapsed runtime run duration",
     "limit": "timelimit limit estimate",
     "limit_minutes": "timelimitraw",
-    "cpu": "cpu cpus cores alloccpus ncpus reqcpus",
+    "cpu": "cpu cpus cores procs processors alloccpus ncpus reqcpus",
     "memory": "memory mem reqmem",
     "gpu": "gpu gpus",
     "tres": "alloctres reqtres",
@@ -92,7 +92,9 @@ def _swf_number(line: int, place: int, word: str) -> float:
     return number
 
 
-def read_table(header: tuple[int, str], lines: Lines, delimiter: str) -> Iterator[Record | str]:
+def read_table(
+    header: tuple[int, str], lines: Lines, delimiter: str, notes: list[str]
+) -> Iterator[Record | str]:
     """Like `read_swf`, for sacct's output or CSV."""
     is_sacct = delimiter == "|"
     names = [re.sub(r"[\s_-]", "", name).lower() for name in _cells(*header, delimiter)]
@@ -102,6 +104,10 @@ def read_table(header: tuple[int, str], lines: Lines, delimiter: str) -> Iterato
         if (found := next((name for name in spellings.split() if name in names), None))
     }
     _check_columns(header[0], names, places, is_sacct)
+    if not is_sacct and (
+        unused := [name for name in names if name and name not in map(names.__getitem__, places.values())]
+    ):
+        notes.append(f"These columns are not used: {', '.join(unused):.200}.")
     for number, line in lines:
         cells = _cells(number, line, delimiter)
         if is_sacct and "name" in places and (extra := len(cells) - len(names)) > 0:
@@ -192,7 +198,7 @@ def _checked(record: Record) -> Record | str:
 
 def _moment(text: str) -> float:
     try:
-        if re.fullmatch(r"-?[\d.]+", text):
+        if re.fullmatch(r"-?[\d.]+([eE][+-]?\d+)?", text):
             seconds = float(text)
         else:
             moment = datetime.fromisoformat(text.upper())

@@ -22,6 +22,7 @@ class Log:
 
     def __init__(self, path: Path, progress: Callable[[int], None]) -> None:
         self.dropped: Counter[str] = Counter()
+        self.notes: list[str] = []
         self.size = 0
         self._header: dict[str, int] = {}
         # With no name, SQLite keeps a database in a temporary file.
@@ -75,7 +76,9 @@ class Log:
             return
         is_swf = re.match(r"\s*-?[\d.]+\s+-?[\d.]", first[1])
         delimiter = next((each for each in "|,\t;" if each in first[1]), ",")
-        for each in read_swf(chain([first], lines)) if is_swf else read_table(first, lines, delimiter):
+        for each in (
+            read_swf(chain([first], lines)) if is_swf else read_table(first, lines, delimiter, self.notes)
+        ):
             if isinstance(each, str):
                 self.dropped[each] += 1
                 continue

@@ -55,7 +55,7 @@ def simulate(
         if not read.size:
             causes = ", ".join(f"{count:,} with {cause}" for cause, count in read.dropped.items())
             raise ValueError(f"{log}: there is no job to simulate{f' ({causes})' if causes else ''}")
-        notes: list[str] = []
+        notes = read.notes
         machines = Machines(sizes or [_pool(read, notes)])
         records = iter(read)
         first = next(records)
