@@ -1,15 +1,23 @@
 """Tokens and roles."""
 
+import contextlib
 import re
 
 import sqlalchemy
+from fastapi.routing import iter_route_contexts
 
+from fairgrant.server.app import create_app
+from fairgrant.server.context import Server
+from fairgrant.store.database import Database
+from tests.dashboard.visitor import Visitor
 from tests.harness.sql import connect
 from tests.server.problems import problem
 
 USER = {"user", "owner", "admin"}
 OWNER = {"owner", "admin"}
 ADMIN = {"admin"}
+TASK = {"task"}  # of the job in the path
+SIGNED_OUT = {"nobody", "stranger"}
 
 # Who is let in. The job and the user in a path are the owner's.
 ROUTES = {
@@ -26,10 +34,10 @@ ROUTES = {
     "POST /jobs/*/release": OWNER,
     "POST /jobs/*/retry": OWNER,
     "POST /jobs/*/cancel": OWNER,
-    "GET /jobs/*/gang": set(),  # only the job's own tasks, as for the three below
-    "POST /jobs/*/gang/calls": set(),
-    "POST /jobs/*/gang/retire": set(),
-    "POST /jobs/*/gang/abort": set(),
+    "GET /jobs/*/gang": TASK,
+    "POST /jobs/*/gang/calls": TASK,
+    "POST /jobs/*/gang/retire": TASK,
+    "POST /jobs/*/gang/abort": TASK,
     "GET /queues": USER,
     "GET /queues/*": USER,
     "PUT /queues/*": ADMIN,
@@ -84,46 +92,138 @@ ROUTES = {
 INNER_ROUTES = {
     "POST /nodes/*/sync": {"agent", "admin"},
     "PUT /nodes/*/logs/*/*/*": {"agent", "admin"},
+    "GET /drivers/*/relay": OWNER,
+    "POST /drivers/*/relay": OWNER,
+    "POST /drivers/*/relay/*": TASK,
 }
-# A body that is checked before its job's owner is.
+# Outside /api/v1: those that take a token, those that take a session, and those that take nothing.
+OUTER_ROUTES = {"GET /metrics": USER}
+PAGES = {
+    **{
+        f"GET /{path}": USER
+        for path in ("", "events", "fairness", "speculation", "jobs", "jobs/new", "jobs/*")
+    },
+    **{f"GET /{path}": USER for path in ("queues", "queues/*", "nodes", "nodes/*")},
+    "POST /jobs/new": USER,
+    "GET /jobs/*/log": OWNER,
+    "POST /jobs/*/clone": OWNER,
+    "POST /jobs/*/*": OWNER,
+    "POST /jobs/*/delete": OWNER,
+    "GET /queues/new": ADMIN,
+    "POST /queues/new": ADMIN,
+    "GET /queues/*/edit": ADMIN,
+    "POST /queues/*/edit": ADMIN,
+    "POST /queues/*/remove": ADMIN,
+    "POST /nodes/*/*": ADMIN,
+    "GET /operations": ADMIN,
+    "POST /operations": ADMIN,
+    "GET /operations/audit": ADMIN,
+    "POST /operations/prune": ADMIN,
+    "POST /operations/backup": ADMIN,
+    "GET /users": ADMIN,
+    "POST /users": ADMIN,
+    "GET /users/*": OWNER,
+    "POST /users/*": ADMIN,
+    "POST /users/*/tokens": OWNER,
+    "POST /users/*/tokens/*/revoke": OWNER,
+    "POST /users/*/sessions/*/revoke": OWNER,
+    "POST /users/*/webhook-secret/*": OWNER,
+    "POST /users/*/remove": ADMIN,
+    "POST /sign-out": USER,
+}
+OPEN = {
+    "GET /healthz",
+    "GET /readyz",
+    "GET /openapi.json",
+    "GET /sign-in",
+    "POST /sign-in",
+    "GET /static/*/*",
+}
+API_DOCS = {"GET /docs", "GET /docs/oauth2-redirect", "GET /static-offline-docs"}
+
+# What is checked before a job's owner is.
 BODIES = {"hand-back": {"replacement": 1}, "run": {"key": "k", "command": ["true"]}}
+LAST_WORDS = {"/jobs/*/*": "cancel", "/nodes/*/*": "resume", "/users/*/webhook-secret/*": "show"}
 
 
-def test_every_route_has_an_entry_in_the_table(cluster):
-    paths = cluster.api.get(f"{cluster.url}/openapi.json").json()["paths"]
-    documented = {
-        f"{method.upper()} {re.sub(r'{.*?}', '*', path.removeprefix('/api/v1'))}"
-        for path, methods in paths.items()
-        for method in methods
-        if path.startswith("/api/v1/")
+def test_every_route_has_an_entry_in_a_table(tmp_path):
+    with contextlib.closing(Database(f"sqlite:///{tmp_path}/test.db")) as database:
+        database.open()
+        app = create_app(Server(database, tmp_path, {"admin": "a", "agent": "b"}, 60))
+    served = {
+        f"{method} {re.sub(r'{.*?}', '*', route.path)}"
+        for route in iter_route_contexts(app.routes)
+        for method in (route.methods or {"GET"}) - {"HEAD"}
     }
-    assert documented == ROUTES.keys()
+    in_api = {route.replace(" ", " /api/v1") for route in ROUTES | INNER_ROUTES}
+    assert served == {*in_api, *OUTER_ROUTES, *PAGES, *OPEN, *API_DOCS}
+
+
+def filled(pattern, job):
+    names = {"jobs": job, "drivers": job, "queues": "scratch", "nodes": "absent", "users": "ana"}
+    if pattern in LAST_WORDS:
+        pattern = pattern[:-1] + LAST_WORDS[pattern]
+    return pattern.replace("*", str(names.get(pattern.split("/")[1])), 1).replace("*", "999999")
+
+
+def ended_job_and_its_token(cluster, api):
+    job = cluster.submit(["sh", "-c", "echo $FAIRGRANT_TASK_TOKEN"], gang=True, api=api)
+    cluster.wait(job)
+    return job, cluster.logs(job).decode().strip()
 
 
 def test_each_route_lets_in_exactly_its_roles(cluster):
+    owner = cluster.api_for(cluster.add_user("ana"))
+    (job, token), (_, other_token) = (ended_job_and_its_token(cluster, owner) for _ in range(2))
+    driver = owner.post("/drivers", json={}).json()["id"]
     apis = {
         "nobody": cluster.api_for(None),
         "stranger": cluster.api_for("not-a-token"),
         "agent": cluster.api_for(cluster.agent_token),
+        "task": cluster.api_for(token),
+        "another job's task": cluster.api_for(other_token),
         "user": cluster.api_for(cluster.add_user("ben")),
-        "owner": cluster.api_for(cluster.add_user("ana")),
+        "owner": owner,
         "admin": cluster.api,
     }
-    job = cluster.wait(cluster.submit(["true"], api=apis["owner"]))["id"]
-    names = {"jobs": job, "drivers": job, "queues": "scratch", "nodes": "absent", "users": "ana"}
 
-    for route, allowed in (INNER_ROUTES | ROUTES).items():
+    for route, allowed in (OUTER_ROUTES | INNER_ROUTES | ROUTES).items():
         method, pattern = route.split()
-        path = pattern.replace("*", str(names.get(pattern.split("/")[1])), 1).replace("*", "999999")
+        path = filled(pattern, driver if pattern.endswith("relay") else job)
         for role, api in apis.items():
             body = None if method in ("GET", "DELETE") else BODIES.get(path.rpartition("/")[2], {})
-            reply = api.request(method, path, json=body)
+            reply = api.request(method, cluster.url + path if route in OUTER_ROUTES else path, json=body)
             if role in allowed:
                 assert reply.status_code not in (401, 403), (route, role)
                 assert reply.status_code < 500, (route, role)
             else:
-                assert reply.status_code == (401 if role in ("nobody", "stranger") else 403), (route, role)
+                assert reply.status_code == (401 if role in SIGNED_OUT else 403), (route, role)
                 problem(reply, reply.status_code)
+
+
+def test_each_page_lets_in_exactly_its_roles(cluster):
+    tokens = {"user": cluster.add_user("ben"), "owner": cluster.add_user("ana"), "admin": cluster.admin_token}
+    job = cluster.wait(cluster.submit(["true"], api=cluster.api_for(tokens["owner"])))["id"]
+    visitors = {role: Visitor(cluster.url).sign_in(token) for role, token in tokens.items()}
+    proofs = {role: visitor.proof() for role, visitor in visitors.items()}
+    # A token is no session, whoever's it is.
+    visitors["nobody"] = Visitor(cluster.url)
+    visitors["nobody"].headers["Authorization"] = f"Bearer {cluster.admin_token}"
+
+    for route, allowed in PAGES.items():
+        method, pattern = route.split()
+        for role, visitor in visitors.items():
+            if route == "POST /sign-out" and role == "owner":
+                continue  # she has just been removed
+            form = {"proof": proofs.get(role, "")} if method == "POST" else None
+            with visitor.stream(method, filled(pattern, job), data=form, follow_redirects=False) as reply:
+                is_turned_away = "sign-in" in reply.headers.get("location", "") and route != "POST /sign-out"
+            assert reply.status_code < 500, (route, role)
+            if role == "nobody":
+                assert "sign-in" in reply.headers["location"], route
+            else:
+                assert not is_turned_away, (route, role)
+                assert (reply.status_code != 403) == (role in allowed), (route, role)
 
 
 def test_a_missing_token_is_refused_before_the_body_is_looked_at(cluster):

@@ -49,19 +49,17 @@ def _nodes(cluster: Cluster) -> Iterator[Check]:
     else:
         yield _check("nodes", "failed", "none is ready; start `fairgrant agent`, or see `fairgrant nodes`")
     present, ours = [node for node in nodes if node.presence == "present"], version("fairgrant")
-    for names, trouble in (
-        ([node.name for node in nodes if node.state == "lost"], "lost; check the machine and its agent"),
-        (
-            [node.name for node in present if node.quarantines],
-            "quarantined; see `fairgrant nodes`, then resume",
-        ),
+    for names, trouble, remedy in (
+        ([node.name for node in nodes if node.state == "lost"], "lost", "check the machine and its agent"),
+        ([node.name for node in present if node.quarantines], "quarantined", "`fairgrant nodes` says why"),
         (
             [node.name for node in present if node.offer.version != ours],
-            f"not on version {ours}; upgrade the agent",
+            f"not on {ours}",
+            "upgrade the agent",
         ),
     ):
         if names:
-            yield _check("nodes", "warning", f"{_some(names)}: {trouble}")
+            yield _check("nodes", "warning", f"{trouble}: {_some(names)}; {remedy}")
 
 
 def _limits(server: Server, users: list[str]) -> Iterator[Check]:
@@ -76,7 +74,7 @@ def _limits(server: Server, users: list[str]) -> Iterator[Check]:
     }
     for limit, names in near.items():
         if names:
-            yield _check("limits", "warning", f"{_some(names)}: near or past {limit}; see `fairgrant limits`")
+            yield _check("limits", "warning", f"near or past {limit}: {_some(names)}; see `fairgrant limits`")
     if not any(near.values()):
         yield _check("limits", "ok", "none is near")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -109,7 +110,7 @@ class Pruner:
         """Delete what removed jobs have left: files first, since the rows say which they are."""
         async with self.files:
             while job_ids := await self._server.read(pruning.removed_jobs):
-                await self._delete_files(job_ids, self._server.loop.now() + 86_400)
+                await self._delete_files(job_ids, math.inf)
                 await self._repeat(partial(pruning.clear_some, job_ids=job_ids))
 
     async def _remove_logs(self, seen: Sequence[Row[Any]], before: float) -> list[Row[Any]]:

@@ -40,7 +40,7 @@ async def submit_job(
     program = definitions[0]["command"][0]
     after_jobs = list(dict.fromkeys(spec.after_jobs))
     name = spec.name or (program.rpartition("/")[2] or program)[:200]
-    size = len(to_json([definitions, after_jobs, [stage.items for stage in spec.stages]]))
+    size = len(to_json([name, spec.webhook, definitions, after_jobs, [stage.items for stage in spec.stages]]))
     submission = Submission(
         name, after_jobs, idempotency_key, fingerprint(spec, idempotency_key), spec.webhook, size
     )
