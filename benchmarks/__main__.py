@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import executor, failover, gang, latency, pages, replays, speculation, throughput
+from benchmarks import executor, failover, gang, latency, pages, replays, scale, speculation, throughput
 from tests.harness import Cluster
 
 BENCHMARKS = {
@@ -25,6 +25,7 @@ BENCHMARKS = {
     "gang-end": gang.ending,
     "gang-steps": gang.steps,
     "failover": failover.takeover,
+    "core": scale.grants,
     "simulate": replays.kth_log,
     "whatif": replays.what_if,
 }

@@ -85,7 +85,7 @@ class Cluster:
         self.unreviewed: dict[Stage, None] = {}
         self.reshaped = True
         self.starving = False
-        self.shares_reviewed_at = -1e18
+        self.shares_fresh_until = -1e18
         self.shares_review_at: float | None = None
         self.fade_at: float | None = None
 

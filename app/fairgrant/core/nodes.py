@@ -132,6 +132,9 @@ class Nodes:
             if node.room.fits(kind.shape) and (not kind.labels or node.has_labels(kind)):
                 yield node
 
+    def count_open(self) -> int:
+        return len(self._open)
+
     def has_room(self, kind: Kind) -> bool:
         if not kind.gang:
             return any(self.with_room(kind))

@@ -18,7 +18,7 @@ from fairgrant.core.resources import Amounts, Room, add
 
 Cause = Literal["minimum", "fair_share"]
 
-# Shares cost a pass over every queue, so they are reviewed no more often than this.
+# Shares cost a pass over every queue and lane, so reviews are this far apart, or a millisecond for each.
 REVIEW_SECONDS = 0.2
 CLAIMS_PER_REVIEW = 64
 # Past this many sets of victims on one node, a greedy choice stands in for the best one.
@@ -28,11 +28,11 @@ _SEARCH_LIMIT = 500
 def review(cluster: Cluster) -> None:
     if len(cluster.queues) <= 2 or not (cluster.wanted or cluster.starving):
         return
-    due = cluster.shares_reviewed_at + max(REVIEW_SECONDS, len(cluster.queues) / 1000)
-    if cluster.now < due:
-        _review_at(cluster, due)
+    if cluster.now < cluster.shares_fresh_until:
+        _review_at(cluster, cluster.shares_fresh_until)
         return
-    cluster.shares_reviewed_at = cluster.now
+    lanes = sum(len(member.lanes) for queue in cluster.queues.values() for member in queue.members.values())
+    cluster.shares_fresh_until = cluster.now + max(REVIEW_SECONDS, (len(cluster.queues) + lanes) / 1000)
     plan = _Plan(cluster)
     cluster.starving = False
     ripe = []

@@ -124,6 +124,8 @@ class Reservations:
 
     def work_out(self) -> None:
         for request in self._unplaced:
+            if len(self._contested) == self._cluster.nodes.count_open():
+                break
             nodes = list(placement.usable(self._cluster, request))
             unclaimed = [node for node in nodes if node not in self._contested and node not in self.made]
             self._contested.update(nodes)

@@ -17,7 +17,7 @@ SIZES = [{"cpu": 1000}, {"cpu": 2000, "memory": 4 * GIB}, {"cpu": 4000, "memory"
 
 
 def busy_cluster(size):
-    """`size` nodes and queues, and a hundred times as many waiting jobs. Gives a measure of grants a second."""
+    """`size` nodes and queues, and a hundred times as many jobs. Gives a measure of grants a second."""
     draw, simulation = random.Random(size), Simulation(0)
     cluster = simulation.cluster
     paths = [f"root.t{number // 25}.g{number}" for number in range(size)]
@@ -28,8 +28,8 @@ def busy_cluster(size):
     for number in range(100 * size):
         queue, owner = cluster.queues[paths[number % size]], f"user{draw.randrange(4)}"
         job = lifecycle.submit(cluster, owner, queue, [(draw.choice(rules), 10)])
-        # Tasks end on a beat, so that a round takes in a batch of them as the server's would.
-        simulation.behave(job, [lambda *_: Run(draw.randrange(10 * size, 60 * size) / size * 10 // 1 / 10)])
+        # Tasks end on a beat of 0.1 s, so that a round takes in a batch of them as the server's would.
+        simulation.behave(job, [lambda *_: Run(draw.randrange(100, 600) / 10)])
     rounds = simulation.rounds()
 
     def rate():
