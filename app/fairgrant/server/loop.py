@@ -226,7 +226,11 @@ class Loop:
 
     def _answer(self, batch: Batch, events: list[_Event[Any, Any]]) -> None:
         for observe in self.observers:
-            observe(batch)
+            try:
+                observe(batch)
+            except Exception:
+                # The batch has landed, so it must be answered, and the loop must go on.
+                log.exception("an observer of a batch failed")
         for event in events:
             if event.refusal:
                 event.fail(event.refusal)
