@@ -29,7 +29,6 @@ class Rig:
         cluster.data = data / "data"
         cluster.start()
         self.servers = [cluster.server, *([cluster.add_standby()] if self.postgres else [])]
-        cluster.server.command[cluster.server.command.index("--port") + 1] = str(cluster.port)
         self.links = {name: [self._link(server) for server in self.servers] for name in AGENTS}
         # In the environment of every agent, runner and task.
         self.mark = {"FAULT_RUN": str(folder)}

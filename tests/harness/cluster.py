@@ -102,6 +102,7 @@ class Cluster:
                 return self.server.path(self.data / "url").read_text().strip()
 
         self.url = self.server.url = wait_until(listens, "the server to listen")
+        self.server.command[self.server.command.index("--port") + 1] = str(self.port)
         self.api = self.api_for(self.admin_token)
         wait_until(lambda: listens() and self.is_ready(), "the server to be ready")
         return self

@@ -26,6 +26,7 @@ _POSTGRESQL = {
     "keepalives_interval": 1,
     "tcp_user_timeout": 10_000,
 }
+_SESSION_ENDED = "57P01"
 _EXAMPLES = "write it like sqlite:////srv/fairgrant.db or postgresql://user@host/name"
 
 
@@ -135,6 +136,8 @@ class Database:
         cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
         if any(words in cause.lower() for words in ("disk is full", "no space left", "disk i/o error")):
             return f"the database's disk is full or failing ({cause}); free some space for {self}"
+        if getattr(getattr(error, "orig", None), "sqlstate", None) == _SESSION_ENDED:
+            return f"the session with {self} was ended, as by a takeover or a restart of the database"
         remedy = (
             "check the path and its permissions" if self.is_sqlite else "check that it is up, and the URL"
         )
