@@ -92,11 +92,13 @@ class World:
         configure.apply(self.cluster, configure.declared(self.cluster) | {full_path(path): rules})
         self.round()
 
-    def add_node(self, name, labels=None, **amounts):
+    def add_node(self, name, labels=None, accounts="shared", **amounts):
         """Start an agent, or restart it."""
         capacity = to_inner({key: parse_amount(key, str(value)) for key, value in amounts.items()})
         self._silent.discard(name)
-        node = sync.greet(self.cluster, name, name, next(self._serial), Offer(capacity, labels or {}))
+        node = sync.greet(
+            self.cluster, name, name, next(self._serial), Offer(capacity, labels or {}, accounts=accounts)
+        )
         sync.hear(self.cluster, node, [], self.cluster.counters.order)
         self.round()
         return node

@@ -16,6 +16,8 @@ from tests.harness.processes import Process, free_port, wait_until
 
 ENDED = ("succeeded", "failed", "cancelled")
 _NOT_INHERITED = ("FAIRGRANT_", "XDG_", "CUDA_VISIBLE_DEVICES", "NO_COLOR", "FORCE_COLOR", "COLUMNS")
+# Tests may run as root, and their users have no accounts.
+_TRUSTING = {"FAIRGRANT_AGENT_TRUST_EVERYONE": "1"}
 
 
 class Cluster:
@@ -156,7 +158,7 @@ class Cluster:
             *["agent", "--url", url or self.url, "--name", name, "--state", self.folder / f"state-{name}"],
             *[f"--{key}={amount}" for key, amount in amounts.items() if amount is not None],
             *arguments,
-            env=self.bare_env(**{"FAIRGRANT_TOKEN": self.agent_token, **(env or {})}),
+            env=self.bare_env(**{"FAIRGRANT_TOKEN": self.agent_token, **_TRUSTING, **(env or {})}),
             wrapper=wrapper,
         )
         if wait:

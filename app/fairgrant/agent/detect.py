@@ -60,8 +60,13 @@ def _installed_gpus() -> int | None:
     return None
 
 
-def _cgroups(controller: str, root: Path) -> Iterator[Path]:
-    """The folders of this process's cgroup and of those above it, in both versions."""
+def own_cgroup(root: Path = Path("/")) -> Path | None:
+    """The folder of this process's cgroup in version 2."""
+    return next(_cgroups(None, root), None)
+
+
+def _cgroups(controller: str | None, root: Path) -> Iterator[Path]:
+    """The folders of this process's cgroup and of those above it, in version 2 and the controller's own."""
     paths = {}
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)

@@ -34,10 +34,10 @@ class Journal:
         turns: dict[int, Turn] = {}
         for line in self._path.read_bytes().splitlines():
             try:
-                number, spool, private_folder, boot_time, results, over = json.loads(line)
+                number, spool, private_folder, ids, boot_time, results, over = json.loads(line)
             except (ValueError, TypeError):
                 break  # a torn write; nothing after a gap may be reported
-            turn = turns.setdefault(number, Turn(number, spool, private_folder=private_folder))
+            turn = turns.setdefault(number, Turn(number, spool, private_folder=private_folder, ids=ids))
             turn.closed = over
             for result in results:
                 result["started"] += boot_time - _boot_time()
@@ -96,7 +96,7 @@ def _boot_time() -> float:
 
 
 def _line(turn: Turn, results: list[Result]) -> bytes:
-    entry = turn.number, turn.spool, turn.private_folder, _boot_time(), results, turn.over
+    entry = turn.number, turn.spool, turn.private_folder, turn.ids, _boot_time(), results, turn.over
     return json.dumps(entry, separators=(",", ":")).encode() + b"\n"
 
 

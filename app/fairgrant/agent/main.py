@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from fairgrant.agent import detect
+from fairgrant.agent import accounts, cgroups, detect
 from fairgrant.agent.addresses import Addresses
+from fairgrant.agent.isolation import Isolation
 from fairgrant.agent.link import Link, Locate
 from fairgrant.agent.loop import Agent
 from fairgrant.agent.notices import AgentError, Notice
 from fairgrant.agent.plans import Planner, public_environment
+from fairgrant.agent.runner import cgroup
 from fairgrant.agent.state import FolderInUse, StateFolder, default_folder
 from fairgrant.protocol import local, tls
 from fairgrant.protocol.sync import Offer
@@ -33,7 +35,10 @@ class Settings:
     resources: Mapping[str, float]  # what is absent is detected
     labels: Mapping[str, str]
     exit_with_parent: bool
-    ca_file: Path | None = None
+    ca_file: Path | None
+    trust_everyone: bool
+    cgroups: str  # auto, on or off
+    max_processes: int
 
 
 def run(settings: Settings) -> None:
@@ -60,11 +65,36 @@ def run(settings: Settings) -> None:
         environment[tls.CA_VARIABLE.encode()] = os.fsencode(ca_file)
     folder = _open_folder(settings.state or default_folder(name), parent)
     link.identity = folder.agent
+    offer["accounts"] = mode = accounts.mode(trust_everyone=settings.trust_everyone)
+    delegated = _take_cgroup(settings.cgroups, folder)
+    offer["enforcement"] = "cgroups" if delegated else "watchdog"
+    isolation = Isolation(
+        accounts.Accounts(mode), folder, settings.token_file, delegated, settings.max_processes
+    )
     try:
-        agent = Agent(name, offer, Planner(name, devices, environment), addresses, folder, link, parent)
+        agent = Agent(
+            name, offer, Planner(name, devices, environment, isolation), addresses, folder, link, parent
+        )
     except OSError as error:
         raise folder.unusable(error) from None
     agent.run()
+
+
+def _take_cgroup(wish: str, folder: StateFolder) -> Path | None:
+    if wish == "off":
+        return None
+    try:
+        delegated = cgroups.find(vouched_for=wish == "on")
+        cgroups.take_over(delegated)
+    except cgroups.Unavailable as cause:
+        if wish == "on":
+            raise AgentError(
+                f"cannot use cgroups: {cause}; delegate them, or leave out --cgroups on"
+            ) from None
+        return None
+    for earlier in delegated.glob(f"{folder.mark}*"):
+        cgroup.remove(str(earlier))
+    return delegated
 
 
 def _locator(settings: Settings) -> Locate:

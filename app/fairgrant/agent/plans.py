@@ -6,6 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
+from fairgrant.agent.accounts import Account
+from fairgrant.agent.isolation import Isolation
 from fairgrant.agent.runner import outputs, wire
 from fairgrant.protocol import placeholders
 from fairgrant.protocol.sync import Launch, RunOrder
@@ -31,7 +33,14 @@ def public_environment() -> dict[bytes, bytes]:
 
 
 class Planner:
-    def __init__(self, node: str, devices: Sequence[str], environment: Mapping[bytes, bytes]) -> None:
+    def __init__(
+        self,
+        node: str,
+        devices: Sequence[str],
+        environment: Mapping[bytes, bytes],
+        isolation: Isolation | None = None,
+    ) -> None:
+        self._isolation = isolation
         self._node = node
         self._devices = devices
         self._inherited = dict(environment)
@@ -42,12 +51,16 @@ class Planner:
         self._home = home if os.path.isdir(home) and os.access(home, os.X_OK) else "/"
 
     def plan(self, order: RunOrder, launch: Launch, spool: str) -> wire.Plan:
-        cwd = os.path.join(self._home, launch["cwd"]) if launch["cwd"] else self._home
+        """Raises NoAccount."""
+        isolation = self._isolation
+        account = isolation.accounts.of(order, launch["owner"]) if isolation else None
+        home = account.start_folder if account else self._home
+        cwd = os.path.join(home, launch["cwd"]) if launch["cwd"] else home
         tasks, output = _tasks(order, launch, cwd)
         return {
             "tasks": tasks,
             "command": [argument.encode() for argument in launch["command"]],
-            "env": self._environment(order, launch, cwd),
+            "env": self._environment(order, launch, cwd, account),
             "cwd": cwd,
             "time_limit": launch["time_limit"],
             "grace": launch["grace"],
@@ -56,12 +69,16 @@ class Planner:
             "output": output,
             "spool": spool,
             "member": None,
+            "account": isolation.account_plan(account) if isolation and account else None,
+            "cgroup": isolation.cgroup_plan(order["number"], launch) if isolation else None,
         }
 
     def devices(self, order: RunOrder) -> list[str]:
         return list(dict.fromkeys(self._devices[position] for position in order["gpus"]))
 
-    def _environment(self, order: RunOrder, launch: Launch, cwd: str) -> dict[bytes, bytes]:
+    def _environment(
+        self, order: RunOrder, launch: Launch, cwd: str, account: Account | None
+    ) -> dict[bytes, bytes]:
         threads = str(max(1, int(launch["resources"].get("cpu", 1))))
         added = {
             **dict.fromkeys(THREAD_CAPS, threads),
@@ -74,7 +91,8 @@ class Planner:
         }
         if "token" in launch:
             added["FAIRGRANT_TASK_TOKEN"] = launch["token"]
-        return self._inherited | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
+        inherited = account.environment(self._inherited) if account else self._inherited
+        return inherited | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
 
 
 def _tasks(order: RunOrder, launch: Launch, cwd: str) -> tuple[list[wire.Task], wire.Output | None]:

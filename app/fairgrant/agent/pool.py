@@ -9,19 +9,17 @@ import selectors
 import signal
 import socket
 import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from time import monotonic
 
+from fairgrant.agent import leftovers
 from fairgrant.agent.plans import public_environment
-from fairgrant.agent.runner import linux, outputs, progress, wire
+from fairgrant.agent.runner import linux, progress, wire
 
 IDLE_SECONDS = 20
-_PACKAGE_PARENT = str(Path(__file__).parents[2])
-_BOOT = "import sys; sys.path += sys.argv[1:2]; import fairgrant.agent.runner.main as r; r.main(sys.argv[2])"
 
 
 class Runner:
@@ -30,7 +28,7 @@ class Runner:
         self.line, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _BOOT, _PACKAGE_PARENT, progress_file],
+                leftovers.runner_command("main", progress_file),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 cwd="/",
@@ -41,7 +39,7 @@ class Runner:
         self.received = bytearray()
         self.unsent = bytearray()
         self.turn: int | None = None
-        self.private_folder: str | None = None
+        self.plan: wire.Plan | None = None
         self.idle_since = monotonic()
 
 
@@ -83,8 +81,7 @@ class Pool:
                 turn, f"the agent cannot start a runner: {error.strerror}; check the node's limits"
             )
             return
-        runner.turn = turn
-        runner.private_folder = outputs.private_folder(plan["output"]) if plan["output"] else None
+        runner.turn, runner.plan = turn, plan
         self._busy[turn] = runner
         self.tell(turn, ("run", plan))
 
@@ -101,8 +98,8 @@ class Pool:
             runner = self._dead.pop()
             progress.clear(runner.progress_file)
             if runner.turn is not None:
-                if runner.private_folder:
-                    outputs.remove(runner.private_folder)
+                assert runner.plan
+                leftovers.remove_turn(runner.plan)
                 status = runner.process.returncode
                 how = f"was killed by signal {-status}" if status < 0 else f"exited with code {status}"
                 self._on_failure(runner.turn, f"the task's runner {how}; see the agent's log on the node")

@@ -1,6 +1,7 @@
 """The agent's state folder: its lock, its identity, and what an earlier run left there."""
 
 import fcntl
+import hashlib
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+from fairgrant.agent import leftovers
 from fairgrant.agent.notices import AgentError
 from fairgrant.agent.runner import linux, outputs
 
@@ -43,6 +45,16 @@ class StateFolder:
         except OSError as error:
             raise self.unusable(error) from None
 
+    @property
+    def mark(self) -> str:
+        """How the names of this agent's things begin, in places that it shares with others."""
+        return f"fairgrant-{hashlib.sha256(self.agent.encode()).hexdigest()[:12]}-"
+
+    @property
+    def scratch_prefix(self) -> str:
+        # Not under TMPDIR, which may be root's own.
+        return f"/tmp/{self.mark}"
+
     def unusable(self, error: OSError) -> AgentError:
         return AgentError(
             f"cannot use the state folder {self.path}: {error.strerror}; "
@@ -65,11 +77,14 @@ class StateFolder:
 
     def kill_survivors(self) -> None:
         """Kill tasks whose agent and runner died together. Their environment names this folder."""
-        mark = b"\0FAIRGRANT_PROGRESS=" + os.fsencode(self.progress) + b"/"
+        places = f"{self.progress}/", self.scratch_prefix
+        marks = [b"\0FAIRGRANT_PROGRESS=" + os.fsencode(place) for place in places]
         for name in filter(str.isdigit, os.listdir("/proc")):
             with suppress(OSError):
-                if mark in b"\0" + Path("/proc", name, "environ").read_bytes() and int(name) != os.getpid():
+                environment = b"\0" + Path("/proc", name, "environ").read_bytes()
+                if any(mark in environment for mark in marks) and int(name) != os.getpid():
                     linux.send([int(name)], signal.SIGKILL)
+        leftovers.remove_scratch(self.scratch_prefix)
 
     def clear_scratch(self) -> None:
         for folder in (self.logs, self.progress):

@@ -7,7 +7,7 @@ from enum import Enum
 
 from fairgrant.agent.gangs import Seat
 from fairgrant.agent.runner import wire
-from fairgrant.protocol.sync import Result, Running, TurnReport
+from fairgrant.protocol.sync import EndReason, Result, Running, TurnReport
 
 STREAMS: tuple[wire.Stream, ...] = ("stdout", "stderr")
 _RESULT_BYTES = 200
@@ -45,6 +45,7 @@ class Turn:
     spool: str
     tasks: list[int] = field(default_factory=list)
     private_folder: str | None = None
+    ids: wire.Ids | None = None  # of the account whose folder that is
     results: list[Result] = field(default_factory=list)
     running: Running | None = None
     closed: bool = False
@@ -80,12 +81,12 @@ class Turn:
             return Haste.SOON
         return Haste.NEVER
 
-    def failure(self, message: str, now: float) -> wire.Update:
-        """The update that a dead runner cannot send."""
+    def failure(self, message: str, now: float, reason: EndReason = "launch_error") -> wire.Update:
+        """The update of a turn whose runner is dead, or that never got one."""
         started = self.running["started"] if self.running else now
         task = self.tasks[self.ended]
         result: Result = {"task": task, "started": started, "seconds": now - started}
-        result["reason"], result["message"] = "launch_error", message
+        result["reason"], result["message"] = reason, message
         for stream in STREAMS:
             if log := self.logs.get((task, stream)):
                 result[stream] = log.spooled + len(log.unspooled)

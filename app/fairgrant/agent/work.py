@@ -6,7 +6,8 @@ import selectors
 from collections.abc import Callable
 from time import monotonic
 
-from fairgrant.agent import shipping
+from fairgrant.agent import leftovers, shipping
+from fairgrant.agent.accounts import NoAccount
 from fairgrant.agent.addresses import Addresses
 from fairgrant.agent.gangs import Seat
 from fairgrant.agent.journal import Journal, disk_message
@@ -56,7 +57,7 @@ class Work:
             self._folder.kill_survivors()
         for turn in self._journal.load().values():
             if turn.private_folder:
-                outputs.remove(turn.private_folder)
+                leftovers.remove(turn.private_folder, turn.ids)
             if turn.results:
                 self.turns[turn.number] = turn
                 self._shipper.offer(turn.logs.values())
@@ -108,13 +109,19 @@ class Work:
             turn.closed = True
             self._on_news(Haste.NOW)
             return
-        plan = self._planner.plan(order, launch, turn.spool)
+        try:
+            plan = self._planner.plan(order, launch, turn.spool)
+        except NoAccount as refusal:
+            turn.tasks = [order["tasks"][0][0]]
+            self._update(number, turn.failure(str(refusal), monotonic(), "no_account"))
+            return
         turn.tasks = [task[0] for task in plan["tasks"]]
         if "gang" in launch:
             turn.seat = Seat(launch, plan, self._addresses.arrival(self._planner.devices(order)))
             plan["member"] = turn.seat.first_phase()
         if plan["output"]:
             turn.private_folder = outputs.private_folder(plan["output"])
+            turn.ids = plan["account"]["ids"] if plan["account"] else None
             self._journal.record(turn, [])
         self._pool.start(number, plan)
 

@@ -93,6 +93,29 @@ _NODE_OPTIONS = [
         envvar="FAIRGRANT_CA_FILE",
         help="The certificate of the private CA that signed the server's.",
     ),
+    click.option(
+        "--trust-everyone",
+        is_flag=True,
+        envvar=f"{_ENV}TRUST_EVERYONE",
+        help="If the agent is root, run the tasks of users who have no account as root.",
+    ),
+    click.option(
+        "--cgroups",
+        type=click.Choice(["auto", "on", "off"], case_sensitive=False),
+        default="auto",
+        show_default=True,
+        envvar=f"{_ENV}CGROUPS",
+        help="Limit tasks with cgroups v2: where delegated, in any case, or never.",
+    ),
+    click.option(
+        "--max-processes",
+        type=click.IntRange(1, 1 << 22),
+        metavar="N",
+        default=8192,
+        show_default=True,
+        envvar=f"{_ENV}MAX_PROCESSES",
+        help="The most processes and threads of one task, under cgroups.",
+    ),
 ]
 
 
@@ -107,8 +130,10 @@ def agent_arguments(
     resources: Sequence[tuple[str, float]], labels: Sequence[tuple[str, str]], **rest: object
 ) -> list[str]:
     """The values of `node_options`, as the arguments that would give them again."""
+    given = {f"--{name.replace('_', '-')}": value for name, value in rest.items()}
     return [
-        *(f"--{option}={value}" for option, value in rest.items() if value is not None),
+        *(flag for flag, value in given.items() if value is True),
+        *(f"{option}={value}" for option, value in given.items() if not isinstance(value, bool | None)),
         *(f"--resource={name}={amount}" for name, amount in resources),
         *(f"--label={key}={value}" for key, value in labels),
     ]
@@ -139,6 +164,9 @@ def agent(
     resources: tuple[tuple[str, float], ...],
     labels: tuple[tuple[str, str], ...],
     ca_file: Path | None,
+    trust_everyone: bool,
+    cgroups: str,
+    max_processes: int,
     exit_with_parent: bool,
 ) -> None:
     """Offer this machine to a server, and run its tasks.
@@ -157,6 +185,21 @@ def agent(
     told = {"cpu": cpu, "memory": memory, "gpu": gpu}
     amounts = dict(resources) | {resource: amount for resource, amount in told.items() if amount is not None}
     try:
-        run(Settings(url, token_file, name, state, address, amounts, dict(labels), exit_with_parent, ca_file))
+        run(
+            Settings(
+                url,
+                token_file,
+                name,
+                state,
+                address,
+                amounts,
+                dict(labels),
+                exit_with_parent,
+                ca_file,
+                trust_everyone,
+                cgroups,
+                max_processes,
+            )
+        )
     except AgentError as error:
         raise click.ClickException(str(error)) from None

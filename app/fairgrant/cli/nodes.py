@@ -40,11 +40,11 @@ def nodes(ctx: click.Context, all: bool, as_json: bool) -> None:
         print_items(found)
         return
     print_table(
-        ["NAME", "STATE", "CPU", "MEMORY", "GPU", "GRANTS", "SEEN", "OTHER", "LABELS"],
+        ["NAME", "STATE", "CPU", "MEMORY", "GPU", "GRANTS", "SEEN", "ACCOUNTS", "LIMITS", "OTHER", "LABELS"],
         map(_row, found),
         right=["CPU", "MEMORY", "GPU", "GRANTS", "SEEN"],
         wrap=["OTHER", "LABELS"],
-        optional=["SEEN", "GRANTS", "LABELS", "OTHER"],
+        optional=["SEEN", "GRANTS", "ACCOUNTS", "LIMITS", "LABELS", "OTHER"],
         empty="No nodes. Start one with `fairgrant agent`.",
     )
     for node in found:
@@ -59,6 +59,8 @@ def _row(node: NodeInfo) -> list[object]:
         *(_use(node, name) for name in _USUAL),
         node["grants"],
         words.lasted(node["last_seen_at"]),
+        node["accounts"],
+        node["enforcement"],
         ", ".join(others),
         " ".join(f"{key}={value}" for key, value in node["labels"].items()),
     ]
@@ -75,6 +77,10 @@ def _print_troubles(node: NodeInfo) -> None:
     if node["slow"]:
         say()
         say(f"{node['name']} is slow, so it gets no speculative copies.")
+    for user, cause in node["unusable_accounts"].items():
+        say()
+        say(f"{node['name']} cannot start the tasks of {user}: {cause}.")
+        say(f"  To try again now: fairgrant nodes resume {node['name']}")
     for quarantine in node["quarantines"]:
         until = words.local_time(quarantine["until"])
         say()
@@ -103,7 +109,7 @@ def drain(names: Sequence[str]) -> None:
 @_names
 @url_option
 def resume(names: Sequence[str]) -> None:
-    """End a drain, and lift any quarantine.
+    """End a drain, lift any quarantine, and try missing accounts again.
 
     \b
     Example:

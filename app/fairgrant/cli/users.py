@@ -20,6 +20,9 @@ _ROLE = click.Choice(["user", "admin", "agent"], case_sensitive=False)
 _groups_option = click.option(
     "--group", "groups", metavar="GROUP,...", multiple=True, help="The first is the primary group."
 )
+_account_option = click.option(
+    "--account", metavar="NAME", help="The account that their tasks run as, where an agent is root."
+)
 _expiry_option = click.option(
     "--expires-in",
     type=LONG_DURATION,
@@ -51,10 +54,16 @@ def users(ctx: click.Context, as_json: bool) -> None:
 
 def _print_users(found: list[UserInfo]) -> None:
     rows = [
-        [user["name"], user["role"], ",".join(user["groups"]), words.local_time(user["created_at"])]
+        [
+            user["name"],
+            user["role"],
+            ",".join(user["groups"]),
+            user["account"],
+            words.local_time(user["created_at"]),
+        ]
         for user in found
     ]
-    print_table(["NAME", "ROLE", "GROUPS", "CREATED"], rows, wrap=["GROUPS"])
+    print_table(["NAME", "ROLE", "GROUPS", "ACCOUNT", "CREATED"], rows, wrap=["GROUPS"])
 
 
 def _hand_over(secret: NewUser | NewToken, user: str, as_json: bool) -> None:
@@ -88,17 +97,22 @@ def me(as_json: bool) -> None:
 @click.argument("name")
 @click.option("--role", type=_ROLE, default="user", show_default=True)
 @_groups_option
+@_account_option
 @_expiry_option
 @json_option
 @url_option
-def add(name: str, role: Role, groups: Sequence[str], expires_in: float | None, as_json: bool) -> None:
+def add(
+    name: str, role: Role, groups: Sequence[str], account: str | None, expires_in: float | None, as_json: bool
+) -> None:
     """Add a user, and print their token.
 
     \b
     Example:
       fairgrant users add ana --group bio,ml > ana.token
     """
-    user = connect().add_user(name, role=role, groups=split_names(groups), expires_in=expires_in)
+    user = connect().add_user(
+        name, role=role, groups=split_names(groups), account=account or None, expires_in=expires_in
+    )
     _hand_over(user, name, as_json)
 
 
@@ -106,18 +120,22 @@ def add(name: str, role: Role, groups: Sequence[str], expires_in: float | None, 
 @click.argument("name")
 @click.option("--role", type=_ROLE)
 @_groups_option
+@_account_option
 @url_option
-def set_user(name: str, role: Role | None, groups: Sequence[str]) -> None:
-    """Change a user's role, or replace their groups.
+def set_user(name: str, role: Role | None, groups: Sequence[str], account: str | None) -> None:
+    """Change a user's role or account, or replace their groups. An empty value takes those away.
 
     \b
     Examples:
       fairgrant users set ana --role admin
+      fairgrant users set ana --account ana
       fairgrant users set ana --group ''
     """
-    if not (role or groups):
-        raise click.UsageError("say what to change, with --role or --group")
-    _print_users([connect().set_user(name, role=role, groups=split_names(groups) if groups else None)])
+    if not (role or groups) and account is None:
+        raise click.UsageError("say what to change, with --role, --group or --account")
+    _print_users(
+        [connect().set_user(name, role=role, groups=split_names(groups) if groups else None, account=account)]
+    )
 
 
 @users.command()

@@ -250,16 +250,27 @@ class Client(Administration):
         *,
         role: views.Role = "user",
         groups: Sequence[str] = (),
+        account: str | None = None,
         expires_in: float | str | timedelta | None = None,
     ) -> views.NewUser:
         """The reply holds the user's first token, which is never shown again."""
-        body = {"name": name, "role": role, "groups": groups, "expires_in": expires_in}
+        body = {"name": name, "role": role, "groups": groups, "account": account, "expires_in": expires_in}
         return cast("views.NewUser", self._transport.call_once("POST", "/users", body))
 
     def set_user(
-        self, name: str, *, role: views.Role | None = None, groups: Sequence[str] | None = None
+        self,
+        name: str,
+        *,
+        role: views.Role | None = None,
+        groups: Sequence[str] | None = None,
+        account: str | None = None,
     ) -> views.UserInfo:
-        body = {key: value for key, value in {"role": role, "groups": groups}.items() if value is not None}
+        """None leaves a thing as it is. An empty `account` takes theirs away."""
+        body: dict[str, object] = {
+            key: value for key, value in {"role": role, "groups": groups}.items() if value is not None
+        }
+        if account is not None:
+            body["account"] = account or None
         return cast("views.UserInfo", self._transport.call("PATCH", route("users", name), body))
 
     def remove_user(self, name: str) -> None:

@@ -2,7 +2,7 @@
 
 import math
 
-from fairgrant.core import demand, health, slots
+from fairgrant.core import accounts, demand, health, slots
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.grants import Attempt, AttemptState, Outcome
 from fairgrant.core.jobs import Ending, History, Stage, Timing
@@ -23,7 +23,7 @@ def judge(attempt: Attempt, outcome: Outcome) -> tuple[AttemptState, str | None]
     state: AttemptState
     if reason == "stopped" and attempt.grant.stop:
         state = reason = attempt.grant.stop
-    elif reason in ("stopped", "agent_stopped", "launch_error"):
+    elif reason in ("stopped", "agent_stopped", "launch_error", accounts.REFUSED):
         state = "lost"
     elif outcome.exit_code == 0 and reason in (None, "output_exists"):
         state = "succeeded"
@@ -126,12 +126,14 @@ def _fall_short(cluster: Cluster, attempt: Attempt, live: list[Attempt]) -> None
     grant, task = attempt.grant, attempt.task
     stage = grant.stage
     history = history_of(cluster, stage, task, attempt.number)
-    if attempt.state in ("failed", "lost") and grant.node.name not in history.tried:
+    # It never began, so it costs the task nothing.
+    refused = attempt.reason == accounts.REFUSED
+    if attempt.state in ("failed", "lost") and not refused and grant.node.name not in history.tried:
         history.tried.append(grant.node.name)
     if attempt.state == "failed":
         history.failures += attempt.copy is None
         health.note_failure(cluster, attempt, history)
-    elif attempt.state == "lost":
+    elif attempt.state == "lost" and not refused:
         history.losses += attempt.copy is None
         if attempt.reason == "launch_error":
             health.note_failure(cluster, attempt, history)
@@ -142,7 +144,7 @@ def _fall_short(cluster: Cluster, attempt: Attempt, live: list[Attempt]) -> None
     del stage.running[task]
     if request := stage.copies.get(task):
         demand.empty(cluster, request)
-    spent = is_spent(stage, history)
+    spent = is_spent(stage, history) and not refused
     if attempt.state in ("failed", "lost") and spent:
         finish_task(cluster, stage, task, "failed")
     elif stage.job.cancelling or stage.job.driver:

@@ -1,7 +1,7 @@
 """The live state, and a note of everything that has changed since the last commit."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -76,6 +76,8 @@ class Cluster:
         self.firm: Request | None = None
         self.swept = (now, 0)  # the time, and the count of grants, of the last search for a starving request
         self.reservations: Reservations | None = None  # the last round's
+        # See `accounts.assign`. None where there are no users, as in a replay, and anyone may use any node.
+        self.accounts: Mapping[str, str | None] | None = None
         # Nodes on which all of a user's work has been failing of late.
         self.suspects: dict[str, set[str]] = {}
 

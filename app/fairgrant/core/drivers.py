@@ -6,7 +6,7 @@ Each type of request is a stage, and each command run under a grant is one of it
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fairgrant.core import access, demand, lifecycle, slots
+from fairgrant.core import access, accounts, demand, lifecycle, slots
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.errors import Refusal
 from fairgrant.core.grants import Grant
@@ -131,10 +131,11 @@ def revoke_idle_grants(cluster: Cluster) -> None:
     """A node that takes no more work lets drivers' commands finish, and then takes their grants back."""
     changes = cluster.changes
     nodes = (cluster.nodes.by_name.get(name) for name in changes.nodes)
-    held = [grant for node in nodes if node and node.state != "ready" for grant in node.grants.values()]
+    held = [grant for node in nodes if node for grant in node.grants.values()]
     for grant in (*held, *changes.grants):
-        idle = not grant.turn and grant.id in grant.node.grants
-        if idle and grant.stage.job.driver and grant.node.state != "ready":
+        node, job = grant.node, grant.stage.job
+        idle = not grant.turn and grant.id in node.grants
+        if idle and job.driver and (node.state != "ready" or accounts.objection(cluster, job.owner, node)):
             grant.revoked = True
             slots.tell_driver(cluster, grant, "node_unavailable")
             slots.vacate(cluster, grant)

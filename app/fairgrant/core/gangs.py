@@ -4,7 +4,7 @@ An *incarnation* is one attempt at every rank, all with the same number. A membe
 grant but stays `running`, with its outcome held, until all have. The first to fall short dooms the rest.
 """
 
-from fairgrant.core import attempts, health, slots
+from fairgrant.core import accounts, attempts, health, slots
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.grants import Attempt, AttemptState
 from fairgrant.core.jobs import Stage
@@ -98,10 +98,11 @@ def _doom(cluster: Cluster, culprit: Attempt, state: AttemptState, cause: str) -
     """Charge every rank alike for one member's fate, and stop the others."""
     stage, node = culprit.grant.stage, culprit.grant.node
     cluster.touch_stage(stage)
+    refused = culprit.outcome is not None and culprit.outcome.reason == accounts.REFUSED
     for member in members(stage).values():
         history = attempts.history_of(cluster, stage, member.task, member.number)
         history.failures += state == "failed"
-        history.losses += state == "lost"
+        history.losses += state == "lost" and not refused
         history.due = cluster.now + (attempts.retry_delay(history) if state == "failed" else 0)
         if state in ("failed", "lost"):
             history.tried = [node.name]

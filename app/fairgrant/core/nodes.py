@@ -41,6 +41,8 @@ class Offer:
     labels: dict[str, str] = field(default_factory=dict)
     host: str = ""
     version: str = ""
+    accounts: Literal["mapped", "trusting", "shared"] = "shared"
+    enforcement: Literal["cgroups", "watchdog"] = "watchdog"
 
 
 @dataclass(slots=True, eq=False)
@@ -59,6 +61,8 @@ class Node:
     grants: dict[int, Grant] = field(default_factory=dict)
     quarantines: dict[str, Quarantine] = field(default_factory=dict)
     suspicions: dict[str, Suspicion] = field(default_factory=dict)
+    # Users whose accounts its agent could not use, each with its words and the time of the next try.
+    refusals: dict[str, tuple[str, float]] = field(default_factory=dict)
     # Its latest run times, each as a multiple of what the same work takes elsewhere.
     paces: deque[float] = field(default_factory=lambda: deque(maxlen=_SLOW_SAMPLES))
     kept_pace_at: float = 0.0  # when a task last ended here in its usual time

@@ -2,11 +2,19 @@
 
 from collections.abc import Callable, Iterator
 
-from fairgrant.core import health
+from fairgrant.core import accounts, health
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Request
 from fairgrant.core.nodes import Node
-from fairgrant.core.reasons import AwaitsBetterNode, GangTooLarge, NoNodeSuits, NoRoom, Reserved
+from fairgrant.core.reasons import (
+    AccountUnusable,
+    AwaitsBetterNode,
+    GangTooLarge,
+    NoNodeSuits,
+    NoRoom,
+    Reserved,
+    Unmapped,
+)
 from fairgrant.core.resources import Amounts
 
 _NONE: frozenset[str] = frozenset()
@@ -14,7 +22,10 @@ _NONE: frozenset[str] = frozenset()
 
 def objection(cluster: Cluster, request: Request, node: Node) -> str | None:
     """What bars this request from a node that others of its kind could use."""
-    return "excluded" if node.name in request.exclude else health.objection(cluster, request, node)
+    if node.name in request.exclude:
+        return "excluded"
+    owner = request.stage.job.owner
+    return accounts.objection(cluster, owner, node) or health.objection(cluster, request, node)
 
 
 def usable(cluster: Cluster, request: Request) -> Iterator[Node]:
@@ -64,6 +75,24 @@ def _nodes_with_stragglers(request: Request) -> frozenset[str]:
     stage = request.stage
     copied = (live[0] for task, live in stage.running.items() if len(live) > 1 or task in stage.copies)
     return frozenset(attempt.grant.node.name for attempt in copied)
+
+
+def explain_accounts(cluster: Cluster, request: Request) -> Iterator[Unmapped | AccountUnusable]:
+    """The nodes that would do for a request, were it not for its owner's account."""
+    owner = request.stage.job.owner
+    barred = [
+        node
+        for node in cluster.nodes.suitable(request.kind)
+        if node.name not in request.exclude and accounts.objection(cluster, owner, node)
+    ]
+    is_unmapped = cluster.accounts is not None and owner not in cluster.accounts
+    if closed := tuple(node.name for node in barred if is_unmapped and node.offer.accounts == "mapped"):
+        yield Unmapped(owner, closed)
+    elif barred:
+        message, until = barred[0].refusals[owner]
+        yield AccountUnusable(
+            owner, tuple(node.name for node in barred), message, max(until - cluster.now, 0)
+        )
 
 
 def explain_unsuited(cluster: Cluster, request: Request) -> NoNodeSuits | GangTooLarge:

@@ -65,6 +65,20 @@ class NoNodeSuits:
 
 
 @dataclass(frozen=True, slots=True)
+class Unmapped:
+    user: str
+    nodes: tuple[str, ...]  # that would do, but run only mapped users' work
+
+
+@dataclass(frozen=True, slots=True)
+class AccountUnusable:
+    user: str
+    nodes: tuple[str, ...]
+    message: str  # from the first of them
+    seconds: float  # until that one is tried again
+
+
+@dataclass(frozen=True, slots=True)
 class GangTooLarge:
     kind: Kind
     most: int  # members that the nodes which it may use could hold
@@ -144,6 +158,8 @@ Obstacle = JobLimit | QueueAtMaximum | NoNodeSuits | NoRoom | AwaitsBetterNode |
 Reason = (
     Obstacle
     | GangTooLarge
+    | Unmapped
+    | AccountUnusable
     | Held
     | AwaitsJob
     | AwaitsStages

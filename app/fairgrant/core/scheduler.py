@@ -1,6 +1,7 @@
 """One round of scheduling: serve the waiting line in policy order until nothing more fits."""
 
 from fairgrant.core import (
+    accounts,
     configure,
     drivers,
     health,
@@ -204,6 +205,7 @@ class Round:
         if waits:
             self._blocked.setdefault(line_of(request), (request, len(self._granted)))
         whole_lane = isinstance(obstacle, JobLimit | QueueAtMaximum) or self._is_full(request.kind)
+        whole_lane = whole_lane or not accounts.admitted_where_room_is(cluster, request)
         self._tries += isinstance(obstacle, Reserved)
         twig: Twig | None = request
         if waits and job.queue.backfill == "none":

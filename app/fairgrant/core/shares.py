@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from fairgrant.core import limits
+from fairgrant.core import accounts, limits
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.queues import Queue
 from fairgrant.core.resources import Amounts, add, ratio
@@ -77,7 +77,7 @@ def real_demands(cluster: Cluster) -> dict[Queue, Amounts]:
         for head in queue.heads():
             cap = limits.queue_maximum(head)
             barred = limits.job_limit(cluster, head.stage.job) or (cap and cap.wanted > cap.maximum)
-            if head.lane and not barred and cluster.nodes.suitable(head.kind):
+            if head.lane and not barred and accounts.admitted_anywhere(cluster, head):
                 add(demands[queue], head.kind.shape, head.lane.wanted)
     return demands
 

@@ -7,7 +7,7 @@ restart of the server, changes nothing.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fairgrant.core import attempts, demand, gangs, health, slots, speculation
+from fairgrant.core import accounts, attempts, demand, gangs, health, slots, speculation
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.errors import Refusal
 from fairgrant.core.grants import Attempt, AttemptState, Grant, Outcome
@@ -54,6 +54,7 @@ def greet(cluster: Cluster, name: str, agent: str, run: int, offer: Offer) -> No
         lose(cluster, node, "its agent was restarted")
         node.agent, node.run, node.offer, node.room = agent, run, offer, Room.empty(offer.capacity)
         node.presence, node.leaving, node.fence = "present", False, 0
+        node.refusals.clear()
         cluster.touch_node(node)
     node.seen_at = cluster.now
     return node
@@ -78,6 +79,8 @@ def hear_turn(cluster: Cluster, grant: Grant, report: TurnReport) -> None:
     for outcome in report.outcomes:
         outcome.started_at = min(max(outcome.started_at, grant.turn_started_at), cluster.now)
         if attempt := _attempt_at(cluster, grant, outcome.task, outcome.started_at):
+            if outcome.reason == accounts.REFUSED:
+                accounts.note_refusal(cluster, attempt, outcome.message)
             _end(cluster, attempt, *attempts.judge(attempt, outcome), outcome.message)
     if running := report.running:
         started_at = min(max(running.started_at, grant.turn_started_at), cluster.now)
@@ -192,6 +195,7 @@ def drain(cluster: Cluster, node: Node) -> None:
 
 def resume(cluster: Cluster, node: Node) -> None:
     node.drained = False
+    node.refusals.clear()
     health.lift_all(cluster, node)
     cluster.touch_node(node)
 

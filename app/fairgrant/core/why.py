@@ -55,8 +55,11 @@ def _of_stage(cluster: Cluster, stage: Stage) -> Iterator[why.Reason]:
 
 
 def _of_request(cluster: Cluster, request: Request) -> Iterator[why.Reason]:
+    barred = list(placement.explain_accounts(cluster, request))
+    yield from barred
     if not any(placement.usable(cluster, request)):
-        yield placement.explain_unsuited(cluster, request)
+        if not barred:
+            yield placement.explain_unsuited(cluster, request)
         return
     reservations = cluster.reservations or Reservations(cluster)
     reservations.work_out()

@@ -18,7 +18,7 @@ from fairgrant.store.paging import Window
 router = APIRouter()
 
 ROWS = 100
-_KINDS = {"name": fields.TEXT, "role": fields.TEXT, "groups": fields.NAMES}
+_KINDS = {"name": fields.TEXT, "role": fields.TEXT, "groups": fields.NAMES, "account": fields.TEXT}
 _TOKEN = {"label": fields.TEXT, "expires_in": SPAN, "node": fields.TEXT}
 
 RowId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
@@ -64,7 +64,7 @@ async def user_page(visit: Visitor, name: NameInPath) -> Response:
     return await _one(visit, name)
 
 
-async def _one(visit: Visit, name: str, problem: Problem | None = None) -> Response:
+async def _one(visit: Visit, name: str, problem: Problem | None = None, changing: bool = False) -> Response:
     tokens = await api.list_tokens(visit.server, visit.caller, name, Window(api.TOKENS_PER_USER))
     user: Any = visit.server.accounts.users[name]
     visit.form = fields.write(_KINDS, user) | visit.form
@@ -72,6 +72,7 @@ async def _one(visit: Visit, name: str, problem: Problem | None = None) -> Respo
         "user.html",
         problem.status if problem else 200,
         user=user,
+        changing=changing,
         built_in=name in api.BUILT_IN,
         tokens=tokens["items"],
         sessions=await visit.server.read(sessions.of_user, name),
@@ -84,7 +85,10 @@ async def _one(visit: Visit, name: str, problem: Problem | None = None) -> Respo
 @router.post("/users/{name}")
 async def change_user(visit: Visitor, name: NameInPath) -> Response:
     visit.require_admin()
-    change = UserChange.model_validate({"groups": []} | fields.read(_KINDS, visit.form))
+    try:
+        change = UserChange.model_validate({"groups": [], "account": None} | fields.read(_KINDS, visit.form))
+    except ValidationError as error:
+        return await _one(visit, name, invalid_input(error.errors()), changing=True)
     await api.change_user(visit.server, visit.caller, name, change)
     return visit.go(visit.url("users"))
 

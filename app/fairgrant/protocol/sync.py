@@ -22,12 +22,16 @@ EndReason = Literal[
     "memory_limit",
     "bad_command",  # the program is missing or cannot be executed
     "bad_cwd",
+    "no_account",  # it never began, since the node cannot act as its owner's account
     "missing_output",
     "output_error",  # the output's folder cannot be written, or publishing failed
     "output_exists",  # skipped, which counts as success
     "tracker_error",  # a gang's tracker did not start
 ]
 Tracker = Literal["xgboost", "federated"]
+# Whom tasks run as: users' own accounts, those or else root, or always the agent's.
+Accounts = Literal["mapped", "trusting", "shared"]
+Enforcement = Literal["cgroups", "watchdog"]
 
 
 class Offer(TypedDict):
@@ -37,6 +41,8 @@ class Offer(TypedDict):
     labels: dict[str, str]
     host: str
     version: str
+    accounts: NotRequired[Accounts]
+    enforcement: NotRequired[Enforcement]
 
 
 class Result(TypedDict):
@@ -151,6 +157,7 @@ class RunOrder(TypedDict):
     gpus: list[int]  # positions among the devices that the agent offered
     backlog_seconds: float  # close the turn this long after it starts, or at its first failure
     skip_existing: bool
+    account: NotRequired[str | None]  # the owner's: null for an admin who has none, absent for anyone else
 
 
 class TurnOrder(TypedDict):

@@ -236,6 +236,10 @@ class NodeInfo(TypedDict):
     grants: int
     slow: bool
     quarantines: list[QuarantineInfo]
+    # Whom tasks run as: users' own accounts, those or else root, or always the agent's.
+    accounts: Literal["mapped", "trusting", "shared"]
+    enforcement: Literal["cgroups", "watchdog"]  # what holds tasks to their grants
+    unusable_accounts: dict[str, str]  # users whose tasks cannot start here, each with the cause
     host: str
     version: str
     last_seen_at: str | None
@@ -333,6 +337,7 @@ class UserInfo(TypedDict):
     name: str
     role: Role
     groups: list[str]
+    account: str | None  # what their tasks run as, where the agent is root
     created_at: str
 
 

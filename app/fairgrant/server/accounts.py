@@ -35,6 +35,8 @@ class Accounts:
         self._lock = asyncio.Lock()
         self.built_in = built_in
         self.users: dict[str, UserInfo] = {}
+        # Those who may use any node, with their accounts. It is replaced, and never changed.
+        self.run_as: dict[str, str | None] = {}
         self.reserved_nodes: set[str] = set()
         self._tokens: dict[str, Row[Any]] = {}
         # Only servers have it, so that an agent holds the tokens of no tasks but its own.
@@ -100,5 +102,10 @@ class Accounts:
             answer = work(connection)
             fresh = users.all_users(connection), users.tokens_by_digest(connection)
         self.users, self._tokens = fresh
+        self.run_as = {
+            name: user["account"]
+            for name, user in self.users.items()
+            if user["account"] or user["role"] == "admin"
+        }
         self.reserved_nodes = {row.node for row in self._tokens.values() if row.node}
         return answer

@@ -90,6 +90,9 @@ def node(node: Node) -> NodeInfo:
             }
             for user, each in node.quarantines.items()
         ],
+        "accounts": node.offer.accounts,
+        "enforcement": node.offer.enforcement,
+        "unusable_accounts": {user: message for user, (message, _) in node.refusals.items()},
         "host": node.offer.host,
         "version": node.offer.version,
         "last_seen_at": timestamp(node.seen_at),

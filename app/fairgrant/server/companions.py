@@ -30,7 +30,9 @@ def agent_command(process: Process, arguments: Sequence[str]) -> Companion:
 
 def demo_commands(process: Process) -> list[Companion]:
     agents = [
-        agent_command(process, [f"--name={name}", f"--state={process.data / name}", *arguments])
+        agent_command(
+            process, [f"--name={name}", f"--state={process.data / name}", "--trust-everyone", *arguments]
+        )
         for name, arguments in demo.NODES.items()
     ]
     return [*agents, Companion(["-m", demo.__name__, process.url], process.tokens["admin"])]

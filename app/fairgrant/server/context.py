@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
+from fairgrant.core.accounts import assign
 from fairgrant.protocol.views import Role
 from fairgrant.server.accounts import Accounts
 from fairgrant.server.estimates import Estimates
@@ -39,6 +40,7 @@ class Server:
         self.signals = Signals()
         self.loop = Loop(database, self.signals)
         self.loop.on_load.append(self.accounts.load)
+        self.loop.preparers.append(lambda cluster: assign(cluster, self.accounts.run_as))
         self.silence = Silence(self.loop, node_timeout)
         self.estimates = Estimates(self.loop)
         self.whatifs = WhatIfs(database)

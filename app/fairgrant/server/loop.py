@@ -82,6 +82,8 @@ class Loop:
         self.is_shared = database.lease is not None
         # Each rereads what is kept in memory beside the core. They run on a thread, as part of every load.
         self.on_load: list[Callable[[], object]] = []
+        # Each hands the core something that is kept beside it, before every batch.
+        self.preparers: list[Callable[[Cluster], None]] = []
         # Each sees every batch once it is committed, and before anyone is answered.
         self.observers: list[Callable[[Batch], None]] = []
 
@@ -201,6 +203,8 @@ class Loop:
         self._busy = True
         batch = Batch(self._writer.cluster)
         batch.cluster.now = self.now()
+        for prepare in self.preparers:
+            prepare(batch.cluster)
         for event in events:
             batch.fetched, event.refusal = event.fetched, None
             try:

@@ -85,6 +85,9 @@ async def reply(
     launches: dict[str, Launch] = {}
     for run in pending.runs:
         order = run.order
+        # Not in the launch, which an agent keeps: a change of account must reach a stage's next task.
+        if run.owner in server.accounts.run_as:
+            order["account"] = server.accounts.run_as[run.owner]
         if run.by_driver:
             definition = await server.read(jobs.command, run.stage_id, order["tasks"][0][0])
         else:

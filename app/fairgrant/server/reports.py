@@ -46,14 +46,24 @@ def parse(body: bytes, cluster_id: str) -> sync.SyncRequest:
 def offer(message: sync.SyncRequest) -> Offer:
     given = message["offer"]
     return _offer(
-        tuple(given["capacity"].items()), tuple(given["labels"].items()), given["host"], given["version"]
+        tuple(given["capacity"].items()),
+        tuple(given["labels"].items()),
+        given["host"],
+        given["version"],
+        given.get("accounts", "shared"),
+        given.get("enforcement", "watchdog"),
     )
 
 
 # Each sync repeats its node's offer.
 @lru_cache(maxsize=4096)
 def _offer(
-    capacity: tuple[tuple[str, float], ...], labels: tuple[tuple[str, str], ...], host: str, version: str
+    capacity: tuple[tuple[str, float], ...],
+    labels: tuple[tuple[str, str], ...],
+    host: str,
+    version: str,
+    accounts: sync.Accounts,
+    enforcement: sync.Enforcement,
 ) -> Offer:
     try:
         amounts, checked = _OFFER.validate_python((dict(capacity), dict(labels)))
@@ -61,7 +71,7 @@ def _offer(
         raise invalid_input([{**each, "loc": ("offer",)} for each in error.errors()]) from None
     if amounts.get("gpu", 0) % 1 or amounts.get("gpu", 0) > MOST_GPUS:
         raise Problem.invalid(("gpu", f"a node offers whole devices, up to {MOST_GPUS}"))
-    return Offer(to_inner(amounts), checked, _text(host), _text(version))
+    return Offer(to_inner(amounts), checked, _text(host), _text(version), accounts, enforcement)
 
 
 def turns(message: sync.SyncRequest, now: float) -> list[TurnReport]:

@@ -43,6 +43,17 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
             return _queue_maximum(reason)
         case reasons.NoNodeSuits():
             return _no_node_suits(reason)
+        case reasons.Unmapped(user, nodes):
+            return "unmapped_user", (
+                f"{user} has no account to run as on {_names(nodes)}, where the agent is root. An admin can "
+                f"give one with `fairgrant users set {user} --account NAME`, or start the agent with "
+                f"--trust-everyone to let {user} run as root."
+            )
+        case reasons.AccountUnusable(user, nodes, message, seconds):
+            return "no_account", (
+                f"The tasks of {user} cannot start on {_names(nodes)}: {message}. The next try is in "
+                f"{_time(seconds)}, or after `fairgrant nodes resume {nodes[0]}`."
+            )
         case reasons.GangTooLarge():
             return _gang_too_large(reason)
         case reasons.NoRoom(kind, members) if kind.gang:

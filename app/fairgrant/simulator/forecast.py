@@ -90,6 +90,9 @@ class _Future:
         lifecycle.settle(cluster)
         for job in snapshot.jobs:
             self._resume(job)
+        cluster.accounts = snapshot.accounts
+        for name, node in cluster.nodes.by_name.items():
+            node.refusals.update(snapshot.refusals.get(name, {}))
         for path, state in snapshot.queues.items():
             for holder in cluster.queues[path].holders() if path in cluster.queues else ():
                 holder.served = state.served.get(holder.name, 0)

@@ -88,6 +88,8 @@ class Snapshot:
     nodes: list[tuple[str, Offer, bool]]  # each with whether it takes grants
     jobs: list[JobState]
     firm: int | None  # the job whose reservation is
+    accounts: Mapping[str, str | None] | None
+    refusals: dict[str, dict[str, tuple[str, float]]]  # by node
 
 
 def take(cluster: Cluster) -> Snapshot | None:
@@ -113,6 +115,8 @@ def take(cluster: Cluster) -> Snapshot | None:
         [(node.name, node.offer, node.state == "ready") for node in nodes if node.presence == "present"],
         [_job(cluster, job, errors) for _, job in sorted(cluster.jobs.items()) if not job.cancelling],
         cluster.firm.stage.job.id if cluster.firm else None,
+        cluster.accounts,
+        {node.name: dict(node.refusals) for node in nodes if node.refusals},
     )
 
 

@@ -243,6 +243,8 @@ def node(node: Node) -> Row:
         "labels": node.offer.labels,
         "host": node.offer.host,
         "version": node.offer.version,
+        "accounts": node.offer.accounts,
+        "enforcement": node.offer.enforcement,
         "quarantines": {user: asdict(each) for user, each in node.quarantines.items()},
         "paces": list(node.paces),
     }

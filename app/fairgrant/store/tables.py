@@ -57,6 +57,7 @@ users = Table(
     _required("role", Text),
     _required("groups", Json),
     _required("created_at", Double),
+    Column("account", Text),
 )
 
 tokens = Table(
@@ -100,6 +101,8 @@ nodes = Table(
     _required("quarantines", Json),
     _required("paces", Json),
     _required("seen_at", Double),
+    Column("accounts", Text, nullable=False, server_default="shared"),
+    Column("enforcement", Text, nullable=False, server_default="watchdog"),
 )
 
 # A dated record of capacity and settings. `value` is null when the subject went away.

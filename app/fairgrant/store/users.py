@@ -30,6 +30,7 @@ def all_users(connection: Connection) -> dict[str, UserInfo]:
             "name": row.name,
             "role": row.role,
             "groups": row.groups,
+            "account": row.account,
             "created_at": timestamp(row.created_at),
         }
         for row in connection.execute(select(users))
@@ -40,8 +41,12 @@ def tokens_by_digest(connection: Connection) -> dict[str, Row[Any]]:
     return {row.digest: row for row in connection.execute(select(tokens))}
 
 
-def add_user(connection: Connection, name: str, role: Role, groups: list[str]) -> None:
-    connection.execute(users.insert().values(name=name, role=role, groups=groups, created_at=time.time()))
+def add_user(
+    connection: Connection, name: str, role: Role, groups: list[str], account: str | None = None
+) -> None:
+    connection.execute(
+        users.insert().values(name=name, role=role, groups=groups, account=account, created_at=time.time())
+    )
 
 
 def change_user(connection: Connection, name: str, changes: dict[str, Any]) -> None:

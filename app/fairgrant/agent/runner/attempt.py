@@ -10,6 +10,7 @@ from fairgrant.agent.runner.linux import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fairgrant.agent.runner.cgroup import Cgroup
     from fairgrant.protocol.sync import EndReason, Result
 
 NEVER = float("inf")
@@ -25,13 +26,22 @@ class Attempt:
     # A child's ru_maxrss is never below that of the process that spawned it.
     _inherited_peak = 0
 
-    def __init__(self, plan: wire.Plan, task: int, pid: int, started: float, spared: frozenset[int]) -> None:
+    def __init__(
+        self,
+        plan: wire.Plan,
+        task: int,
+        pid: int,
+        started: float,
+        spared: frozenset[int],
+        cgroup: Cgroup | None,
+    ) -> None:
         self.task = task
         self.started = started
         self.gone = False
         self._plan = plan
         self._pid = pid
         self._spared = spared
+        self._cgroup = cgroup
         self._status: int | None = None
         self._seconds = 0.0
         self._cpu_seconds = 0.0
@@ -82,6 +92,8 @@ class Attempt:
         if now >= self._sample_at:
             self._sample(now)
         if now >= self._kill_at:
+            if self._cgroup and not self._spared:
+                self._cgroup.kill()
             linux.send(self._processes(), signal.SIGKILL)
             self._kill_at = now + _KILL_AGAIN_SECONDS
         self.check_at = min(self._sample_at, self._expire_at, self._kill_at)
@@ -100,11 +112,22 @@ class Attempt:
             result["exit_code"] = os.WEXITSTATUS(self._status)
         if peak := self._peak_memory():
             result["peak_memory"] = peak
+        if self._cgroup and self._status and not self._reason:
+            self._blame_limits(self._cgroup, result)
         if self._reason:
             result["reason"] = self._reason
             if self._reason in ("time_limit", "memory_limit"):
                 result["message"] = self._limit_message()
         return result
+
+    def _blame_limits(self, cgroup: Cgroup, result: Result) -> None:
+        if cgroup.ran_out_of_memory():
+            self._reason = "memory_limit"
+        elif cgroup.ran_out_of_processes():
+            result["message"] = (
+                f"it failed after reaching the node's limit of {int(cgroup.limits['pids.max']):,} processes "
+                "and threads; start fewer, or ask an admin to raise the agent's --max-processes"
+            )
 
     def _processes(self) -> list[int]:
         return linux.descendants(self._spared)

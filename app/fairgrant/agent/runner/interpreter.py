@@ -28,7 +28,8 @@ def _named_in(words: list[bytes]) -> list[bytes] | None:
 
 def _first_line(program: bytes) -> list[bytes]:
     try:
-        with open(program, "rb") as file:
+        # A named pipe would otherwise hold the runner for ever.
+        with open(os.open(program, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
             line = file.readline(4096)
     except OSError:
         return []

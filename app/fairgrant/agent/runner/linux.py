@@ -15,6 +15,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_CHILD_SUBREAPER = 36
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
+_SYS_CLONE3 = 435
+_CLONE_INTO_CGROUP = 1 << 33
+_CloneArguments = ctypes.c_uint64 * 11
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 _strangers: dict[int, int] = {}
 
@@ -36,6 +39,15 @@ def exchange(first: str, second: str) -> None:
     if not hasattr(_libc, "renameat2"):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     _checked(_libc.renameat2(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE))
+
+
+def fork_into(cgroup: int) -> int:
+    """Fork a child that begins in a cgroup. Only for a process with one thread, whose child soon execs."""
+    arguments = _CloneArguments(_CLONE_INTO_CGROUP, 0, 0, 0, signal.SIGCHLD, 0, 0, 0, 0, 0, cgroup)
+    pid: int = _libc.syscall(ctypes.c_long(_SYS_CLONE3), arguments, ctypes.c_size_t(ctypes.sizeof(arguments)))
+    if pid < 0 and ctypes.get_errno() in (errno.ENOSYS, errno.E2BIG, errno.EPERM):
+        raise NotImplementedError  # before Linux 5.7, or under a container's filter
+    return _checked(pid)
 
 
 def descendants(spared: frozenset[int] = frozenset()) -> list[int]:
@@ -82,7 +94,7 @@ def _checked(value: int) -> int:
     return value
 
 
-def _read(path: str) -> bytes:
+def read(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()
@@ -91,7 +103,7 @@ def _read(path: str) -> bytes:
 
 
 def _sizes(pid: int, file: str, *fields: bytes) -> int:
-    lines = _read(f"/proc/{pid}/{file}").splitlines()
+    lines = read(f"/proc/{pid}/{file}").splitlines()
     return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(fields))
 
 
@@ -100,7 +112,7 @@ def _children(pid: int) -> list[int]:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    return [int(child) for each in threads for child in _read(f"/proc/{pid}/task/{each}/children").split()]
+    return [int(child) for each in threads for child in read(f"/proc/{pid}/task/{each}/children").split()]
 
 
 def _children_by_parent() -> dict[int, list[int]]:
@@ -111,7 +123,7 @@ def _children_by_parent() -> dict[int, list[int]]:
     strangers = [pid for pid, inode in inodes.items() if _strangers.get(pid) == inode]
     by_parent: dict[int, list[int]] = {}
     for pid in inodes.keys() - {*strangers, os.getpid()}:
-        if fields := _read(f"/proc/{pid}/stat").rpartition(b")")[2].split():
+        if fields := read(f"/proc/{pid}/stat").rpartition(b")")[2].split():
             by_parent.setdefault(int(fields[1]), []).append(pid)
     strangers += by_parent.pop(0, [])
     for pid in strangers:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import marshal
 import os
+import sys
 
 from fairgrant.agent.runner import linux, wire
 from fairgrant.agent.runner.attempt import kill_descendants
 from fairgrant.agent.runner.linux import signal
+from fairgrant.agent.runner.rights import Rights
 from fairgrant.agent.runner.turn import Turn
 
 
@@ -59,6 +62,15 @@ def main(progress_file: str) -> None:
         pass
     finally:
         kill_descendants()
+
+
+def sweep() -> None:
+    """Remove the folder that standard input names, as the account that it names."""
+    from fairgrant.agent.runner import outputs
+
+    folder, ids = marshal.load(sys.stdin.buffer)
+    with Rights(ids):
+        outputs.remove(folder)
 
 
 def _kind_of_turn(plan: wire.Plan) -> type[Turn]:

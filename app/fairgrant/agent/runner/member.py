@@ -20,6 +20,7 @@ else:
     import _socket as socket
 
 _TRACKER_CHECK_SECONDS = 0.02
+_GREETING_BYTES = 100
 
 
 class MemberTurn(Turn):
@@ -83,7 +84,8 @@ class MemberTurn(Turn):
         from fairgrant.agent.runner import interpreter
 
         stated = tracker["python"]
-        words = [stated] if stated else interpreter.of(self._plan["command"], self._spawner.find)
+        with self._spawner.rights:
+            words = [stated] if stated else interpreter.of(self._plan["command"], self._spawner.find)
         path = f"{self._progress_file}.tracker"
         variables = tracker["env"] | {b"FAIRGRANT_TRACKER_FILE": os.fsencode(path)}
         if tracker["kind"] == "federated":  # the other cannot bind a port that is held
@@ -92,31 +94,37 @@ class MemberTurn(Turn):
         remedy = "name an interpreter that has XGBoost with --tracker-python"
         try:
             pid = self._spawner.start_beside([*words, b"-c", tracker["source"]], variables)
-        except Refusal as refusal:
-            if refusal.reason == "launch_error":
-                raise
-            raise Refusal("tracker_error", f"the tracker cannot run {python}; {remedy}") from None
-        self._spared = frozenset([pid])
-        try:
-            while not (line := _read(path)).endswith("\n"):
+            self._spared = frozenset([pid])
+            while not (greeting := self._read_greeting(path)):
                 if os.waitpid(pid, os.WNOHANG)[0]:
+                    self._spawner.check_started()
                     problem = f"the tracker exited as it started under {python}, and rank 0's log says why"
                     raise Refusal("tracker_error", f"{problem}; {remedy}")
                 self._pause(_TRACKER_CHECK_SECONDS)
+        except Refusal as refusal:
+            if refusal.reason != "bad_command":
+                raise
+            raise Refusal("tracker_error", f"the tracker cannot run {python}; {remedy}") from None
         finally:
-            progress.clear(path)
-        port, version = line.split()
-        return int(port), version
+            with self._spawner.rights:
+                progress.clear(path)
+        return greeting
+
+    def _read_greeting(self, path: str) -> tuple[int, str] | None:
+        """None until there is a whole line. The tracker is the job's program, and may write anything."""
+        try:
+            with self._spawner.rights:
+                file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            try:
+                line = os.read(file, _GREETING_BYTES).decode()
+            finally:
+                os.close(file)
+            port, version = line.split()
+            return (int(port), version) if line.endswith("\n") and 0 < int(port) < 1 << 16 else None
+        except (OSError, ValueError):
+            return None
 
     def _pause(self, seconds: float) -> None:
         self._handle_events(seconds)
         if self._stopped:
             raise Refusal(self._stopped, "it was stopped before the gang had formed")
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path) as file:
-            return file.read()
-    except FileNotFoundError:
-        return ""

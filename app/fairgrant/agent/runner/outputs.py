@@ -80,13 +80,13 @@ def _sync_tree(top: str) -> None:
         mode = os.lstat(path).st_mode
         if stat.S_ISDIR(mode) or stat.S_ISREG(mode):
             _sync(path)
-        if stat.S_ISDIR(mode) and os.access(path, os.R_OK | os.X_OK):
+        if stat.S_ISDIR(mode) and os.access(path, os.R_OK | os.X_OK, effective_ids=True):
             paths += [os.path.join(path, name) for name in os.listdir(path)]
 
 
 def _sync(path: str) -> None:
     try:
-        file = os.open(path, os.O_RDONLY)
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except PermissionError:
         os.sync()
         return

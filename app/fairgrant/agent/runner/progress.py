@@ -8,7 +8,7 @@ _LAST_BYTES = 256
 def read(path: str) -> float | None:
     """The fraction on the last line, which may be written like 0.5 or 50%. Anything else says nothing."""
     try:
-        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
         try:
             start = max(0, os.fstat(file).st_size - _LAST_BYTES)
             lines = os.pread(file, _LAST_BYTES, start).strip().splitlines()

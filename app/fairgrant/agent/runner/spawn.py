@@ -7,10 +7,14 @@ import os
 
 from fairgrant.agent.runner import wire
 from fairgrant.agent.runner.linux import signal
+from fairgrant.agent.runner.rights import Rights
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from fairgrant.agent.runner.cgroup import Cgroup
     from fairgrant.protocol.sync import EndReason, Result
+
+Actions = list[tuple[int, int, int]]
 
 _NODE_FAULTS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ENOSPC)
 
@@ -36,24 +40,39 @@ class Spawner:
     """Does once a turn whatever need not be done once a task."""
 
     def __init__(self, plan: wire.Plan, progress_file: str, stdout: int, stderr: int) -> None:
+        account = plan["account"]
+        self.rights = Rights(account["ids"] if account else None)
+        self.cgroup: Cgroup | None = None
+        self._as_whom = f" as {account['name']}" if account else ""
         self._cwd = plan["cwd"]
         self._command = plan["command"]
         self._env = {**plan["env"], b"FAIRGRANT_PROGRESS": os.fsencode(progress_file)}
         self._pipes = stdout, stderr
-        self._actions: list[tuple[int, int, int]] = [
+        self._actions: Actions = [
             (os.POSIX_SPAWN_DUP2, stdout, 1),
             (os.POSIX_SPAWN_DUP2, stderr, 2),
         ]
         self._programs: dict[bytes, bytes] = {}
 
+    def open(self) -> None:
+        """Set up what the turn's tasks share."""
+
+    def close(self) -> None:
+        """Undo that, once they are all gone."""
+
+    def check_started(self) -> None:
+        """Raise the refusal of a child that has exited without becoming its command."""
+
     def enter_cwd(self) -> None:
         try:
-            os.chdir(self._cwd)
+            with self.rights:
+                os.chdir(self._cwd)
         except OSError as error:
+            wanted = "is open to that account" if error.errno == errno.EACCES else "exists on the node"
             raise Refusal(
                 "bad_cwd",
-                f"cannot enter the working folder {self._cwd!r:.300}: {error.strerror}; "
-                "give a cwd that exists on the node",
+                f"cannot enter the working folder {self._cwd!r:.300}{self._as_whom}: {error.strerror}; "
+                f"give a cwd that {wanted}",
             ) from None
 
     def add_variables(self, variables: dict[bytes, bytes]) -> None:
@@ -78,30 +97,33 @@ class Spawner:
         actions = [(os.POSIX_SPAWN_DUP2, self._pipes[1], stream) for stream in (1, 2)]
         return self._spawn(command, self._env | variables, actions)
 
-    def _spawn(
-        self, command: list[bytes], env: dict[bytes, bytes], actions: list[tuple[int, int, int]]
-    ) -> int:
-        program = self._programs.get(command[0]) or self.find(command[0])
+    def _spawn(self, command: list[bytes], env: dict[bytes, bytes], actions: Actions) -> int:
+        program = self._programs.get(command[0])
+        if program is None:
+            with self.rights:
+                program = self._programs[command[0]] = self.find(command[0])
         try:
-            return os.posix_spawn(
-                program,
-                command,
-                env,
-                file_actions=actions,
-                setsid=True,
-                setsigmask=(),
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-            )
+            return self._launch(program, command, env, actions)
         except OSError as error:
-            raise _explain(os.fsdecode(program), error) from None
+            raise explain(os.fsdecode(program), error) from None
+
+    def _launch(self, program: bytes, command: list[bytes], env: dict[bytes, bytes], actions: Actions) -> int:
+        return os.posix_spawn(
+            program,
+            command,
+            env,
+            file_actions=actions,
+            setsid=True,
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
 
     def find(self, name: bytes) -> bytes:
         if b"/" in name:
             return name
         folders = self._env.get(b"PATH", os.fsencode(os.defpath)).split(b":")
         for path in (os.path.join(folder or b".", name) for folder in folders):
-            if os.access(path, os.X_OK) and os.path.isfile(path):
-                self._programs[name] = path
+            if os.access(path, os.X_OK, effective_ids=True) and os.path.isfile(path):
                 return path
         shown = os.fsdecode(name)
         remedy = "install it on the node or give its full path"
@@ -112,7 +134,7 @@ class Spawner:
         raise Refusal("bad_command", f"the program {shown!r:.300} was not found on PATH; {remedy}")
 
 
-def _explain(program: str, error: OSError) -> Refusal:
+def explain(program: str, error: OSError) -> Refusal:
     problem = f"cannot run {program!r:.300}: {error.strerror}"
     if error.errno in _NODE_FAULTS:
         return Refusal("launch_error", f"{problem}; check the node's memory and its limits")
@@ -123,7 +145,9 @@ def _explain(program: str, error: OSError) -> Refusal:
     elif error.errno == errno.ENOEXEC:
         remedy = "start a script with a #! line, with no byte-order mark before it"
     elif error.errno == errno.EACCES:
-        remedy = "it must be a file that is executable (chmod +x)"
+        remedy = (
+            "it must be a file that is executable (chmod +x), in folders that the task's account may enter"
+        )
     elif error.errno == errno.E2BIG:
         remedy = "pass the long arguments in a file"
     return Refusal("bad_command", f"{problem}; {remedy}")

@@ -22,14 +22,24 @@ _SLOWEST_UPDATE_SECONDS = 5
 _LAST_READS = 32
 
 
+def _kind_of_spawner(plan: wire.Plan) -> type[Spawner]:
+    if not (plan["account"] or plan["cgroup"]):
+        return Spawner
+    from fairgrant.agent.runner.confined import ConfinedSpawner
+
+    return ConfinedSpawner
+
+
 class Turn:
     def __init__(self, plan: wire.Plan, agent: AgentLine, exits: int, progress_file: str) -> None:
         self._plan = plan
         self._agent = agent
         self._exits = exits
+        if plan["account"]:
+            progress_file = os.path.join(plan["account"]["scratch"], "progress")
         self._progress_file = progress_file
         self._streams = stdout, stderr = Capture("stdout", plan["spool"]), Capture("stderr", plan["spool"])
-        self._spawner = Spawner(plan, progress_file, stdout.writer, stderr.writer)
+        self._spawner = _kind_of_spawner(plan)(plan, progress_file, stdout.writer, stderr.writer)
         self._poller = select.poll()
         for descriptor in (exits, agent.descriptor, stdout.reader, stderr.reader):
             self._poller.register(descriptor, select.POLLIN)
@@ -47,6 +57,19 @@ class Turn:
         self._update_at = monotonic() + _UPDATE_SECONDS
 
     def run(self) -> None:
+        try:
+            self._run_tasks()
+        except BaseException:
+            kill_descendants()
+            raise
+        finally:
+            self._spawner.close()
+        self._closed, self._running = True, None
+        self._tell()
+        for stream in self._streams:
+            stream.close()
+
+    def _run_tasks(self) -> None:
         self._obey()
         self._handle_events(0)
         tasks = self._plan["tasks"]
@@ -55,6 +78,8 @@ class Turn:
                 self._closed = True
             started = monotonic()
             try:
+                if task is tasks[0]:
+                    self._spawner.open()
                 self._spawner.enter_cwd()
                 result = self._perform(task)
             except Refusal as refusal:
@@ -62,12 +87,9 @@ class Turn:
             self._results.append(result)
             if self._closed or result.get("exit_code") != 0 or "reason" in result:
                 break
-            if monotonic() >= self._close_at:
+            # Some kernels kill whatever is later started in a cgroup that was once killed.
+            if monotonic() >= self._close_at or (self._spawner.cgroup and self._spawner.cgroup.killed):
                 break
-        self._closed, self._running = True, None
-        self._tell()
-        for stream in self._streams:
-            stream.close()
 
     def _perform(self, task: wire.Task) -> Result:
         output = self._plan["output"]
@@ -75,7 +97,8 @@ class Turn:
 
     def _execute(self, task: wire.Task) -> Result:
         now = monotonic()
-        attempt = self._attempt = Attempt(self._plan, task[0], self._spawner.start(task), now, self._spared)
+        pid = self._spawner.start(task)
+        attempt = self._attempt = Attempt(self._plan, task[0], pid, now, self._spared, self._spawner.cgroup)
         self._running = {"task": task[0], "started": now}
         while not attempt.gone:
             now = monotonic()
@@ -88,7 +111,10 @@ class Turn:
             self._handle_events(max(0, min(attempt.check_at, self._update_at, close_at) - now))
         result = self._with_logs(attempt.result())
         self._attempt = None
-        progress.clear(self._progress_file)
+        with self._spawner.rights:
+            progress.clear(self._progress_file)
+        if result.get("exit_code"):
+            self._spawner.check_started()
         return result
 
     def _with_logs(self, result: Result) -> Result:
@@ -112,14 +138,19 @@ class Turn:
 
         result: Result = {"task": task[0], "started": monotonic(), "seconds": 0}
         final = f"{output['final']!r:.300}"
-        if output["skip_existing"] and os.path.exists(output["final"]):
-            return {**result, "exit_code": 0, "reason": "output_exists"}
+        rights = self._spawner.rights
+        with rights:
+            if output["skip_existing"] and os.path.exists(output["final"]):
+                return {**result, "exit_code": 0, "reason": "output_exists"}
         try:
-            outputs.prepare(output)
+            with rights:
+                outputs.prepare(output)
             result = self._execute(task)
             if result.get("exit_code") != 0 or "reason" in result:
                 return result
-            if not os.path.lexists(outputs.private_path(output)):
+            with rights:
+                is_made = os.path.lexists(outputs.private_path(output))
+            if not is_made:
                 result["reason"] = "missing_output"
                 result["message"] = (
                     f"it exited 0 without making {final}; have the command write to {{output}}"
@@ -127,14 +158,16 @@ class Turn:
             elif stopped := self._await_verdict():
                 result["reason"] = stopped
             else:
-                outputs.publish(output, self._publish_among)
+                with rights:
+                    outputs.publish(output, self._publish_among)
         except OSError as error:
             result["reason"] = "output_error"
             result["message"] = f"cannot write {final}: {error.strerror}; check its folder's rights and space"
         finally:
             if self._attempt:
                 kill_descendants()
-            outputs.remove(outputs.private_folder(output))
+            with rights:
+                outputs.remove(outputs.private_folder(output))
         return result
 
     def _await_verdict(self) -> EndReason | None:
@@ -184,7 +217,8 @@ class Turn:
         if age >= _UPDATE_SECONDS / 2:
             for stream in self._streams:
                 stream.flush(self._running["task"])
-            fraction = progress.read(self._progress_file)
+            with self._spawner.rights:
+                fraction = progress.read(self._progress_file)
             if fraction is not None and fraction != self._running.get("progress"):
                 self._running["progress"], self._running["progressed"] = fraction, now
         self._update_at = now + min(max(age / 30, _UPDATE_SECONDS), _SLOWEST_UPDATE_SECONDS)

@@ -14,6 +14,19 @@ if TYPE_CHECKING:
     # Index, attempt number, FAIRGRANT_ITEM, and the arguments that vary, by position.
     Task: TypeAlias = tuple[int, int, bytes | None, dict[int, bytes]]
 
+    Ids: TypeAlias = tuple[int, int, list[int]]  # user, group and all groups
+
+    class Account(TypedDict):
+        name: str
+        ids: Ids
+        scratch: str  # a folder to make for the turn, since the state folder is closed to the account
+        token_file: str | None  # which it must be unable to read
+        state: str  # and unable to change
+
+    class CgroupPlan(TypedDict):
+        path: str
+        limits: dict[str, str]  # by file
+
     class Output(TypedDict):
         final: str
         prefix: str  # an attempt's private folder is this and its number
@@ -44,6 +57,8 @@ if TYPE_CHECKING:
         output: Output | None  # only in a turn of one task
         spool: str  # how the names of the turn's log files begin
         member: Member | None  # of a gang
+        account: Account | None  # if not the runner's own
+        cgroup: CgroupPlan | None
 
     class Update(TypedDict):
         """What has happened in a turn since the last update."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated, TypeVar
 
@@ -66,8 +67,9 @@ async def add_user(server: TheServer, caller: Admin, spec: UserSpec) -> NewUser:
             raise Problem(
                 409, "user_exists", f"{spec.name} already exists; choose another name, or add a token"
             )
-        users.add_user(connection, spec.name, spec.role, spec.groups)
-        audit.Entry(caller, "user.add", spec.name, role=spec.role, groups=spec.groups)(connection)
+        users.add_user(connection, spec.name, spec.role, spec.groups, spec.account)
+        facts = spec.model_dump(include={"role", "groups", "account"}, exclude_none=True)
+        audit.Entry(caller, "user.add", spec.name, **facts)(connection)
         return users.add_token(connection, spec.name, expires_at=_expiry(caller, spec.name, spec.expires_in))[
             "token"
         ]
@@ -84,10 +86,10 @@ async def get_user(server: TheServer, caller: Admin, name: NameInPath) -> UserIn
 
 @router.patch("/users/{name}")
 async def change_user(server: TheServer, caller: Admin, name: NameInPath, change: UserChange) -> UserInfo:
-    """Change a user's role or groups."""
+    """Change a user's role, groups or account."""
     if change.role not in (None, _find(server, name)["role"]):
         _protect(name)
-    after = change.model_dump(exclude_none=True)
+    after = change.model_dump(exclude_none=True) | change.model_dump(include={"account"}, exclude_unset=True)
 
     def work(connection: Connection) -> None:
         before = {key: value for key, value in _find(server, name).items() if key in after}
@@ -228,7 +230,13 @@ def _check_own(server: Server, caller: Caller, name: str) -> None:
 
 
 async def _change(server: Server, work: Callable[[Connection], Answer]) -> Answer:
+    before = server.accounts.run_as
     try:
-        return await server.accounts.change(work)
+        answer = await server.accounts.change(work)
     except OUTAGES as error:
         raise unavailable(server.database.describe(error)) from None
+    if server.accounts.run_as != before:
+        # Waiting jobs get a round at once. The change is stored, so any later round would see it too.
+        with suppress(Problem):
+            await server.loop.change(lambda _: None, lambda *_: None)
+    return answer

@@ -1,0 +1,84 @@
+"""Which account a task runs as, and what that account starts with."""
+
+from __future__ import annotations
+
+import os
+import pwd
+from collections.abc import Mapping
+from dataclasses import dataclass
+from time import monotonic
+
+from fairgrant.agent.runner import wire
+from fairgrant.protocol.sync import Accounts as Mode
+from fairgrant.protocol.sync import RunOrder
+
+# A directory service can be slow, and the agent's one loop waits for it.
+_REMEMBERED_SECONDS = 30
+# These say how the machine is set up. Any other of root's variables may be a secret.
+_PASSED_ON = frozenset(
+    b"PATH LD_LIBRARY_PATH LANG LANGUAGE TZ CUDA_DEVICE_ORDER FAIRGRANT_URL FAIRGRANT_CA_FILE".split()
+)
+
+
+class NoAccount(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    name: str
+    ids: wire.Ids
+    home: str
+    shell: str
+    start_folder: str  # its home, if the node has that
+
+    def environment(self, agents: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+        kept = {
+            name: value for name, value in agents.items() if name in _PASSED_ON or name.startswith(b"LC_")
+        }
+        own = {b"HOME": self.home, b"USER": self.name, b"LOGNAME": self.name, b"SHELL": self.shell}
+        return kept | {name: os.fsencode(value) for name, value in own.items()}
+
+
+def mode(*, trust_everyone: bool) -> Mode:
+    if os.geteuid():
+        return "shared"
+    return "trusting" if trust_everyone else "mapped"
+
+
+class Accounts:
+    def __init__(self, mode: Mode) -> None:
+        self._mode = mode
+        self._known: dict[str, tuple[Account, float]] = {}
+
+    def of(self, order: RunOrder, owner: str) -> Account | None:
+        """None for the agent's own. Raises NoAccount."""
+        if self._mode == "mapped" and "account" not in order:
+            raise NoAccount(
+                f"{owner} has no account; give one with `fairgrant users set {owner} --account NAME`"
+            )
+        name = order.get("account")
+        if name is None or self._mode == "shared":
+            return None
+        if name not in self._known or self._known[name][1] < monotonic():
+            self._known[name] = _look_up(name), monotonic() + _REMEMBERED_SECONDS
+        return self._known[name][0]
+
+
+def _look_up(name: str) -> Account:
+    try:
+        entry = pwd.getpwnam(name)
+    except KeyError:
+        raise NoAccount(
+            f"the node has no account {name!r}; add it there, or map the user to another"
+        ) from None
+    if entry.pw_uid == 0:
+        raise NoAccount(f"the account {name!r} is root by another name; map the user to another")
+    ids = entry.pw_uid, entry.pw_gid, os.getgrouplist(name, entry.pw_gid)
+    return Account(
+        name,
+        ids,
+        entry.pw_dir,
+        entry.pw_shell or "/bin/sh",
+        entry.pw_dir if os.path.isdir(entry.pw_dir) else "/",
+    )

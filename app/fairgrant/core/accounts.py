@@ -1,0 +1,56 @@
+"""Whose work a node will run. An agent that is root needs an account for everyone but admins."""
+
+from collections.abc import Mapping
+
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.grants import Attempt
+from fairgrant.core.jobs import Request
+from fairgrant.core.nodes import Node
+
+# The reason of an attempt that never began, because its node could not act as the owner's account.
+REFUSED = "no_account"
+# How soon that node is asked again, since nothing tells of an account that has been made there.
+RETRY_SECONDS = 300.0
+
+
+def assign(cluster: Cluster, accounts: Mapping[str, str | None]) -> None:
+    """Take these as the users' accounts. An admin who has none is there with None; anyone else is absent."""
+    before, cluster.accounts = cluster.accounts, accounts
+    if before is None or before is accounts:
+        return
+    for node in cluster.nodes.by_name.values():
+        for user in [user for user in node.refusals if before.get(user, "") != accounts.get(user, "")]:
+            del node.refusals[user]
+        # So that drivers' idle grants are looked at again.
+        if node.grants and before != accounts:
+            cluster.touch_node(node)
+
+
+def objection(cluster: Cluster, owner: str, node: Node) -> str | None:
+    if node.offer.accounts == "mapped" and cluster.accounts is not None and owner not in cluster.accounts:
+        return f"closed to {owner}, who has no account"
+    return f"unable to use the account of {owner}" if owner in node.refusals else None
+
+
+def admitted_anywhere(cluster: Cluster, request: Request) -> bool:
+    owner = request.stage.job.owner
+    return any(not objection(cluster, owner, node) for node in cluster.nodes.suitable(request.kind))
+
+
+def admitted_where_room_is(cluster: Cluster, request: Request) -> bool:
+    owner = request.stage.job.owner
+    return any(not objection(cluster, owner, node) for node in cluster.nodes.with_room(request.kind))
+
+
+def note_refusal(cluster: Cluster, attempt: Attempt, message: str | None) -> None:
+    node, owner = attempt.grant.node, attempt.grant.stage.job.owner
+    if owner not in node.refusals:
+        until = cluster.now + RETRY_SECONDS
+        node.refusals[owner] = message or "no cause was given", until
+        cluster.touch_node(node)
+        cluster.at(until, _forget_refusal, node, owner)
+
+
+def _forget_refusal(cluster: Cluster, node: Node, owner: str) -> None:
+    if owner in node.refusals and node.refusals[owner][1] <= cluster.now:
+        del node.refusals[owner]
