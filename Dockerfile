@@ -2,9 +2,15 @@
 ARG PYTHON_IMAGE=python:3.11-slim-bookworm
 
 FROM ${PYTHON_IMAGE} AS build
-COPY . /source
-RUN python3 -m venv /opt/fairgrant \
-    && /opt/fairgrant/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres]'
+WORKDIR /source
+# Dependencies come first, so that a change to the source does not install them again.
+COPY constraints.txt pyproject.toml ./
+RUN python3 -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+print(*project["dependencies"], *project["optional-dependencies"]["postgres"], sep="\n")' > /tmp/needed.txt \
+    && python3 -m venv /opt/fairgrant \
+    && /opt/fairgrant/bin/pip install --no-cache-dir --constraint constraints.txt --requirement /tmp/needed.txt
+COPY . .
+RUN /opt/fairgrant/bin/pip install --no-cache-dir --constraint constraints.txt '.[postgres]'
 
 FROM ${PYTHON_IMAGE}
 # A new volume takes the owner of the folder that it is mounted on, so those folders are made here.

@@ -3,10 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: help install frameworks up test lint format simulation faults bench constraints clean
+.PHONY: help install frameworks up test lint format simulation faults compose-check surface stored-format bench constraints clean
 
 help: ## List these targets
-	@awk -F ':.*## ' 'NF == 2 {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' 'NF == 2 {printf "make %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(VENV)/.dev ## Install Fairgrant and the development tools into .venv
 
@@ -35,6 +35,15 @@ simulation: $(VENV)/.dev ## Check the promises under simulated faults; ARGS="--s
 faults: $(VENV)/.dev ## Run 20,000 tasks through 50 real faults, on SQLite and on PostgreSQL
 	$(BIN)/python -m tests.faults sqlite $(ARGS)
 	$(BIN)/python -m tests.faults postgresql $(ARGS)
+
+compose-check: $(VENV)/.dev ## Build and run docker-compose.yml, through restarts, scaling and `down`
+	$(BIN)/python -m pytest --exitfirst --verbose tests/compose/check.py $(ARGS)
+
+surface: $(VENV)/.dev ## Record additions to REST, the command line and the Python API
+	$(BIN)/python -m tests.compatibility surface $(ARGS)
+
+stored-format: $(VENV)/.dev ## Record a cluster in the present format, for later versions to open
+	$(BIN)/python -m tests.compatibility format $(ARGS)
 
 bench: $(VENV)/.installed ## Run the benchmarks; ARGS picks some
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,8 +1,10 @@
 # PostgreSQL, the server and two agents:
 #
-#   docker compose up --detach
+#   docker compose up --detach --wait
 #   docker compose exec server fairgrant run -- echo hello
-#   docker compose exec server cat /var/lib/fairgrant/admin.token    # to sign in at http://127.0.0.1:8470
+#   docker compose exec server fairgrant dashboard    # prints a link that signs you in
+#
+# docs/deploy.md has the rest.
 name: fairgrant
 
 x-fairgrant: &fairgrant
@@ -28,7 +30,8 @@ services:
         for file in /secrets/database/password /secrets/agent/token; do
           [ -s "$$file" ] || python -c 'import secrets; print(secrets.token_hex(32))' > "$$file"
         done
-        echo "*:*:*:fairgrant:$$(cat /secrets/database/password)" > /secrets/database/pgpass
+        cd /secrets/database
+        [ -s pgpass ] || echo "*:*:*:fairgrant:$$(cat password)" > pgpass
 
   database:
     image: postgres:17-bookworm
@@ -56,15 +59,25 @@ services:
     environment:
       FAIRGRANT_DATABASE: postgresql://fairgrant@database/fairgrant
       PGPASSFILE: /secrets/database/pgpass
+      # The same inside as outside, so that the links that it prints work in a browser.
+      FAIRGRANT_PORT: ${FAIRGRANT_PORT:-8470}
     networks: [default, database]
-    ports: ["127.0.0.1:${FAIRGRANT_PORT:-8470}:8470"]
+    ports: ["${PUBLISH_ON:-127.0.0.1}:${FAIRGRANT_PORT:-8470}:${FAIRGRANT_PORT:-8470}"]
     volumes:
       - data:/var/lib/fairgrant
       - database-secret:/secrets/database:ro
       - agent-secret:/secrets/agent:ro
       - jobs:/srv/jobs:ro
     healthcheck:
-      test: [CMD, python, -I, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8470/readyz')"]
+      test:
+        - CMD
+        - python
+        - -ISc
+        - |
+          import http.client, os, sys
+          server = http.client.HTTPConnection("127.0.0.1", int(os.environ["FAIRGRANT_PORT"]))
+          server.request("GET", "/readyz")
+          sys.exit(server.getresponse().status != 200)
       interval: 5s
       start_period: 1m
 
@@ -75,19 +88,30 @@ services:
       server: {condition: service_healthy}
     deploy:
       replicas: 2
+    # Each replica takes the lowest free number, so that nodes keep their names and state in new containers.
     command:
-      - fairgrant
-      - agent
-      - --url=http://server:8470
-      - --token-file=/secrets/agent/token
-      - --state=/var/lib/fairgrant-agent
+      - sh
+      - -ec
+      - |
+        cd /var/lib/fairgrant-agent
+        number=1
+        until exec 9> "node-$$number.lock" && flock --nonblock 9; do number=$$((number + 1)); done
+        exec fairgrant agent --name "node-$$number" --state "node-$$number"
+    environment:
+      FAIRGRANT_URL: http://server:${FAIRGRANT_PORT:-8470}
+      FAIRGRANT_AGENT_TOKEN_FILE: /secrets/agent/token
       # Replicas share one machine, and each would otherwise offer all of it.
-      - --cpu=${AGENT_CPU:-2}
-      - --memory=${AGENT_MEMORY:-2G}
+      FAIRGRANT_AGENT_CPU: ${AGENT_CPU:-2}
+      FAIRGRANT_AGENT_MEMORY: ${AGENT_MEMORY:-2G}
+    healthcheck:
+      # An agent has no port to ask, but it always has a connection open to the server. State 01 is that.
+      test: [CMD-SHELL, 'grep -qs ":$$(printf %04X "$${FAIRGRANT_URL##*:}") 01 " /proc/net/tcp /proc/net/tcp6']
+      interval: 5s
+      start_period: 1m
     # SIGTERM drains an agent. Tasks that need longer than this run again.
-    stop_grace_period: 1m
+    stop_grace_period: ${AGENT_DRAIN:-1m}
     volumes:
-      - /var/lib/fairgrant-agent
+      - agents:/var/lib/fairgrant-agent
       - agent-secret:/secrets/agent:ro
       - jobs:/srv/jobs
 
@@ -97,6 +121,7 @@ networks:
 
 volumes:
   agent-secret:
+  agents:
   data:
   database:
   database-secret:
