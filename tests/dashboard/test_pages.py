@@ -67,12 +67,14 @@ def test_a_failed_gang_names_the_rank_that_failed_first(site, admin):
     )
     site.wait(job)
     assert re.search(r"Rank 1 failed first: .*7.* oops", admin.words(f"jobs/{job}"))
+    assert f"#{job} gang Failed 0 / 3" in admin.words("jobs")
 
 
 def test_a_drivers_job_shows_before_and_after_its_first_command(site, admin):
     with site.client.driver("steered") as driver:
         job = driver.job.id
         assert "A driver program makes its requests" in admin.words(f"jobs/{job}")
+        assert f"#{job} driver Waiting" in admin.words("jobs")
         admin.text(f"speculation?job={job}")
         request = driver.request()
         assert driver.poll(30).kind == "granted"

@@ -9,7 +9,7 @@ from tests.dashboard.visitor import Visitor, words
 from tests.harness.sql import connect
 
 PAGES = ["", "queues", "queues/default", "fairness", "speculation", "jobs", "jobs/new", "nodes", "nodes/a"]
-ADMIN_PAGES = ["users", "users/admin", "queues/new", "queues/default/edit"]
+ADMIN_PAGES = ["users", "users/admin", "operations", "operations/audit", "queues/new", "queues/default/edit"]
 
 
 def signed_in(visitor):
@@ -87,6 +87,7 @@ def test_a_form_needs_its_own_sessions_proof_and_the_cookie_opens_no_api(site, a
 def test_every_page_and_error_carries_the_policy(admin):
     for path in [*PAGES, *ADMIN_PAGES, "jobs/999999", "jobs/x", "nowhere", "sign-in"]:
         reply = admin.get(path, headers={"Accept": "text/html"})
+        assert reply.status_code < 500, path
         assert "default-src 'none'; script-src 'self';" in reply.headers["content-security-policy"], path
         assert reply.headers["content-type"].startswith("text/html"), path
 

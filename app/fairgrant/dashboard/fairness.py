@@ -51,7 +51,9 @@ def _waiting(cluster: Cluster) -> dict[str, dict[str, Any]]:
     }
 
 
-def _waits(started: Sequence[tuple[str, float]], live: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
+def _waits(
+    started: Sequence[tuple[str, float]], live: dict[str, dict[str, Any]], now: float
+) -> list[dict[str, Any]]:
     by_queue: dict[str, list[float]] = {path: [] for path, each in live.items() if each["oldest"]}
     for path, seconds in started:
         by_queue.setdefault(path, []).append(seconds)
@@ -65,7 +67,7 @@ def _waits(started: Sequence[tuple[str, float]], live: dict[str, dict[str, Any]]
         }
         for path, waits in by_queue.items()
     ]
-    return sorted(rows, key=lambda row: (-row["longest"], row["queue"]))
+    return sorted(rows, key=lambda row: (-max(row["longest"], now - (row["oldest"] or now)), row["queue"]))
 
 
 @router.get("/fairness")
@@ -123,7 +125,7 @@ async def fairness_page(
         index_chart=charts.over_time(
             period, work, "", charts.line("Index", "line", "accent", fairness_index), top=1
         ),
-        waits=_waits(await visit.read(pages.recent_waits, period.since), live),
+        waits=_waits(await visit.read(pages.recent_waits, period.since), live, visit.now),
         sample=pages.SAMPLE,
         preemptions=preemptions[:ROWS],
         older=preemptions[ROWS - 1]["id"] if preemptions[ROWS:] else None,

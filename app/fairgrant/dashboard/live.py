@@ -68,6 +68,10 @@ class Pulse:
             finally:
                 self._spent += time.process_time() - began + _OVERHEAD_SECONDS
 
+    def forget(self) -> None:
+        """After an action, so that no refresh shows how things stood before it."""
+        self._answers = {}
+
     async def shared(self, key: Hashable, work: Callable[[], Awaitable[Answer]]) -> Answer:
         answers = self._answers
         if key not in answers:

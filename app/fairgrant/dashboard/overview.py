@@ -21,7 +21,8 @@ router = APIRouter()
 
 _ROWS = 5
 _BARS = 7
-_LAYERS = 6
+_OWN_QUEUES = 3
+_LAYERS = 10
 # Lists of live jobs look at no more than the oldest so many.
 _JOBS_SEEN = 2000
 _FAILED_WITHIN_SECONDS = 3600
@@ -74,18 +75,24 @@ def _waiting(cluster: Cluster, server: Server, viewer: str) -> list[dict[str, An
 
 
 def _own_queues(cluster: Cluster, viewer: str) -> set[str]:
+    """Where the viewer has work, unless that is in too many queues to call any theirs."""
     members = ((path, queue.members.get(viewer)) for path, queue in cluster.queues.items() if queue.jobs)
-    return {path for path, member in members if member and (member.usage or member.pending)}
+    own = {path for path, member in members if member and (member.usage or member.pending)}
+    return own if len(own) <= _OWN_QUEUES else set()
 
 
 def _heaviest(queues: tree.Tree, shares: Sequence[Point]) -> list[str]:
-    """The leaves that used most over the period."""
+    """Those that used most over the period: of the leaves, or in a large tree of the root's children."""
     totals: dict[str, float] = defaultdict(float)
     for point in shares:
         for path, (used, _) in point.numbers.items():
             totals[path] += used
-    leaves = [path for path in totals if totals[path] and path not in queues.children]
-    return sorted(heapq.nlargest(_LAYERS, leaves, key=totals.__getitem__))
+    used_any = [path for path, total in totals.items() if total]
+    if sum(queue["leaf"] for queue in queues.queues.values()) > _LAYERS:
+        paths = [path for path in used_any if path.count(".") == 1]
+    else:
+        paths = [path for path in used_any if path not in queues.children]
+    return sorted(heapq.nlargest(_LAYERS, paths, key=totals.__getitem__))
 
 
 async def _use_chart(visit: Visit, queues: tree.Tree, period: charts.Period, resource: str) -> charts.Chart:

@@ -97,9 +97,9 @@ def bars(tree: Tree, rows: Iterable[tuple[str, int]], resource: str, nested: boo
 
 
 def scale(tree: Tree, rows: Sequence[Bar], resource: str) -> float:
-    """What the full width stands for: the cluster, halved for as long as every bar would still fit."""
+    """What the full width stands for: the cluster, which among many queues is halved while every bar fits."""
     whole = tree.capacity.get(resource, 0)
     largest = max((max(row.used, row.share, row.minimum or 0) for row in rows), default=0)
-    while len(rows) > 8 and 0 < largest < whole * 0.4:
+    while len(tree.queues) > 12 and 0 < largest < whole * 0.4:
         whole /= 2
     return max(whole, largest)

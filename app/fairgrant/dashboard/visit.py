@@ -171,6 +171,8 @@ async def _signed_in(request: Request) -> AsyncIterator[Visit]:
             yield visit
     else:
         yield visit
+    if request.method == "POST":
+        visit.pulse.forget()
 
 
 Stranger = Annotated[Visit, Depends(_anyone)]

@@ -59,12 +59,15 @@ class Recorder:
         self._stopping.set()
 
     def paint(self, cluster: Cluster) -> None:
-        """Give each new queue the colour that the fewest have. The root has none."""
+        """Give each new queue the colour that is rarest among its siblings, then among all. Root has none."""
         if new := sorted(cluster.queues.keys() - self.colours.keys() - {"root"}):
             uses = Counter(self.colours.get(path) for path in cluster.queues)
+            nearby = Counter((path.rpartition(".")[0], self.colours.get(path)) for path in cluster.queues)
             for path in new:
-                colour = min(range(COLOURS), key=uses.__getitem__)
+                parent = path.rpartition(".")[0]
+                *_, colour = min((nearby[parent, each], uses[each], each) for each in range(COLOURS))
                 uses[colour] += 1
+                nearby[parent, colour] += 1
                 self.colours[path] = self._unsaved_colours[path] = colour
 
     def _sample(self, cluster: Cluster) -> tuple[Point, ...]:

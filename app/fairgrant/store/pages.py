@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Index, RowMapping, func, select, text
+from sqlalchemy import ColumnElement, Connection, Index, RowMapping, case, func, select, text
 
-from fairgrant.core.settings import User
-from fairgrant.protocol.views import AttemptInfo, GrantInfo, JobInfo, RequestInfo
+from fairgrant.protocol.views import AttemptInfo, GrantInfo, RequestInfo
 from fairgrant.store import attempts as attempt_store
 from fairgrant.store import jobs as job_store
 from fairgrant.store import views
@@ -39,6 +38,20 @@ JOB_ORDERS: dict[str, ColumnElement[Any]] = {
     "time": jobs.c.ended_at - jobs.c.started_at,
 }
 
+_COUNTED = ("running", "succeeded", "failed", "cancelled")
+_LISTED = (
+    select(
+        *(jobs.c[name] for name in ("id", "name", "owner", "queue", "state", "held", "cancelling")),
+        *(jobs.c[name] for name in ("submitted_at", "started_at", "ended_at")),
+        jobs.c.driver.is_not(None).label("driver"),
+        func.max(case((stages.c.position > 0, 0), (stages.c.definition["gang"].as_boolean(), 1))).label(
+            "gang"
+        ),
+        *(func.sum(stages.c[name]).label(name) for name in ("size", *_COUNTED)),
+    )
+    .outerjoin(stages)
+    .group_by(jobs.c.id)
+)
 _SPANS = select(
     *(attempts.c[name] for name in ("id", "job_id", "stage_id", "task", "number", "node", "state")),
     *(attempts.c[name] for name in ("speculative", "progress", "started_at", "ended_at")),
@@ -55,8 +68,8 @@ class JobFilter:
 
 def list_jobs(
     connection: Connection, wanted: JobFilter, sort: str, skip: int, limit: int, now: float
-) -> list[JobInfo]:
-    """Without their environments. `sort` is a key of JOB_ORDERS, with a minus for descending."""
+) -> list[dict[str, Any]]:
+    """With their counts of tasks. `sort` is a key of JOB_ORDERS, with a minus for descending."""
     query = select(jobs.c.id)
     if wanted.states:
         query = query.where(jobs.c.state.in_(wanted.states))
@@ -77,8 +90,13 @@ def list_jobs(
         key = func.coalesce(key, now - jobs.c.started_at, -1)
     order = (key.desc(), jobs.c.id.desc()) if sort.startswith("-") else (key, jobs.c.id)
     ids = connection.scalars(query.order_by(*order).offset(skip).limit(limit)).all()
-    rows = {row["id"]: row for row in connection.execute(select(jobs).where(jobs.c.id.in_(ids))).mappings()}
-    return job_store.describe(connection, [rows[each] for each in ids], User(""))
+    rows = {row["id"]: row for row in connection.execute(_LISTED.where(jobs.c.id.in_(ids))).mappings()}
+    return [_listed(rows[each]) for each in ids if each in rows]
+
+
+def _listed(row: RowMapping) -> dict[str, Any]:
+    counts = {state: row[state] or 0 for state in _COUNTED}
+    return {**row, "tasks": {"waiting": (row["size"] or 0) - sum(counts.values()), **counts}}
 
 
 def job_names(connection: Connection, ids: tuple[int, ...]) -> dict[int, str]:

@@ -43,6 +43,7 @@ function isNear(element) {
 
 let drawing = false;
 let again = false;
+let readUntil = 0;
 
 export async function drawCharts() {
   again = drawing;
@@ -67,8 +68,8 @@ async function drawStale() {
   const colours = palette();
   for (const element of elements) {
     const state = [element.dataset.chart, colours.text, element.clientWidth].join();
-    // Redrawing under a mouse would take away the label that is being read.
-    const isRead = drawn.has(element) && element.matches(":hover") && matchMedia("(hover: hover)").matches;
+    // Redrawing would take away the label that is being read.
+    const isRead = drawn.has(element) && element.matches(":hover") && performance.now() < readUntil;
     if (drawn.get(element) === state || isRead || !element.isConnected) continue;
     await draw(element, JSON.parse(element.dataset.chart), colours);
     drawn.set(element, state);
@@ -108,5 +109,6 @@ function openAttempt({ points: [{ customdata }] }) {
 }
 
 addEventListener("scroll", drawCharts, { passive: true });
+addEventListener("pointermove", () => (readUntil = performance.now() + 5000), { passive: true });
 addEventListener("resize", drawCharts);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawCharts);

@@ -175,7 +175,8 @@ document.getElementById("theme").addEventListener("click", () => {
   drawCharts();
 });
 
-document.querySelector(".top [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+const current = document.querySelector(".top [aria-current]");
+if (current) current.parentElement.scrollLeft = current.offsetLeft - innerWidth / 2;
 settle();
 if (main.matches("[data-live]")) {
   addEventListener("popstate", () => visit(location.href, {}, resetFilters));
