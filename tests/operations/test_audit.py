@@ -1,6 +1,10 @@
 """The record of admins' changes."""
 
+import pytest
+
 from tests.server.test_access import ADMIN, ROUTES
+
+pytestmark = pytest.mark.parametrize("shared_database_url", ["postgresql"], indirect=True)
 
 
 def test_every_route_by_which_only_an_admin_changes_something_leaves_one_entry(cluster):

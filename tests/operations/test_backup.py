@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -92,8 +93,27 @@ def test_a_backup_taken_under_load_restores_whole(make_cluster, postgres, source
     assert not [*old.data.glob(".backup-*"), *new.data.glob(".restore-*")]
 
 
-def test_a_damaged_or_foreign_file_is_refused_and_the_good_one_still_restores(make_cluster, tmp_path):
-    cluster = make_cluster().start()
+def test_a_download_that_is_dropped_counts_for_nothing_and_later_logs_are_left_out(shared_cluster, tmp_path):
+    cluster = shared_cluster
+    (folder,) = (cluster.data / "logs").iterdir()
+    (folder / "0").mkdir()
+    # No turn has been given out, so the second stands for a log begun after the snapshot.
+    (folder / "0/0-0.stdout").write_bytes(os.urandom(40 << 20))
+    (folder / "0/1-0.stdout").write_bytes(b"later")
+
+    with cluster.api.stream("POST", "/backup") as reply:
+        next(reply.iter_bytes())
+    wait_until(lambda: not list(cluster.data.glob(".backup-*")))
+    assert any("none has been taken" in each["message"] for each in cluster.items("/doctor"))
+
+    (folder / "0/0-0.stdout").write_bytes(b"earlier")
+    cluster.client.backup(tmp_path / "whole")
+    with tarfile.open(tmp_path / "whole") as archive:
+        assert archive.getnames() == ["fairgrant.db", "logs/0/0-0.stdout"]
+
+
+def test_a_damaged_or_foreign_file_is_refused_and_the_good_one_still_restores(shared_cluster, tmp_path):
+    cluster = shared_cluster
     job = cluster.submit(["true"])
     cluster.cli("backup", tmp_path / "good")
     assert "cannot write" in cluster.cli("backup", tmp_path / "absent" / "b", check=False).stderr

@@ -7,6 +7,8 @@ import pytest
 from fairgrant import Client, Refused
 from tests.harness import wait_until
 
+pytestmark = pytest.mark.parametrize("shared_database_url", ["postgresql"], indirect=True)
+
 
 def test_submits_at_once_stop_exactly_at_the_limit_and_others_are_not_touched(cluster, ana):
     cluster.client.set_settings(max_waiting_jobs={"*": 5, "ben": "unlimited"})

@@ -14,6 +14,8 @@ from fairgrant import Refused
 from tests.harness import wait_until
 from tests.server.problems import problem
 
+pytestmark = pytest.mark.parametrize("shared_database_url", ["sqlite"], indirect=True)
+
 
 class Receiver(ThreadingHTTPServer):
     def __init__(self):

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, func, select
 from fairgrant.core.cluster import Changes
 from fairgrant.core.grants import Grant
 from fairgrant.core.jobs import Job, Request
+from fairgrant.protocol import limits
 from fairgrant.store.rows import Additions
 from fairgrant.store.tables import jobs
 
@@ -45,7 +46,7 @@ def growth(changes: Changes, additions: Additions) -> dict[Job, Growth]:
             added.records += ROW_BYTES
             # A lost attempt's length is unknown. Counting a byte has its files pruned with the other logs.
             for log in (outcome.stdout, outcome.stderr) if outcome else (1,):
-                added.logs += len(log) if isinstance(log, bytes) else log
+                added.logs += len(log) if isinstance(log, bytes) else min(max(log, 0), limits.LOG_BYTES)
     if additions.commands:
         by_id = {job.id: job for job in changes.jobs}
         for command in additions.commands:
