@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 
 from fairgrant.core import limits, placement, scheduler, shares
@@ -17,8 +18,17 @@ from fairgrant.core.resources import Amounts, dominant
 _MOST_REQUESTS = 20
 
 
-def explain(cluster: Cluster, job: Job) -> list[tuple[str | None, why.Reason]]:
+Shares = Callable[[], Mapping[Queue, Amounts]]
+
+
+def shares_once(cluster: Cluster) -> Shares:
+    """Fair shares cost a pass over every queue, so jobs that are explained together have them in common."""
+    return cache(lambda: shares.fair_shares(cluster))
+
+
+def explain(cluster: Cluster, job: Job, fair: Shares | None = None) -> list[tuple[str | None, why.Reason]]:
     """Each reason, with the stage that it concerns."""
+    fair = fair or shares_once(cluster)
     found: list[tuple[str | None, why.Reason]] = []
     if job.cancelling:
         return found
@@ -28,7 +38,7 @@ def explain(cluster: Cluster, job: Job) -> list[tuple[str | None, why.Reason]]:
     cluster.root.refresh()
     for stage in job.stages.values():
         if stage.ending is None:
-            for reason in _of_stage(cluster, stage):
+            for reason in _of_stage(cluster, stage, fair):
                 if (stage.rules.name, reason) not in found:
                     found.append((stage.rules.name, reason))
     queue, lacks_room = job.queue, any(isinstance(each, why.NoRoom | why.Reserved) for _, each in found)
@@ -39,7 +49,7 @@ def explain(cluster: Cluster, job: Job) -> list[tuple[str | None, why.Reason]]:
     return found
 
 
-def _of_stage(cluster: Cluster, stage: Stage) -> Iterator[why.Reason]:
+def _of_stage(cluster: Cluster, stage: Stage, fair: Shares) -> Iterator[why.Reason]:
     job, rules = stage.job, stage.rules
     if before := tuple(name for name in rules.after if job.stages[name].ending is None):
         yield why.AwaitsStages(before)
@@ -49,12 +59,12 @@ def _of_stage(cluster: Cluster, stage: Stage) -> Iterator[why.Reason]:
     if waiting and rules.max_running is not None and len(stage.grants) >= rules.max_running:
         yield why.AtMaxRunning(rules.max_running)
     for request in [each for each in waiting if each.wanted][:_MOST_REQUESTS]:
-        yield from _of_request(cluster, request)
+        yield from _of_request(cluster, request, fair)
     if not waiting and (leased := sum(len(grant.backlog) for grant in stage.grants.values())):
         yield why.InBacklog(leased)
 
 
-def _of_request(cluster: Cluster, request: Request) -> Iterator[why.Reason]:
+def _of_request(cluster: Cluster, request: Request, fair: Shares) -> Iterator[why.Reason]:
     barred = list(placement.explain_accounts(cluster, request))
     yield from barred
     if not any(placement.usable(cluster, request)):
@@ -93,7 +103,7 @@ def _of_request(cluster: Cluster, request: Request) -> Iterator[why.Reason]:
         shares_nodes = not nodes.isdisjoint(placement.usable(cluster, other))
         return shares_nodes and not capped_apart and _could_start(cluster, other)
 
-    yield from _ahead(cluster, request, contends)
+    yield from _ahead(request, contends, fair)
 
 
 def _could_start(cluster: Cluster, request: Request) -> bool:
@@ -102,7 +112,7 @@ def _could_start(cluster: Cluster, request: Request) -> bool:
     return not barred and any(placement.usable(cluster, request))
 
 
-def _ahead(cluster: Cluster, request: Request, contends: Callable[[Request], bool]) -> Iterator[why.Reason]:
+def _ahead(request: Request, contends: Callable[[Request], bool], fair: Shares) -> Iterator[why.Reason]:
     job = request.stage.job
     line = scheduler.line_of(request)
     for holder in reversed(line.line):
@@ -115,8 +125,7 @@ def _ahead(cluster: Cluster, request: Request, contends: Callable[[Request], boo
             for head in islice(filter(contends, sibling.heads()), 1)
         ]
         if ahead:
-            fair = shares.fair_shares(cluster)
-            ours, theirs = _standing(holder, request, fair), _standing(*ahead[0], fair)
+            ours, theirs = _standing(holder, request, fair()), _standing(*ahead[0], fair())
             users, past = isinstance(holder, Member), bool(holder.parent.half_life)
             yield why.Behind(ours, theirs, len(ahead) - 1, users, past)
     members = line.members.values() if isinstance(line, Queue) else [job.member]

@@ -15,12 +15,14 @@ from fairgrant.server.context import Server
 _LIST_SECONDS = 0.03
 
 
-def all_reasons(cluster: Cluster, server: Server, job_id: int) -> list[WaitReason]:
+def all_reasons(
+    cluster: Cluster, server: Server, job_id: int, fair: why.Shares | None = None
+) -> list[WaitReason]:
     """As `GET /jobs/{id}/why` gives them, which also waits for a forecast."""
     job = cluster.jobs.get(job_id)
     if job is None:
         return []
-    worded = [(stage, wording.word(reason, job_id)) for stage, reason in why.explain(cluster, job)]
+    worded = [(stage, wording.word(reason, job_id)) for stage, reason in why.explain(cluster, job, fair)]
     if overflow := server.operations.quotas.overflow(job.owner):
         worded.insert(0, (None, ("storage_limit", overflow)))
     return [{"code": code, "message": message, "stage": stage} for stage, (code, message) in worded]
@@ -28,9 +30,9 @@ def all_reasons(cluster: Cluster, server: Server, job_id: int) -> list[WaitReaso
 
 def explained(cluster: Cluster, server: Server, jobs: Iterable[Job]) -> Iterator[tuple[Job, dict[str, Any]]]:
     """What stops each job's ready tasks. Stages that wait their turn are no news."""
-    deadline = time.thread_time() + _LIST_SECONDS
+    deadline, fair = time.thread_time() + _LIST_SECONDS, why.shares_once(cluster)
     for job in jobs:
-        found = all_reasons(cluster, server, job.id)
+        found = all_reasons(cluster, server, job.id, fair)
         if reasons := [each for each in found if each["code"] not in ("stage_dependency", "backlog")]:
             # Who is ahead says more than that the nodes are full.
             message = min(reasons, key=lambda reason: reason["code"] == "no_room")["message"]
