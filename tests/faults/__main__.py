@@ -39,6 +39,7 @@ def main(database, tasks, faults, pause, seed, has_mounts):
     with contextlib.ExitStack() as stack:
         rig = Rig(stack, folder, database, has_mounts)
         workload = Workload(rig)
+        _see_a_task(rig, workload)
         struck = _storm(rig, workload, random.Random(seed), tasks, faults, pause)
         _calm(rig, workload)
     for name, count in (*sorted(struck.items()), *sorted(workload.counts.items())):
@@ -60,6 +61,16 @@ def _enter_a_mount_namespace():
     if not probe.returncode:
         os.execvp("unshare", [*unshare, sys.executable, *sys.orig_argv[1:], "--has-mounts"])
     click.echo(f"No disk will be filled, since none can be mounted here: {probe.stderr.strip()}")
+
+
+def _see_a_task(rig, workload):
+    """Finding no process at the end means something only if one can be found."""
+    gate = rig.cluster.gate()
+    job = rig.cluster.submit(gate.command(), name="seen")
+    wait_until(lambda: workload.processes(only_tasks=True), "a task's process to be found")
+    gate.open()
+    rig.cluster.wait(job)
+    workload.jobs[job] = "seen", 0, "seen"
 
 
 def _storm(rig, workload, chance, tasks, faults, pause):
