@@ -68,11 +68,8 @@ class Disk:
 
 class _Database(Database):
     def __init__(self, engine, lease):
-        self.engine, self.lease = engine, lease
-        self.is_sqlite, self.cluster_id, self._writer = True, "simulated", None
-
-    def __str__(self):
-        return "the simulated database"
+        super().__init__("sqlite:///simulated")
+        self.engine, self.lease, self.cluster_id = engine, lease, "simulated"
 
     def has_current_format(self, connection):
         return True
