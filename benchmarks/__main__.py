@@ -6,12 +6,24 @@ from pathlib import Path
 
 import click
 
-from benchmarks import executor, failover, gang, latency, pages, replays, scale, speculation, throughput
+from benchmarks import (
+    accounts,
+    executor,
+    failover,
+    gang,
+    latency,
+    pages,
+    replays,
+    scale,
+    speculation,
+    throughput,
+)
 from tests.harness import Cluster
 
 BENCHMARKS = {
     "throughput": throughput.one_job,
     "queues": throughput.many_queues,
+    "accounts": accounts.mapped_tasks,
     "latency": latency.one_task,
     "million": latency.million_tasks,
     "share": latency.new_queue,

@@ -10,6 +10,7 @@ import pytest
 
 from fairgrant import Client, Executor
 from tests.harness import is_alive, wait_until
+from tests.isolation import machine
 from tests.isolation.machine import IDS, LAB
 
 ANA = IDS["ana"]
@@ -248,3 +249,14 @@ def test_an_executors_workers_run_as_the_account(lab):
         Executor(1, client=client, cwd=lab.folder / "ana", python=sys.executable) as pool,
     ):
         assert pool.submit(os.getresuid).result(60) == (ANA, ANA, ANA)
+
+
+def test_an_agent_that_is_not_root_runs_everyone_as_itself(lab):
+    (lab.folder / "state-plain").mkdir()
+    os.chown(lab.folder / "state-plain", ANA, ANA)
+    wrapper = [*machine.wrapper(lab.folder), "setpriv", f"--reuid={ANA}", f"--regid={ANA}", "--clear-groups"]
+    agent = lab.add_agent("plain", env={"FAIRGRANT_AGENT_TRUST_EVERYONE": None}, wrapper=wrapper)
+    assert lab.get("/nodes/plain")["accounts"] == "shared"
+    lab.tokens["dee"] = lab.add_user("dee")
+    assert [lab.run_as(user, "id -un", exclude=["n"])["stdout"] for user in ("ben", "dee")] == ["ana\n"] * 2
+    agent.stop()

@@ -12,6 +12,7 @@ from time import monotonic
 from typing import cast
 
 from fairgrant.agent.addresses import Addresses
+from fairgrant.agent.gpus import Monitor
 from fairgrant.agent.link import Answer, Link
 from fairgrant.agent.notices import AgentError, Notice, log
 from fairgrant.agent.pacing import Pacing
@@ -52,6 +53,7 @@ class Agent:
         folder: StateFolder,
         link: Link,
         parent: int | None,
+        gpus: Monitor | None = None,
     ) -> None:
         """With a `parent`, it leaves once that process has died and nothing is running."""
         self._name = name
@@ -60,6 +62,7 @@ class Agent:
         self._link = link
         self._addresses = addresses
         self._parent = parent
+        self._gpus = gpus
         self._selector = selectors.DefaultSelector()
         self._selector.register(link.bell, selectors.EVENT_READ, link.deliver)
         self._pacing = Pacing()
@@ -148,6 +151,8 @@ class Agent:
 
     def _send(self, now: float, *, hold: bool) -> None:
         exchange = self._session.request(self._state(), now, hold=hold)
+        if hold and self._gpus and self._gpus.readings:
+            exchange.request["gpus"] = self._gpus.readings
         seconds = self._pacing.sent(exchange.request["sequence"], now, hold=hold)
         self._link.sync(exchange.request, seconds, partial(self._answered, exchange))
 

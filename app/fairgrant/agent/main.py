@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from fairgrant.agent import accounts, cgroups, detect
+from fairgrant.agent import accounts, cgroups, detect, gpus
 from fairgrant.agent.addresses import Addresses
 from fairgrant.agent.isolation import Isolation
 from fairgrant.agent.link import Link, Locate
@@ -50,9 +50,11 @@ def run(settings: Settings) -> None:
     capacity = {"cpu": detect.cpus(), "memory": detect.memory(), **settings.resources}
     if devices:
         capacity["gpu"] = len(devices)
+    monitor = gpus.Monitor(devices)
+    monitor.start()
     offer: Offer = {
         "capacity": capacity,
-        "labels": dict(settings.labels),
+        "labels": gpus.labels(monitor.readings) | dict(settings.labels),
         "host": socket.gethostname(),
         "version": version("fairgrant"),
     }
@@ -73,7 +75,14 @@ def run(settings: Settings) -> None:
     )
     try:
         agent = Agent(
-            name, offer, Planner(name, devices, environment, isolation), addresses, folder, link, parent
+            name,
+            offer,
+            Planner(name, devices, environment, isolation),
+            addresses,
+            folder,
+            link,
+            parent,
+            monitor,
         )
     except OSError as error:
         raise folder.unusable(error) from None

@@ -13,7 +13,7 @@ from fairgrant.cli.output import note, print_items, print_table, say
 from fairgrant.protocol.units import format_amount
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import NodeInfo
+    from fairgrant.protocol.views import DeviceInfo, NodeInfo
 
 _USUAL = ("cpu", "memory", "gpu")
 
@@ -88,6 +88,46 @@ def _print_troubles(node: NodeInfo) -> None:
         for line in quarantine["evidence"]:
             say(f"  - {line}")
         say(f"  To lift it now: fairgrant nodes resume {node['name']}")
+
+
+@nodes.command()
+@json_option
+@url_option
+def gpus(as_json: bool) -> None:
+    """List each GPU, with the jobs that hold it, how busy it is and its memory.
+
+    \b
+    Example:
+      fairgrant nodes gpus
+    """
+    found = [(node["name"], device) for node in connect().nodes() for device in node["devices"]]
+    if as_json:
+        print_items([{"node": name, **device} for name, device in found])
+        return
+    print_table(
+        ["NODE", "GPU", "MODEL", "GRANTED", "BUSY", "MEMORY", "JOBS"],
+        [[name, *_device_cells(device)] for name, device in found],
+        right=["GRANTED", "BUSY", "MEMORY"],
+        wrap=["JOBS"],
+        optional=["MODEL"],
+        empty="No node has a GPU.",
+    )
+
+
+def _device_cells(device: DeviceInfo) -> list[object]:
+    sizes = [
+        format_amount("memory", size)
+        for size in (device["memory_used"], device["memory"])
+        if size is not None
+    ]
+    return [
+        device["name"],
+        device["model"],
+        f"{device['granted']:g}",
+        None if device["busy"] is None else f"{device['busy']:.0%}",
+        "/".join(sizes),
+        ", ".join(f"{each['job']} ({each['user']}, {each['granted']:g})" for each in device["holders"]),
+    ]
 
 
 @nodes.command()

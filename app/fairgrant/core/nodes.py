@@ -1,9 +1,11 @@
 """Nodes, and an index that finds the tightest fit among them."""
 
+import re
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 from fairgrant.core.grants import Grant
@@ -17,6 +19,7 @@ EVERYONE = "*"
 
 SLOW_RATIO = 1.5
 _SLOW_SAMPLES = 3
+_QUANTITY = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([a-z]?)(?:i?b|i)?")
 
 
 @dataclass(slots=True)
@@ -45,6 +48,26 @@ class Offer:
     enforcement: Literal["cgroups", "watchdog"] = "watchdog"
 
 
+@dataclass(frozen=True, slots=True)
+class GpuReading:
+    """For showing, and never for deciding."""
+
+    name: str
+    model: str | None = None
+    memory: int | None = None
+    memory_used: int | None = None
+    busy: float | None = None
+
+
+@lru_cache(maxsize=4096)
+def _satisfies(label: str | None, wanted: str) -> bool:
+    """`40G+` is satisfied by 40G or more, in the same unit."""
+    if label is None or label == wanted or not wanted.endswith("+"):
+        return label == wanted
+    has, least = _QUANTITY.fullmatch(label.lower()), _QUANTITY.fullmatch(wanted[:-1].lower())
+    return bool(has and least and has[2] == least[2] and float(has[1]) >= float(least[1]))
+
+
 @dataclass(slots=True, eq=False)
 class Node:
     name: str
@@ -66,6 +89,7 @@ class Node:
     # Its latest run times, each as a multiple of what the same work takes elsewhere.
     paces: deque[float] = field(default_factory=lambda: deque(maxlen=_SLOW_SAMPLES))
     kept_pace_at: float = 0.0  # when a task last ended here in its usual time
+    gpu_readings: tuple[GpuReading, ...] = ()
     outlooks: dict[Shape, "Outlook"] = field(default_factory=dict)
     place: tuple[bool, int, int, int, str] | None = None
 
@@ -82,7 +106,7 @@ class Node:
         return len(self.paces) == _SLOW_SAMPLES and min(self.paces) > SLOW_RATIO
 
     def has_labels(self, kind: Kind) -> bool:
-        return all(self.offer.labels.get(key) == value for key, value in kind.labels)
+        return all(_satisfies(self.offer.labels.get(key), value) for key, value in kind.labels)
 
     def could_hold(self, kind: Kind) -> bool:
         return self.has_labels(kind) and all(

@@ -170,6 +170,7 @@ def leave(cluster: Cluster, node: Node) -> None:
 def lose(cluster: Cluster, node: Node, why: str) -> None:
     """Give up on a node's attempts, and free what its grants held."""
     node.presence, node.fence = "lost", cluster.counters.order
+    node.gpu_readings = ()
     cluster.touch_node(node)
     for grant in list(node.grants.values()):
         grant.revoked = True

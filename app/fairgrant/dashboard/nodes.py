@@ -23,6 +23,7 @@ router = APIRouter()
 
 ROWS = 50
 _GRANTS = 200
+_HOLDERS = 8
 _URGENCY = ("lost", "quarantined", "draining", "drained", "ready", "offline")
 
 
@@ -36,7 +37,7 @@ def _describe(node: Node) -> dict[str, Any]:
         for device in grant.devices:
             devices[device][path] += min(shape["gpu"], DEVICE) * 100 // DEVICE
     by_queue = {path: to_outer(amounts) for path, amounts in sorted(held.items())}
-    return {**cluster_views.node(node), "by_queue": by_queue, "devices": devices, "paces": list(node.paces)}
+    return {**cluster_views.node(node), "by_queue": by_queue, "by_device": devices, "paces": list(node.paces)}
 
 
 def _listing(cluster: Cluster, search: str, state: str, page: int) -> dict[str, Any]:
@@ -94,8 +95,9 @@ async def nodes_page(visit: Visitor, search: Word = "", state: Word = "", page: 
 @router.get("/nodes/{name}")
 async def node_page(visit: Visitor, name: NameInPath) -> Response:
     found = await visit.look(_one, name)
-    names = await visit.read(pages.job_names, tuple({grant["job"] for grant in found["grants"]}))
-    return await visit.page("node.html", **found, names=names)
+    holders = [holder for device in found["node"]["devices"] for holder in device["holders"][:_HOLDERS]]
+    names = await visit.read(pages.job_names, tuple({each["job"] for each in (*found["grants"], *holders)}))
+    return await visit.page("node.html", **found, names=names, most_holders=_HOLDERS)
 
 
 @router.post("/nodes/{name}/{action}")

@@ -45,6 +45,16 @@ class Offer(TypedDict):
     enforcement: NotRequired[Enforcement]
 
 
+class GpuReading(TypedDict):
+    """One offered device, with as much as its driver tells. Memory is in bytes."""
+
+    name: str  # as in CUDA_VISIBLE_DEVICES
+    model: NotRequired[str]
+    memory: NotRequired[int]
+    memory_used: NotRequired[int]
+    busy: NotRequired[float]  # from 0 to 1
+
+
 class Result(TypedDict):
     """An attempt that has ended, with all its processes gone and all its pushed logs acknowledged."""
 
@@ -120,6 +130,7 @@ class SyncRequest(TypedDict):
     turns: list[TurnReport]  # every turn whose end has not been acknowledged
     launches: list[str]  # keys of launches that the reply need not repeat
     hold: bool  # there is no news, so the server may wait until it has an order
+    gpus: NotRequired[list[GpuReading]]  # in the order offered; only held polls carry them
 
 
 class GangLaunch(TypedDict):

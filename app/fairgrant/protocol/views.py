@@ -226,6 +226,25 @@ class QuarantineInfo(TypedDict):
     evidence: list[str]
 
 
+class DeviceHolder(TypedDict):
+    job: int
+    user: str
+    tasks: int
+    granted: float
+
+
+class DeviceInfo(TypedDict):
+    """One GPU. What its driver does not tell is null."""
+
+    name: str  # as in CUDA_VISIBLE_DEVICES
+    model: str | None
+    memory: int | None
+    memory_used: int | None
+    busy: float | None  # from 0 to 1
+    granted: float
+    holders: list[DeviceHolder]
+
+
 class NodeInfo(TypedDict):
     name: str
     state: NodeState
@@ -233,6 +252,7 @@ class NodeInfo(TypedDict):
     used: Amounts
     labels: dict[str, str]
     gpus: list[float]  # the granted part of each device
+    devices: list[DeviceInfo]
     grants: int
     slow: bool
     quarantines: list[QuarantineInfo]

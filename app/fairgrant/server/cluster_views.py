@@ -5,13 +5,14 @@ from typing import Any, cast
 
 from fairgrant.core import configure, shares
 from fairgrant.core.cluster import Cluster
-from fairgrant.core.nodes import EVERYONE, Node
+from fairgrant.core.jobs import Job
+from fairgrant.core.nodes import EVERYONE, GpuReading, Node
 from fairgrant.core.queues import Queue
 from fairgrant.core.resources import DEVICE, Amounts, plus
 from fairgrant.core.settings import QueueRules
 from fairgrant.protocol.queues import QueueSettings
 from fairgrant.protocol.units import to_outer
-from fairgrant.protocol.views import NodeInfo, QueueInfo
+from fairgrant.protocol.views import DeviceInfo, NodeInfo, QueueInfo
 from fairgrant.store.views import maybe_timestamp, timestamp
 
 _DEFAULTS = QueueSettings().model_dump()
@@ -70,6 +71,30 @@ def _describe(cluster: Cluster, root: Queue) -> list[QueueInfo]:
     return [cast(QueueInfo, infos[queue]) for queue in tree]
 
 
+def _devices(node: Node) -> list[DeviceInfo]:
+    parts: list[dict[Job, list[int]]] = [{} for _ in node.room.devices]
+    for grant in node.grants.values() if parts else ():
+        for device in grant.devices:
+            parts[device].setdefault(grant.stage.job, []).append(min(dict(grant.shape)["gpu"], DEVICE))
+    readings = dict(enumerate(node.gpu_readings))
+    return [
+        {
+            "name": reading.name,
+            "model": reading.model,
+            "memory": reading.memory,
+            "memory_used": reading.memory_used,
+            "busy": reading.busy,
+            "granted": (DEVICE - node.room.devices[place]) / DEVICE,
+            "holders": [
+                {"job": job.id, "user": job.owner, "tasks": len(held), "granted": sum(held) / DEVICE}
+                for job, held in by_job.items()
+            ],
+        }
+        for place, by_job in enumerate(parts)
+        for reading in [readings.get(place) or GpuReading(str(place))]
+    ]
+
+
 def node(node: Node) -> NodeInfo:
     capacity = node.offer.capacity
     return {
@@ -79,6 +104,7 @@ def node(node: Node) -> NodeInfo:
         "used": to_outer({name: amount - node.room.free[name] for name, amount in capacity.items()}),
         "labels": dict(node.offer.labels),
         "gpus": [(DEVICE - free) / DEVICE for free in node.room.devices],
+        "devices": _devices(node),
         "grants": len(node.grants),
         "slow": node.slow,
         "quarantines": [

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from fairgrant.core.grants import Outcome
-from fairgrant.core.nodes import Offer
+from fairgrant.core.nodes import GpuReading, Offer
 from fairgrant.core.sync import Running, TurnReport
 from fairgrant.protocol import sync
 from fairgrant.protocol.fields import Amounts, Labels
@@ -72,6 +72,19 @@ def _offer(
     if amounts.get("gpu", 0) % 1 or amounts.get("gpu", 0) > MOST_GPUS:
         raise Problem.invalid(("gpu", f"a node offers whole devices, up to {MOST_GPUS}"))
     return Offer(to_inner(amounts), checked, _text(host), _text(version), accounts, enforcement)
+
+
+def gpu_readings(message: sync.SyncRequest) -> tuple[GpuReading, ...]:
+    return tuple(
+        GpuReading(
+            _text(each["name"]),
+            _text(each.get("model", "")) or None,
+            min(max(each["memory"], 0), _LARGEST) if "memory" in each else None,
+            min(max(each["memory_used"], 0), _LARGEST) if "memory_used" in each else None,
+            min(max(each["busy"], 0), 1) if "busy" in each else None,
+        )
+        for each in message.get("gpus", [])[:MOST_GPUS]
+    )
 
 
 def turns(message: sync.SyncRequest, now: float) -> list[TurnReport]:

@@ -54,6 +54,8 @@ async def _hear(server: Server, name: str, message: SyncRequest) -> tuple[orders
         cluster = batch.cluster
         node = sync.greet(cluster, name, message["agent"], message["run"], offer)
         server.silence.heard_node(name)
+        if "gpus" in message:
+            node.gpu_readings = reports.gpu_readings(message)
         if message["state"] != "ready":
             sync.wind_down(cluster, node)
         stale = sync.hear(cluster, node, turns, message["applied"])
