@@ -44,6 +44,7 @@ surface: $(VENV)/.dev ## Record additions to REST, the command line and the Pyth
 
 stored-format: $(VENV)/.dev ## Record a cluster in the present format, for later versions to open
 	$(BIN)/python -m tests.compatibility format $(ARGS)
+	$(BIN)/python -m pytest --quiet tests/compatibility/test_formats.py
 
 bench: $(VENV)/.installed ## Run the benchmarks; ARGS picks some
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -22,7 +22,8 @@ PROGRAM = [
     "import socket; socket.gethostname = lambda: 'host.invalid'; from fairgrant.cli import main; main()",
 ]
 # Recordings are public, so every secret in them is a plain placeholder. Later versions need the same ones.
-TOKENS = {name: f"placeholder-for-the-token-of-{name}" for name in ("admin", "agent", "ana")}
+TOKENS = {name: f"placeholder-for-the-token-of-{name}" for name in ("admin", "agent", "ana", "ben")}
+_WEBHOOK_SECRET = webhooks.SECRET_PREFIX + "A" * 32
 AGENTS = {"a": ["--gpu=1", "--label=disk=ssd"], "b": ["--resource=licence=2"]}
 # Live tasks end at once under an agent that has LATER set.
 BLOCK = '[ -n "$LATER" ] || exec sleep 3600'
@@ -78,6 +79,7 @@ def ask(cluster, path):
 def _configure(cluster):
     admin = cluster.client
     admin.add_user("ana", groups=["bio"])
+    admin.add_user("ben", role="admin", account="ben")
     admin.webhook_secret("ana")
     admin.sign_in_link()
     admin.set_queue("lab", weight=2, max={"cpu": "90%"})
@@ -87,8 +89,9 @@ def _configure(cluster):
 
     cluster.server.stop()
     with connect(formats.database_of(cluster)) as sql:
-        of_ana = tables.tokens.update().where(tables.tokens.c.owner == "ana")
-        sql.execute(of_ana.values(digest=users.digest(TOKENS["ana"])))
+        for name in ("ana", "ben"):
+            theirs = tables.tokens.update().where(tables.tokens.c.owner == name)
+            sql.execute(theirs.values(digest=users.digest(TOKENS[name])))
         sql.execute(sessions.sessions.update().values(digest="0" * 64))
         sql.execute(tables.metadata.tables["webhook_secrets"].update().values(secret=_WEBHOOK_SECRET))
         settings.put(sql, settings.TASK_KEY, "0" * 64)
@@ -96,9 +99,6 @@ def _configure(cluster):
         (state := cluster.folder / f"state-{name}").mkdir(mode=0o700)
         (state / "identity.json").write_text(json.dumps({"agent": name * 32, "cluster": None, "run": 0}))
     start(cluster)
-
-
-_WEBHOOK_SECRET = webhooks.SECRET_PREFIX + "A" * 32
 
 
 def _shell(client, name, script, *arguments, **fields):

@@ -59,6 +59,7 @@ class Stack:
 def stack():
     stack = Stack()
     try:
+        stack("build", "server")  # first, or a builder that shares no work would build the image three times
         stack.up("--build")
         yield stack
     finally:
@@ -179,7 +180,8 @@ def test_down_then_up_keeps_everything(stack, ana):
     assert ana.queue("lab")["weight"] == 3
     wait_for_nodes(ana, 2)
     finish_gated(stack, cut_short, "down")
-    assert starts(stack, "down") == ["node-1", "node-1", "node-2", "node-2"]
+    assert sorted(each["state"] for each in cut_short.attempts()) == ["lost"] * 2 + ["succeeded"] * 2
+    assert len(starts(stack, "down")) == 4
 
 
 def test_a_machine_outside_joins_with_a_token_of_its_own(stack, ana, make_cluster):

@@ -4,7 +4,7 @@
 #   sudo tests/compose/stand-ins.sh make compose-check
 #
 # It is for a Debian machine that reaches packages but no image registry, and needs docker.io, iptables,
-# debootstrap, and Compose 2 or later. The engine has namespaces of its own, so the machine's network is untouched.
+# debootstrap, and Compose 2 or later. The engine has its own namespaces, so the network outside is untouched.
 set -euo pipefail
 project=$(realpath "$(dirname "$0")/../..")
 cache=${STAND_INS:-$project/build/stand-ins}
