@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from fairgrant import Client
 from tests.harness import Cluster, wait_until
 from tests.harness.processes import free_port
+from tests.operations.receiver import Receiver
 
 
 @pytest.fixture(scope="module")
@@ -65,12 +66,23 @@ def test_series_do_not_grow_with_queues_users_or_requests(cluster):
     cluster.cancel_all()
 
 
-def test_a_standby_serves_metrics_to_tokens_that_were_made_after_it_started(make_cluster, postgres):
+def test_a_standby_serves_metrics_and_takes_over_settings_and_webhooks(make_cluster, postgres):
     cluster = make_cluster(database=postgres.create_database()).start()
     standby = cluster.add_standby()
     cluster.api = cluster.api_for(cluster.add_user("prometheus"))
     wait_until(lambda: cluster.api.get(f"{standby.url}/metrics").is_success)
     assert (scrape(cluster)["scheduling",], scrape(cluster, standby.url)["scheduling",]) == (1, 0)
+
+    with Receiver() as receiver:
+        receiver.status = 500
+        cluster.client.set_settings(webhook_hosts=[receiver.host])
+        job = cluster.client.submit(["true"], held=True, webhook=receiver.url).cancel()
+        wait_until(lambda: job.webhooks()[0]["tries"])
+        assert scrape(cluster, standby.url)["webhook_tries_total", "retried"] == 0
+        cluster.server.kill()
+        receiver.status = 204
+        cluster.follow(standby)
+        wait_until(lambda: cluster.items(f"/jobs/{job.id}/webhooks")[0]["state"] == "delivered")
 
 
 def test_every_line_of_a_structured_log_is_json_and_holds_no_secret(cluster):
