@@ -18,17 +18,15 @@ SIZES = {"wide": {"width": 1280, "height": 800}, "narrow": {"width": 390, "heigh
 
 
 def demo(cluster):
-    """Wait for the moment when a copy has won, room has been taken back, and four teams compete."""
+    """Wait for some history, and a moment when four teams compete."""
     up = cluster.spawn("up", "up", "--demo", "--port", 0, env=cluster.bare_env(TMPDIR=cluster.folder))
     token_file = wait_until(lambda: re.search(r"what (\S+) holds", up.output()))[1]
     cluster.url = re.search(r"up at (\S+)", up.output())[1]
     cluster.admin_token = Path(token_file).read_text().strip()
     cluster.api = cluster.api_for(cluster.admin_token)
-    wait_until(
-        lambda: cluster.items("/preemptions") and cluster.items("/jobs", search="fine-tune"), timeout=90
-    )
-    time.sleep(7)
-    jobs = {job["name"]: job["id"] for job in cluster.items("/jobs")}
+    wait_until(lambda: cluster.items("/jobs", search="fine-tune")[1:], "the second round", timeout=240)
+    time.sleep(4)
+    jobs = {job["name"]: job["id"] for job in reversed(cluster.items("/jobs"))}
     return {
         "job": f"jobs/{jobs['variants']}",
         "job-failed": f"jobs/{jobs['read-checks']}",
@@ -69,12 +67,12 @@ def many_queues(cluster):
 SCENES = {"demo": demo, "empty": empty, "many-queues": many_queues}
 PAGES = {name: name for name in ("queues", "fairness", "speculation", "jobs", "nodes", "users", "operations")}
 PAGES = {"overview": "", **PAGES, "submit": "jobs/new", "user": "users/admin"}
-# For the README: the page, the theme and the height.
+# For the README: the page, the theme, and the last part to show.
 BEST = [
-    ("overview", "light", 1130),
-    ("speculation", "dark", 1120),
-    ("queues", "light", 600),
-    ("job", "light", 1100),
+    ("overview", "light", "#use"),
+    ("speculation", "dark", "#now"),
+    ("queues", "light", "#tree"),
+    ("job", "light", "#detail"),
 ]
 
 
@@ -89,19 +87,18 @@ def replayed(visitor, path):
     return page
 
 
-def photograph(page, url, file, height=None):
+def photograph(page, url, file, last="main"):
     page.goto(url)
     size = page.viewport_size
     # Charts are drawn once they near the screen.
-    page.set_viewport_size(
-        size | {"height": height or page.evaluate("document.documentElement.scrollHeight")}
-    )
-    for chart in page.locator("[data-chart]").all()[: 99 if height is None else 1]:
+    page.set_viewport_size(size | {"height": page.evaluate("document.documentElement.scrollHeight")})
+    for chart in page.locator("[data-chart]").all():
         chart.locator("svg").first.wait_for()
-    page.wait_for_timeout(100 if height is None else 700)
+    page.wait_for_timeout(200)
     if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
         click.echo(f"{file.name} is wider than its screen")
-    page.screenshot(path=file)
+    box = page.locator(last).bounding_box()
+    page.screenshot(path=file, clip={"x": 0, "y": 0, **size, "height": box["y"] + box["height"] + 15})
     page.set_viewport_size(size)
 
 
@@ -140,9 +137,9 @@ def main(review, scene, sizes, themes):
                 lambda route: route.fulfill(body=fetched[route.request.url], content_type="text/html"),
             )
             page = context.new_page()
-            for name, theme, height in [] if review else BEST:
+            for name, theme, last in [] if review else BEST:
                 page.emulate_media(color_scheme=theme)
-                photograph(page, f"{cluster.url}/{pages[name]}", IMAGES / f"{name}.png", height)
+                photograph(page, f"{cluster.url}/{pages[name]}", IMAGES / f"{name}.png", last)
             for size, theme in [(size, theme) for size in sizes for theme in themes if review]:
                 page.set_viewport_size(SIZES[size])
                 page.emulate_media(color_scheme=theme)

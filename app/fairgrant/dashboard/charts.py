@@ -55,12 +55,13 @@ def over_time(period: Period, points: Sequence[Point], unit: str, *lines: Chart,
         if before and point.at - before.at > 2.5 * max(period.step, point.seconds):
             broken.append(None)
         broken.append(point)
-    start = min(points[0].at if points else math.inf, period.until - max(60, 4 * period.step))
+    start = min(points[0].at if points else math.inf, period.until - 10 * period.step)
+    end = max(points[-1].at if points else 0, period.until - period.step)
     return {
         "kind": "lines",
         "unit": unit,
         "top": top,
-        "range": [round(max(start, period.since)), round(max(period.until - period.step, 0))],
+        "range": [round(max(start, period.since)), round(end)],
         "x": [point and round(point.at) for point in broken],
         "lines": [
             {key: each[key] for key in ("name", "style", "colour")}

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from fastapi.sse import format_sse_event
@@ -21,7 +21,8 @@ ALIVE_SECONDS = 5.0
 # The part of a core that refreshes may take, while the rest of the server is quiet and while it is busy.
 QUIET_PART = 0.25
 BUSY_PART = 0.03
-_BUSY_ABOVE = 0.08
+# Busy is above either: a part of a core, or attempts started each second, which holds on a starved machine.
+_BUSY_CPU, _BUSY_STARTS = 0.08, 25
 # What a refresh costs outside the page's own code: routing, the session, and the socket.
 _OVERHEAD_SECONDS = 0.002
 
@@ -40,23 +41,30 @@ class Pulse:
         signals = self._server.signals
         with signals.listen("commit") as commits:
             while True:
-                await self._rest()
-                with suppress(Problem):
+                try:
+                    await self._rest()
                     # Logs and ages move without a commit while anything runs.
                     if not await self._server.loop.inspect(lambda cluster: bool(cluster.root.usage)):
                         await commits.wait(after(IDLE_SECONDS))
+                except Problem:
+                    await asyncio.sleep(IDLE_SECONDS)
                 self.at, self._answers = self._server.loop.now(), {}
                 signals.send("beat")
 
     async def _rest(self) -> None:
         began, cpu, self._spent = time.monotonic(), time.process_time(), 0.0
+        attempts = await self._attempts()
         while True:
             await asyncio.sleep(FASTEST_SECONDS)
             async with self._turn:
-                elapsed = time.monotonic() - began
-                busy = time.process_time() - cpu - self._spent > _BUSY_ABOVE * elapsed
+                starts, elapsed = await self._attempts() - attempts, time.monotonic() - began
+                other_cpu = time.process_time() - cpu - self._spent
+                busy = other_cpu > _BUSY_CPU * elapsed or starts > _BUSY_STARTS * elapsed
                 if self._spent <= (BUSY_PART if busy else QUIET_PART) * elapsed:
                     return
+
+    async def _attempts(self) -> int:
+        return await self._server.loop.inspect(lambda cluster: cluster.counters.attempt)
 
     @asynccontextmanager
     async def refresh(self) -> AsyncIterator[None]:

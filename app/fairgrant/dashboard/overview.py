@@ -97,22 +97,21 @@ def _heaviest(queues: tree.Tree, shares: Sequence[Point]) -> list[str]:
 
 async def _use_chart(visit: Visit, queues: tree.Tree, period: charts.Period, resource: str) -> charts.Chart:
     """Use by queue, stacked under the capacity."""
-    shares = await period.points(visit, f"queue:{resource}")
+    # In this order, so that a sample taken in between is left out and not drawn as empty.
+    points, shares = await period.points(visit, "resources"), await period.points(visit, f"queue:{resource}")
     paths, held = _heaviest(queues, shares), {point.at: point.numbers for point in shares}
-    total = charts.number(resource)
 
     def part(path: str, point: Point) -> float:
         return held.get(point.at, {}).get(path, [0])[0]
 
     def rest(point: Point) -> float:
-        others = total(point) - sum(part(path, point) for path in paths)
-        return round(others, 4) if others > total(point) / 1000 else 0
+        others = part("root", point) - sum(part(path, point) for path in paths)
+        return round(others, 4) if others > part("root", point) / 1000 else 0
 
     layers = [
         charts.line(formats.short(path), "layer", visit.colour(path), partial(part, path)) for path in paths
     ]
     capacity = charts.line("Capacity", "limit", "muted", charts.number(resource, 1))
-    points = await period.points(visit, "resources")
     return charts.over_time(
         period, points, resource, *layers, charts.line("Other", "layer", "plain", rest), capacity
     )
