@@ -18,6 +18,7 @@ from time import monotonic
 from fairgrant.agent import leftovers
 from fairgrant.agent.plans import public_environment
 from fairgrant.agent.runner import linux, progress, wire
+from fairgrant.agent.runner.rights import Rights
 
 IDLE_SECONDS = 20
 
@@ -96,7 +97,7 @@ class Pool:
             return now + 0.01
         while self._dead:
             runner = self._dead.pop()
-            progress.clear(runner.progress_file)
+            progress.clear(runner.progress_file, Rights(None))
             if runner.turn is not None:
                 assert runner.plan
                 leftovers.remove_turn(runner.plan)

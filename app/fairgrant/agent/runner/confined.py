@@ -5,7 +5,7 @@ from __future__ import annotations
 import encodings.utf_8_sig  # noqa: F401  (progress is decoded with an account's rights)
 import os
 
-from fairgrant.agent.runner import outputs, wire
+from fairgrant.agent.runner import progress, wire
 from fairgrant.agent.runner.cgroup import Cgroup
 from fairgrant.agent.runner.linux import signal
 from fairgrant.agent.runner.spawn import Actions, Refusal, Spawner, explain
@@ -20,6 +20,7 @@ class ConfinedSpawner(Spawner):
         super().__init__(plan, progress_file, stdout, stderr)
         self._plan = plan
         self._program = b""
+        self._scratch: str | None = None
         self._errors, self._error_writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
 
     def open(self) -> None:
@@ -37,12 +38,12 @@ class ConfinedSpawner(Spawner):
         os.close(self._error_writer)
         if self.cgroup:
             self.cgroup.close()
-        if account := self._plan["account"]:
+        if self._scratch:
             try:
                 with self.rights:
-                    outputs.remove(account["scratch"])
+                    os.rmdir(self._scratch)
             except OSError:
-                return  # it was never made
+                progress.clear(self._scratch, self.rights)
 
     def check_started(self) -> None:
         try:
@@ -61,6 +62,7 @@ class ConfinedSpawner(Spawner):
             with self.rights:
                 _check_guarded(account)
                 _make_scratch(account["scratch"])
+            self._scratch = account["scratch"]
         except OSError as error:
             problem = f"the agent cannot become the account {name!r}: {error.strerror}"
             raise Refusal("no_account", f"{problem}; run it as the machine's real root") from None

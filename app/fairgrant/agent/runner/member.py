@@ -106,8 +106,7 @@ class MemberTurn(Turn):
                 raise
             raise Refusal("tracker_error", f"the tracker cannot run {python}; {remedy}") from None
         finally:
-            with self._spawner.rights:
-                progress.clear(path)
+            progress.clear(path, self._spawner.rights)
         return greeting
 
     def _read_greeting(self, path: str) -> tuple[int, str] | None:

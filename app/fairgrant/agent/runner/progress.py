@@ -2,6 +2,8 @@
 
 import os
 
+from fairgrant.agent.runner.rights import Rights
+
 _LAST_BYTES = 256
 
 
@@ -22,12 +24,15 @@ def read(path: str) -> float | None:
     return fraction if 0 <= fraction <= 1 else None
 
 
-def clear(path: str) -> None:
+def clear(path: str, rights: Rights) -> None:
     try:
-        os.unlink(path)
+        with rights:
+            os.unlink(path)
     except FileNotFoundError:
         pass
     except OSError:
-        from fairgrant.agent.runner.outputs import remove
+        # Late, because each module makes a runner slower to start and to fork.
+        from fairgrant.agent.runner import outputs
 
-        remove(path)
+        with rights:
+            outputs.remove(path)

@@ -111,8 +111,7 @@ class Turn:
             self._handle_events(max(0, min(attempt.check_at, self._update_at, close_at) - now))
         result = self._with_logs(attempt.result())
         self._attempt = None
-        with self._spawner.rights:
-            progress.clear(self._progress_file)
+        progress.clear(self._progress_file, self._spawner.rights)
         if result.get("exit_code"):
             self._spawner.check_started()
         return result
