@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fairgrant.protocol.replays import SimulationResult, WhatIfResult
 
 _ALL = "(all)"
+_OF_THE_QUEUE = ("JOBS", "UTILISATION", "SHARE")  # the rest describe jobs that have ended
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "JOBS": ("jobs", "{:,}".format),
     "MEAN-WAIT": ("mean_wait", format_duration),
@@ -29,7 +30,9 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 def _cell(figures: Mapping[str, Any] | None, heading: str) -> str:
     key, write = _COLUMNS[heading]
-    return "-" if figures is None or figures[key] is None else write(figures[key])
+    if figures is None or figures[key] is None or not (figures["jobs"] or heading in _OF_THE_QUEUE):
+        return "-"
+    return write(figures[key])
 
 
 def print_simulation(result: SimulationResult) -> None:

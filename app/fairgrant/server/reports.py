@@ -105,6 +105,11 @@ def turns(message: sync.SyncRequest, now: float) -> list[TurnReport]:
 
 def _outcome(result: sync.Result, shift: float) -> Outcome:
     out, err, message = result.get("stdout", 0), result.get("stderr", 0), result.get("message")
+    sizes = [result.get("peak_memory", 0), *(each for each in (out, err) if isinstance(each, int))]
+    statuses = result.get("exit_code", 0), result.get("signal", 0)
+    # One that its column cannot hold would fail a whole batch.
+    if not all(0 <= size < 2**60 for size in sizes) or not all(0 <= status < 256 for status in statuses):
+        raise Problem.invalid(("turns", "a result's size or exit status is out of range"))
     return Outcome(
         result["task"],
         result["started"] + shift,
