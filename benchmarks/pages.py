@@ -105,9 +105,8 @@ def open_dashboards(cluster, rounds):
     intervals = []
 
     def rate(watched_by):
-        began, refreshes = time.perf_counter(), []
-        job = cluster.submit(["/bin/true"], count=TASKS)
-        paths = [
+        job = cluster.submit(["/bin/true"], count=TASKS, held=True)
+        kinds = [
             "",
             "",
             "queues",
@@ -116,8 +115,13 @@ def open_dashboards(cluster, rounds):
             "jobs",
             "nodes",
             *[f"jobs/{job}"] * 3,
-        ] * 2
-        with _watching(watched_by, paths[: len(watched_by)], refreshes):
+        ]
+        paths, refreshes = (kinds * 2)[: len(watched_by)], []
+        for visitor, path in zip(watched_by, paths, strict=True):
+            visitor.text(path)
+        with _watching(watched_by, paths, refreshes):
+            began = time.perf_counter()
+            cluster.act(job, "release")
             require(cluster.wait(job, timeout=600)["tasks"]["succeeded"] == TASKS, "every task to succeed")
             elapsed, count = time.perf_counter() - began, len(refreshes)
         if watched_by:

@@ -4,7 +4,6 @@ import itertools
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -68,7 +67,7 @@ def install(requirement, environment):
 def copy_real_files(folder, count):
     """Source files of the installed libraries, some under names that a shell would mangle."""
     names = [*AWKWARD_NAMES, *(f"{number}.py" for number in range(count))]
-    originals = itertools.islice(Path(sysconfig.get_path("purelib")).rglob("*.py"), len(names))
+    originals = itertools.islice(Path(pytest.__file__).parents[1].rglob("*.py"), len(names))
     for name, original in zip(names, originals, strict=True):
         shutil.copyfile(original, folder / name)
     return names

@@ -39,6 +39,20 @@ def test_starvation_and_preemption_are_told_with_cause_and_cost(site, admin):
     assert "Held by latecomer 3 CPU" in admin.words("queues/meek")
 
 
+def test_quarantined_and_lost_nodes_need_attention(make_cluster):
+    cluster = make_cluster(node_timeout="4s").start()
+    bad, _ = cluster.add_agents("bad", "good", cpu=4)
+    admin = Visitor(cluster.url).sign_in(cluster.admin_token)
+    cluster.submit(["sh", "-c", "[ $FAIRGRANT_NODE = good ]"], count=8, retries=5)
+
+    says(admin, "", "1 node quarantined.*Node bad is quarantined for admin")
+    assert re.search("Quarantined for admin.*failed here", admin.words("nodes/bad"))
+    bad.kill()
+    says(admin, "", "1 node lost.*Node bad is lost")
+    assert "Forget" in admin.words("nodes")
+    assert "bad" not in words(admin.send_form("nodes/bad/remove"))
+
+
 def test_a_failed_job_groups_its_failures_and_shows_the_end_of_a_long_log(site, admin):
     script = r"seq 100000 >&2; printf '\033[31mred\033[0m\n10%%\r99%%\r\n' >&2; exit $(({index} < 2 ? 3 : 4))"
     stages = [{"name": "work", "command": ["sh", "-c", script], "count": 3}]

@@ -15,6 +15,7 @@ from fairgrant.server.signals import after
 Answer = TypeVar("Answer")
 
 FASTEST_SECONDS = 1.0
+SLOWEST_SECONDS = 20.0
 IDLE_SECONDS = 4.0
 # A browser that hears nothing for a few of these knows that the connection is lost.
 ALIVE_SECONDS = 5.0
@@ -60,7 +61,7 @@ class Pulse:
                 starts, elapsed = await self._attempts() - attempts, time.monotonic() - began
                 other_cpu = time.process_time() - cpu - self._spent
                 busy = other_cpu > _BUSY_CPU * elapsed or starts > _BUSY_STARTS * elapsed
-                if self._spent <= (BUSY_PART if busy else QUIET_PART) * elapsed:
+                if self._spent <= (BUSY_PART if busy else QUIET_PART) * elapsed or elapsed > SLOWEST_SECONDS:
                     return
 
     async def _attempts(self) -> int:

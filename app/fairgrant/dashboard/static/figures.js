@@ -172,27 +172,40 @@ function spread(spec, colours) {
   const steps = [0.001, 0.01, 0.1, 1].flatMap((ten) => [ten, 2 * ten, 5 * ten]).concat(10, 20, 60, 120, 300, 600, 1800, 3600);
   const step = steps.find((each) => end / each <= 7) ?? Math.ceil(end / 7 / 3600) * 3600;
   const ticks = Array.from({ length: Math.floor(end / step) + 1 }, (_, place) => place * step);
-  const colourOf = (mark) => (mark.label.startsWith("threshold") ? colours.copy : colours.muted);
+  // A label goes on the side away from the other mark, or where there is no room for that, a row higher.
+  const marks = spec.marks.map(({ at, label }) => {
+    const isThreshold = label.startsWith("threshold");
+    const before = isThreshold ? at > end * 0.75 : at > end * 0.2;
+    return { at, label, before, raised: before === isThreshold, colour: isThreshold ? colours.copy : colours.muted };
+  });
   return {
     traces,
     layout: {
       barmode: "stack",
-      margin: { l: 26, r: 8, t: 24, b: 22 },
+      margin: { l: 26, r: 8, t: marks.some((mark) => mark.raised) ? 38 : 24, b: 22 },
       xaxis: { range: [0, end], tickvals: ticks, ticktext: ticks.map(duration) },
       yaxis: { nticks: 4, tickformat: "~r", zeroline: true, zerolinecolor: colours.edge },
-      shapes: spec.marks.map((mark) => ({
-        ...{ type: "line", yref: "paper", x0: mark.at, x1: mark.at, y0: 0, y1: 1.12 },
-        line: { color: colourOf(mark), width: 1.5, dash: "4px,3px" },
+      shapes: marks.map(({ at, raised, colour }) => ({
+        type: "line",
+        x0: at,
+        x1: at,
+        yref: "paper",
+        y0: 0,
+        y1: raised ? 1.24 : 1.12,
+        line: { color: colour, width: 1.5, dash: "4px,3px" },
       })),
-      annotations: spec.marks.map((mark) => {
-        const before = mark.label.startsWith("threshold") ? mark.at > end * 0.8 : mark.at > end * 0.15;
-        return {
-          ...{ x: mark.at, y: 1, yref: "paper", yanchor: "bottom", xanchor: before ? "right" : "left", showarrow: false },
-          ...{ xshift: before ? -3 : 3, yshift: mark.label.startsWith("threshold") || (before && mark.at < end * 0.55) ? 2 : -16 },
-          text: plain(mark.label),
-          font: { color: colourOf(mark), size: 12 },
-        };
-      }),
+      annotations: marks.map(({ at, label, before, raised, colour }) => ({
+        text: plain(label),
+        font: { color: colour, size: 12 },
+        showarrow: false,
+        x: at,
+        xanchor: before ? "right" : "left",
+        xshift: before ? -3 : 3,
+        yref: "paper",
+        y: 1,
+        yanchor: "bottom",
+        yshift: raised ? 17 : 2,
+      })),
     },
   };
 }
