@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# Only what is imported is compiled, and then it must be kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help install frameworks up test lint format simulation faults compose-check surface stored-format bench constraints clean
 
@@ -11,13 +13,13 @@ help: ## List these targets
 install: $(VENV)/.dev ## Install Fairgrant and the development tools into .venv
 
 frameworks: $(VENV)/.dev ## Add PyTorch and XGBoost, for the tests of gangs
-	$(INSTALL) --no-compile --editable '.[frameworks]'
+	$(INSTALL) --editable '.[frameworks]'
 
 up: $(VENV)/.installed ## Start a server and a local agent; ARGS goes to `fairgrant up`
 	$(BIN)/fairgrant up $(ARGS)
 
 test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and the import rules
 	$(BIN)/ruff check .
