@@ -74,6 +74,13 @@ def test_a_job_that_reports_progress_gets_an_expected_end(site, admin):
     says(admin, f"jobs/{job}", r"Expected end (in|within) .*\d[mh] ")
 
 
+def test_a_waiting_job_shows_the_forecast_of_its_start(site, admin):
+    command = site.gate().command()
+    site.wait_for_tasks(site.submit(command, count=6, time_limit="10m"), running=6)
+    job = site.submit(command, time_limit="10m")
+    says(admin, f"jobs/{job}", r"Expected start (within|in .* to|in about) \d+m.* Expected end (within|in) ")
+
+
 def test_a_failed_gang_names_the_rank_that_failed_first(site, admin):
     gate = site.gate()
     job = site.submit(
