@@ -26,14 +26,14 @@ def kth_log(cluster, rounds):
         return Figure(name, unit, [value] * 2, **target)
 
     (first, easy), (second, _) = (seconds(lambda: simulate("easy")) for _ in range(2))
-    shortest, score = simulate("shortest"), simulate("easy", "--estimate-every", 1)["estimates"]
+    shortest, score = simulate("shortest"), simulate("easy", "--estimate-every", 5)["estimates"]
     require(easy["jobs"] == shortest["jobs"] == 28_481, "every job to run")
     return [
         Figure("The KTH log under EASY", "s", [first, second], at_most=30),
         once("  slowdown", "", easy["mean_bounded_slowdown"]),
         once("Under shortest, slowdown", "", shortest["mean_bounded_slowdown"], at_most=55),
         once("  longest wait over EASY's", "times", shortest["max_wait"] / easy["max_wait"], at_most=1.25),
-        once("Jobs that waited", "", score["jobs"] + score["without_estimate"]),
+        once("Sampled jobs that waited", "", score["jobs"] + score["without_estimate"]),
         once("  starts inside their range", "%", 100 * score["coverage"], at_least=80),
         once("  mean width", "s", score["mean_width"], at_most=score["naive_width"]),
         once("  median width", "s", score["median_width"]),

@@ -19,6 +19,8 @@ from fairgrant.core.slots import BACKLOG_SECONDS
 
 # With nothing running or to come, timers that start nothing for this long never will.
 _STILL_SECONDS = 6 * 3600
+# Past usage fades on a timer, so after this many rounds of that alone the clock takes growing strides.
+_STILL_ROUNDS = 20
 
 
 class Run(NamedTuple):
@@ -66,7 +68,7 @@ class Simulation:
 
     def rounds(self) -> Iterator[Changes]:
         """Run until nothing more can happen, giving what each round changed."""
-        cluster, last_event = self.cluster, self.cluster.now
+        cluster, last_event, still = self.cluster, self.cluster.now, 0
         while True:
             while self._events and self._events[0][0] <= cluster.now:
                 _, _, action, arguments = heapq.heappop(self._events)
@@ -77,6 +79,9 @@ class Simulation:
             self._obey(changes)
             yield changes
             timer = cluster.next_deadline if cluster.jobs else None
+            still = 0 if self._events else still + 1
+            if timer is not None and still > _STILL_ROUNDS:
+                timer = max(timer, cluster.now + (cluster.now - last_event) / 4)
             if timer is None or (not self._events and timer > last_event + _STILL_SECONDS):
                 timer = math.inf
             upcoming = min(timer, self._events[0][0] if self._events else math.inf)
