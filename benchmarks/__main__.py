@@ -14,7 +14,6 @@ from benchmarks import (
     latency,
     pages,
     replays,
-    scale,
     speculation,
     throughput,
 )
@@ -37,7 +36,6 @@ BENCHMARKS = {
     "gang-end": gang.ending,
     "gang-steps": gang.steps,
     "failover": failover.takeover,
-    "core": scale.grants,
     "simulate": replays.kth_log,
     "whatif": replays.what_if,
 }

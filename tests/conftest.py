@@ -13,6 +13,8 @@ from tests.harness import Cluster, Postgres
 
 DATABASES = ["sqlite", "postgresql"]
 
+Cluster.forks_servers = True
+
 
 def missing(reason):
     """CI installs everything, so a skip there would hide a broken installation."""

@@ -61,3 +61,16 @@ def test_the_setting_reorders_jobs_that_already_wait():
     long, short = world.submit(1, time_limit=900), world.submit(1, time_limit=60)
     world.set_queue("root", backfill="shortest")
     assert order_of(world, long, short) == [short, long]
+
+
+def test_like_work_gives_a_new_sweep_a_backlog_from_its_first_turn():
+    world = world_with(backfill="easy")
+
+    def first_backlog(program):
+        job = world.submit(0.01, count=30, command=[program])
+        (grant,) = job.stages["main"].grants.values()
+        leased = len(grant.backlog)
+        world.finish()
+        return leased > 0
+
+    assert [first_backlog(program) for program in ("./quick", "./quick", "./other")] == [False, True, False]

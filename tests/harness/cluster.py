@@ -10,11 +10,13 @@ from typing import ClassVar
 
 import httpx
 
+from tests.harness.forked import ForkedProcess
 from tests.harness.gate import Gate
 from tests.harness.link import Link
 from tests.harness.processes import Process, free_port, wait_until
 
 ENDED = ("succeeded", "failed", "cancelled")
+_PROGRAM = [sys.executable, "-m", "fairgrant"]
 _NOT_INHERITED = ("FAIRGRANT_", "XDG_", "CUDA_VISIBLE_DEVICES", "NO_COLOR", "FORCE_COLOR", "COLUMNS")
 # Tests may run as root, and their users have no accounts.
 _TRUSTING = {"FAIRGRANT_AGENT_TRUST_EVERYONE": "1"}
@@ -31,6 +33,7 @@ class Cluster:
     """
 
     open: ClassVar[list["Cluster"]] = []  # a failing test's report shows the logs of these
+    forks_servers = False  # the tests do, to start sooner; benchmarks measure the real thing
 
     def __init__(self, folder, *, database=None, node_timeout="60s", program=None):
         self.folder = Path(folder).resolve()
@@ -41,7 +44,7 @@ class Cluster:
             path.mkdir(parents=True, exist_ok=True)
         self.database = database
         self.node_timeout = node_timeout
-        self.program = program or [sys.executable, "-m", "fairgrant"]
+        self.program = program or list(_PROGRAM)
         self.admin_token = f"admin-{secrets.token_hex(16)}"
         self.agent_token = f"agent-{secrets.token_hex(16)}"
         self.url = self.api = self.server = None
@@ -79,7 +82,11 @@ class Cluster:
         """Start `fairgrant ARGUMENTS` in the background, perhaps through a wrapper such as `unshare`."""
         command = [*wrapper, *self.program, *arguments]
         log = self.folder / f"{name}.log"
-        process = Process(name, command, env=self.env() if env is None else env, log=log, cwd=self.work)
+        env = self.env() if env is None else env
+        # These are read only as an interpreter starts.
+        is_usual = all(env.get(name) == os.environ.get(name) for name in ("PYTHONPATH", "LD_PRELOAD"))
+        forks = self.forks_servers and is_usual and command[:4] == [*_PROGRAM, "server"]
+        process = (ForkedProcess if forks else Process)(name, command, env=env, log=log, cwd=self.work)
         self.processes.append(process)
         return process.start()
 

@@ -74,8 +74,12 @@ class Process:
 
     def start(self):
         assert not self.running, f"{self.name} is already running"
+        self._popen = self._launch()
+        return self
+
+    def _launch(self):
         with self.log.open("ab") as log:
-            self._popen = subprocess.Popen(
+            return subprocess.Popen(
                 self.command,
                 env=self.env,
                 stdin=subprocess.DEVNULL,
@@ -84,7 +88,6 @@ class Process:
                 start_new_session=True,
                 **self._popen_options,
             )
-        return self
 
     def send(self, number):
         self.descendants()

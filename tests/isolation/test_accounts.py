@@ -37,7 +37,9 @@ def test_a_task_has_its_accounts_ids_groups_and_home_and_none_of_roots_variables
     status = {line.split(":")[0]: line.split()[1:] for line in done["stderr"].splitlines()}
     assert status.pop("Uid") == status.pop("Gid") == [str(ANA)] * 4
     assert status.pop("Groups") == [str(ANA), str(LAB)]
-    assert status == {name: ["0" * 16] for name in ("CapPrm", "SigBlk", "SigIgn")}
+    # glibc keeps signals 32 and 33 for itself, and its posix_spawn leaves them ignored.
+    assert int(status.pop("SigIgn")[0], 16) & ~(0b11 << 31) == 0
+    assert status == {name: ["0" * 16] for name in ("CapPrm", "SigBlk")}
     env = dict(line.split("=", 1) for line in done["stdout"].splitlines())
     assert env["HOME"] == env["PWD"] == str(lab.folder / "ana")
     assert [env[name] for name in ("USER", "SHELL", "OWN", "LC_TIME")] == ["ana", "/bin/dash", "1", "C"]

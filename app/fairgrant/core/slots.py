@@ -9,6 +9,8 @@ from fairgrant.core.nodes import Node
 # A backlog holds about this much work, and its agent starts nothing from it after twice as long.
 BACKLOG_SECONDS = 0.25
 BACKLOG_TASKS = 1000
+# With this many tasks waiting, a stage that has not been timed yet goes by its owner's like work.
+_WORTH_A_GUESS = 20
 
 
 def give(cluster: Cluster, request: Request, node: Node) -> Grant:
@@ -125,9 +127,13 @@ def lease_backlog(cluster: Cluster, grant: Grant) -> None:
     timing, rules = stage.timing, stage.rules
     if request.purpose != "first" or not rules.rerun or rules.publishes or not request.tasks:
         return
-    if timing is None or timing.typical is None or grant.node.name in stage.job.streaks:
+    typical = timing.typical if timing else None
+    if typical is None and len(request.tasks) >= _WORTH_A_GUESS:
+        expected = cluster.habits.expect(stage.job.owner, rules)
+        typical = expected.seconds if expected and expected.basis == "same_work" else None
+    if typical is None or grant.node.name in stage.job.streaks:
         return
-    worth = int(BACKLOG_SECONDS / max(timing.typical, 1e-6)) - 1
+    worth = int(BACKLOG_SECONDS / max(typical, 1e-6)) - 1
     # Leave the other grants their part, so that all finish together.
     count = min(worth, BACKLOG_TASKS, -(-len(request.tasks) // len(stage.grants)))
     if count > 0:
