@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import httpx
 
-from tests.harness.forked import ForkedProcess
+from tests.harness.forked import ForkedProcess, can_fork
 from tests.harness.gate import Gate
 from tests.harness.link import Link
 from tests.harness.processes import Process, free_port, wait_until
@@ -85,7 +85,7 @@ class Cluster:
         env = self.env() if env is None else env
         # These are read only as an interpreter starts.
         is_usual = all(env.get(name) == os.environ.get(name) for name in ("PYTHONPATH", "LD_PRELOAD"))
-        forks = self.forks_servers and is_usual and command[:4] == [*_PROGRAM, "server"]
+        forks = self.forks_servers and is_usual and can_fork() and command[:4] == [*_PROGRAM, "server"]
         process = (ForkedProcess if forks else Process)(name, command, env=env, log=log, cwd=self.work)
         self.processes.append(process)
         return process.start()

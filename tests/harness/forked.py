@@ -12,6 +12,18 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
+def _namespaces():
+    return [os.readlink(f"/proc/thread-self/ns/{kind}") for kind in ("net", "mnt")]
+
+
+_FIRST_NAMESPACES = _namespaces()
+
+
+def can_fork():
+    """Not from a namespace that a test has entered, since a fork would be outside it."""
+    return _namespaces() == _FIRST_NAMESPACES
+
+
 class ForkedProcess(Process):
     """For a command that starts with `python -m fairgrant`."""
 

@@ -49,7 +49,7 @@ def fuzz(cluster, *selection):
         "header": f"Authorization: Bearer {cluster.admin_token}",
         "checks": CHECKS,
         "phases": os.environ.get("FUZZ_PHASES", "fuzzing"),
-        "max-examples": os.environ.get("FUZZ_EXAMPLES", 4),
+        "max-examples": os.environ.get("FUZZ_EXAMPLES", 8),
         "seed": os.environ.get("FUZZ_SEED", 1),
         "max-redirects": 0,
         "request-timeout": 90,
