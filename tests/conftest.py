@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import Cluster, Postgres
+from tests.harness.slurm import Slurm
 
 DATABASES = ["sqlite", "postgresql"]
 
@@ -72,6 +73,14 @@ def postgres():
         missing("psycopg is not installed; pip install '.[postgres]'")
     with contextlib.closing(Postgres()) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    if not Slurm.is_installed():
+        missing("Slurm is not installed; on Debian, apt-get install slurmctld slurmd slurm-client munge")
+    with contextlib.closing(Slurm()) as site:
+        yield site
 
 
 def _new_database(request, folder):
