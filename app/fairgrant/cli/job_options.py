@@ -18,7 +18,7 @@ _MERGED = ("resources", "require", "env", "speculate")
 _AS_GIVEN = (
     *("name", "queue", "priority", "held", "webhook", "count", "output", "skip_existing", "prefer_wait"),
     *("time_limit", "grace", "retries", "rerun", "max_running", "gang", "per_node"),
-    *("rendezvous_timeout", "tracker", "tracker_python", "own_gpus"),
+    *("rendezvous_timeout", "tracker", "tracker_python", "own_gpus", "ship"),
 )
 
 
@@ -90,6 +90,7 @@ def _sections() -> dict[str, list[click.Option]]:
         "How each task runs": [
             _option("--env -e", "K[=V]", "Set a variable, or pass on yours. Repeatable.", multiple=True),
             _option("--cwd", "DIR", "By default, the current folder."),
+            _option("--ship/--no-ship", None, "Send that folder along, for nodes that do not share it."),
             _option("--time-limit", "DURATION", "For each attempt, like 90s or 1h30m.", type=DURATION),
             _option("--grace", "DURATION", "From SIGTERM to SIGKILL; 10s by default.", type=DURATION),
             _option("--retries", "N", "Run a failed task up to N more times.", type=int),

@@ -75,6 +75,11 @@ class StageFields(Body):
     exclude: Names = Field(default=[], description="Nodes never to use.")
     env: Environment = Field(default={})
     cwd: Text | None = None
+    ship: str | None = Field(
+        default=None,
+        pattern="^[0-9a-f]{64}$",
+        description="A shipment's id. Each attempt runs in a copy of it, to which `cwd` is then relative.",
+    )
     time_limit: Duration | None = Field(default=None, gt=0, description="For each attempt.")
     grace: Duration = Field(default=10.0, description="From SIGTERM to SIGKILL.")
     retries: int = Field(default=0, ge=0, le=limits.RETRIES, strict=True)
@@ -120,7 +125,7 @@ class StageSpec(StageFields):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        check_command(self.command, self.env, self.cwd)
+        check_command(self.command, self.env, self.cwd, self.ship)
         self._check_tasks()
         self._check_output()
         self._check_gang()
@@ -188,15 +193,26 @@ class StageSpec(StageFields):
         path = posixpath.normpath(placeholders.expand(self.output or "", values))
         if posixpath.basename(path) in ("", ".", ".."):
             raise ValueError(f"output: task {index} would replace the folder {path!r}; name a path inside it")
-        return posixpath.normpath(posixpath.join(self.cwd or "", path))
+        path = posixpath.normpath(posixpath.join(self.cwd or "", path))
+        if self.ship and (_leaves(path) or path == "."):
+            raise ValueError(f"output: {path!r:.200} is outside the shipped folder; give a relative path")
+        return path
 
 
-def check_command(command: list[str] | None, env: dict[str, str], cwd: str | None) -> None:
+def _leaves(path: str) -> bool:
+    return posixpath.normpath(path).partition("/")[0] in ("", "..")
+
+
+def check_command(
+    command: list[str] | None, env: dict[str, str], cwd: str | None, ship: str | None = None
+) -> None:
     if not command or not command[0]:
         raise ValueError('command: name a program, like ["echo", "hello"]')
     if sum(map(len, [*command, *env, *env.values()])) > limits.COMMAND_BYTES:
         raise ValueError("command: with its environment it is past the limit of 1 MiB; use a file")
-    if cwd is not None and not cwd.startswith("/"):
+    if ship and cwd is not None and _leaves(cwd):
+        raise ValueError(f"cwd: {cwd!r:.80} is outside the shipped folder; give a relative path, or none")
+    if not ship and cwd is not None and not cwd.startswith("/"):
         raise ValueError(f"cwd: {cwd!r:.80} is relative; give an absolute path")
 
 
