@@ -79,6 +79,7 @@ class Node:
     seen_at: float = 0.0
     drained: bool = False  # by an admin; it outlasts the agent
     leaving: bool = False  # the agent is shutting down
+    ends_at: float | None = None  # when the agent will be made to
     # A lost node is trusted again once it has seen past this order, so that no older one can still start.
     fence: int = 0
     grants: dict[int, Grant] = field(default_factory=dict)

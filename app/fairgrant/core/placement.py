@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from fairgrant.core import accounts, health
+from fairgrant.core import accounts, health, lifetimes
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Request
 from fairgrant.core.nodes import Node
@@ -24,6 +24,8 @@ def objection(cluster: Cluster, request: Request, node: Node) -> str | None:
     """What bars this request from a node that others of its kind could use."""
     if node.name in request.exclude:
         return "excluded"
+    if lifetimes.ends_too_soon(node, request, cluster.now):
+        return "ending too soon"
     owner = request.stage.job.owner
     return accounts.objection(cluster, owner, node) or health.objection(cluster, request, node)
 

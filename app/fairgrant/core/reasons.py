@@ -79,6 +79,14 @@ class AccountUnusable:
 
 
 @dataclass(frozen=True, slots=True)
+class EndsTooSoon:
+    nodes: tuple[str, ...]  # that would do, but end before a task could
+    longest: float  # the most seconds that any of them has left
+    needed: float
+    has_limit: bool  # `needed` is its time limit, and not what its other tasks took
+
+
+@dataclass(frozen=True, slots=True)
 class GangTooLarge:
     kind: Kind
     most: int  # members that the nodes which it may use could hold
@@ -160,6 +168,7 @@ Reason = (
     | GangTooLarge
     | Unmapped
     | AccountUnusable
+    | EndsTooSoon
     | Held
     | AwaitsJob
     | AwaitsStages

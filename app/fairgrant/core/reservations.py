@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from fairgrant.core import placement
+from fairgrant.core import lifetimes, placement
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.grants import Grant
 from fairgrant.core.jobs import Job, Request
@@ -207,6 +207,8 @@ class Reservations:
         now, best = self._cluster.now, None
         for node in nodes:
             view = _outlook_on(node, request.kind.shape)
+            if lifetimes.ends_too_soon(node, request, now if view.start == math.inf else view.start):
+                continue
             # Staying put on a tie is what lets a node drain when no task has a time limit.
             count = view.in_the_way if view.start == math.inf else 0
             rank = (max(view.start, now), count, node is not request.reserved, bool(node.room.devices))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import islice
 
-from fairgrant.core import limits, placement, scheduler, shares
+from fairgrant.core import lifetimes, limits, placement, scheduler, shares
 from fairgrant.core import reasons as why
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Job, Request, Stage
@@ -65,7 +65,9 @@ def _of_stage(cluster: Cluster, stage: Stage, fair: Shares) -> Iterator[why.Reas
 
 
 def _of_request(cluster: Cluster, request: Request, fair: Shares) -> Iterator[why.Reason]:
-    barred = list(placement.explain_accounts(cluster, request))
+    barred: list[why.Reason] = list(placement.explain_accounts(cluster, request))
+    if too_soon := lifetimes.explain(cluster, request):
+        barred.append(too_soon)
     yield from barred
     if not any(placement.usable(cluster, request)):
         if not barred:

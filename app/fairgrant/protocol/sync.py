@@ -131,6 +131,7 @@ class SyncRequest(TypedDict):
     launches: list[str]  # keys of launches that the reply need not repeat
     hold: bool  # there is no news, so the server may wait until it has an order
     gpus: NotRequired[list[GpuReading]]  # in the order offered; only held polls carry them
+    ends_at: NotRequired[float]  # when the agent must stop its tasks; it gets none that would last longer
 
 
 class GangLaunch(TypedDict):

@@ -263,6 +263,7 @@ class NodeInfo(TypedDict):
     host: str
     version: str
     last_seen_at: str | None
+    ends_at: str | None  # when its agent must stop, as in a Slurm allocation
 
 
 class RequestInfo(TypedDict):

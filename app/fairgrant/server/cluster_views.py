@@ -122,4 +122,5 @@ def node(node: Node) -> NodeInfo:
         "host": node.offer.host,
         "version": node.offer.version,
         "last_seen_at": timestamp(node.seen_at),
+        "ends_at": maybe_timestamp(node.ends_at),
     }

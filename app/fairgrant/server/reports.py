@@ -24,6 +24,7 @@ class _Request(sync.SyncRequest):
 _REQUEST = TypeAdapter(_Request)
 _OFFER = TypeAdapter(tuple[Amounts, Labels])
 _LARGEST = 2**63 - 1
+_LONGEST_LIFE_SECONDS = 1e9  # so that the end is still a date
 
 
 def parse(body: bytes, cluster_id: str) -> sync.SyncRequest:
@@ -72,6 +73,12 @@ def _offer(
     if amounts.get("gpu", 0) % 1 or amounts.get("gpu", 0) > MOST_GPUS:
         raise Problem.invalid(("gpu", f"a node offers whole devices, up to {MOST_GPUS}"))
     return Offer(to_inner(amounts), checked, _text(host), _text(version), accounts, enforcement)
+
+
+def ends_at(message: sync.SyncRequest, now: float) -> float | None:
+    if "ends_at" not in message:
+        return None
+    return now + min(max(message["ends_at"] - message["clock"], 0), _LONGEST_LIFE_SECONDS)
 
 
 def gpu_readings(message: sync.SyncRequest) -> tuple[GpuReading, ...]:

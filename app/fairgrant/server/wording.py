@@ -54,6 +54,12 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
                 f"The tasks of {user} cannot start on {_names(nodes)}: {message}. The next try is in "
                 f"{_time(seconds)}, or after `fairgrant nodes resume {nodes[0]}`."
             )
+        case reasons.EndsTooSoon(nodes, longest, needed, has_limit):
+            needs = "its time limit is" if has_limit else "its tasks take about"
+            return "node_ends_soon", (
+                f"{_names(nodes)} will end within {_time(longest)}, and {needs} {_time(needed)}. "
+                "It waits for a node that lasts longer; a shorter --time-limit would fit."
+            )
         case reasons.GangTooLarge():
             return _gang_too_large(reason)
         case reasons.NoRoom(kind, members) if kind.gang:

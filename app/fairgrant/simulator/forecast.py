@@ -80,8 +80,9 @@ class _Future:
         for path, state in snapshot.queues.items():
             queue = cluster.queues.get(path) or configure.create(cluster, path, state.rules, state.automatic)
             queue.rules, queue.pasts = state.rules, deepcopy(state.pasts)
-        for name, offer, takes_grants in snapshot.nodes:
+        for name, offer, takes_grants, ends_at in snapshot.nodes:
             node = self._simulation.add_node(name, offer)
+            node.ends_at = ends_at
             if not takes_grants:
                 sync.drain(cluster, node)
         configure.settle_queues(cluster)

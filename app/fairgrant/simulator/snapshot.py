@@ -85,7 +85,7 @@ class Snapshot:
     rules: ClusterRules
     served: int
     queues: dict[str, QueueState]
-    nodes: list[tuple[str, Offer, bool]]  # each with whether it takes grants
+    nodes: list[tuple[str, Offer, bool, float | None]]  # each with whether it takes grants, and its end
     jobs: list[JobState]
     firm: int | None  # the job whose reservation is
     accounts: Mapping[str, str | None] | None
@@ -112,7 +112,7 @@ def take(cluster: Cluster) -> Snapshot | None:
             )
             for queue in cluster.root.walk()
         },
-        [(node.name, node.offer, node.state == "ready") for node in nodes if node.presence == "present"],
+        [(it.name, it.offer, it.state == "ready", it.ends_at) for it in nodes if it.presence == "present"],
         [_job(cluster, job, errors) for _, job in sorted(cluster.jobs.items()) if not job.cancelling],
         cluster.firm.stage.job.id if cluster.firm else None,
         cluster.accounts,

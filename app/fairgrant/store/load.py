@@ -70,6 +70,7 @@ def _load_nodes(connection: Connection, cluster: Cluster) -> None:
             row.name, row.agent, row.run, offer, Room.empty(offer.capacity), row.presence, row.seen_at
         )
         node.drained, node.leaving, node.fence = row.drained, row.leaving, row.fence
+        node.ends_at = row.ends_at
         node.paces.extend(row.paces)
         for user, quarantine in row.quarantines.items():
             node.quarantines[user] = Quarantine(**quarantine)

@@ -237,7 +237,7 @@ def preemption(record: Preemption) -> Row:
 
 
 def node(node: Node) -> Row:
-    names = ("name", "agent", "run", "presence", "drained", "leaving", "fence", "seen_at")
+    names = ("name", "agent", "run", "presence", "drained", "leaving", "fence", "seen_at", "ends_at")
     return {name: getattr(node, name) for name in names} | {
         "capacity": to_outer(node.offer.capacity),
         "labels": node.offer.labels,

@@ -103,6 +103,7 @@ nodes = Table(
     _required("seen_at", Double),
     Column("accounts", Text, nullable=False, server_default="shared"),
     Column("enforcement", Text, nullable=False, server_default="watchdog"),
+    Column("ends_at", Double),
 )
 
 # A dated record of capacity and settings. `value` is null when the subject went away.

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
-from fairgrant.core import sync
+from fairgrant.core import lifetimes, sync
 from fairgrant.core.cluster import Cluster
 from fairgrant.protocol import limits
 from fairgrant.protocol.sync import IDENTITY_HEADER, LogReceipt, SyncRequest
@@ -48,12 +48,14 @@ async def sync_node(request: Request, name: NameInPath) -> Response:
 
 
 async def _hear(server: Server, name: str, message: SyncRequest) -> tuple[orders.Pending, list[int], bool]:
-    offer, turns = reports.offer(message), reports.turns(message, server.loop.now())
+    now = server.loop.now()
+    offer, turns, ends_at = reports.offer(message), reports.turns(message, now), reports.ends_at(message, now)
 
     def apply(batch: Batch) -> list[int]:
         cluster = batch.cluster
         node = sync.greet(cluster, name, message["agent"], message["run"], offer)
         server.silence.heard_node(name)
+        lifetimes.note_end(cluster, node, ends_at)
         if "gpus" in message:
             node.gpu_readings = reports.gpu_readings(message)
         if message["state"] != "ready":

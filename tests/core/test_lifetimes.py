@@ -1,0 +1,48 @@
+from fairgrant.core import lifetimes
+from tests.core.world import World
+
+
+def ending(seconds, **others):
+    world = World({"brief": {"cpu": 1}, **others})
+    world.do(lifetimes.note_end, world.node("brief"), seconds)
+    return world
+
+
+def test_a_node_takes_only_the_tasks_whose_time_limit_it_outlasts():
+    world = ending(3600)
+    long, short = world.submit(10, time_limit="2h"), world.submit(10, time_limit="30m")
+    assert world.finish(short) == 10
+    assert long.started_at is None
+    assert world.why(long) == {
+        "node_ends_soon": "brief will end within 59m50s, and its time limit is 2h. "
+        "It waits for a node that lasts longer; a shorter --time-limit would fit."
+    }
+    world.add_node("lasting", cpu=1)
+    assert world.nodes_of(long) == {"lasting": 1}
+
+
+def test_tasks_without_a_limit_are_judged_by_what_their_siblings_took():
+    world = ending(250)
+    job = world.submit(100, count=5)
+    world.advance(1000)
+    assert [attempt.started_at for attempt in world.attempts_of(job)] == [0, 100]
+    assert "node_ends_soon" in world.why(job)
+
+
+def test_an_allocation_that_is_extended_takes_longer_tasks_at_once():
+    world = ending(60)
+    job = world.submit(time_limit="1h")
+    world.do(lifetimes.note_end, world.node("brief"), 7200)
+    assert world.nodes_of(job) == {"brief": 1}
+
+
+def test_no_room_is_reserved_on_a_node_that_will_have_ended_by_then():
+    world = World({"brief": {"cpu": 2}})
+    world.add_node("lasting", cpu=2)
+    world.submit(100, time_limit=100, prefer=["brief"])
+    world.submit(200, time_limit=200, resources={"cpu": 2})
+    world.do(lifetimes.note_end, world.node("brief"), 150)
+    wide = world.submit(100, time_limit=100, resources={"cpu": 2})
+    small = world.submit(140, time_limit=140)
+    assert world.nodes_of(small) == {"brief": 1}
+    assert "lasting" in world.why(wide)["reservation"]
