@@ -1,7 +1,9 @@
+import contextlib
 import os
-import platform
-import statistics
+import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
 import click
@@ -14,12 +16,23 @@ from benchmarks import (
     latency,
     pages,
     replays,
+    report,
+    scale,
     speculation,
     throughput,
 )
-from tests.harness import Cluster
+from benchmarks.measure import Options, require
+from tests.harness import Cluster, Postgres
 
-BENCHMARKS = {
+DATABASES = {"sqlite": "SQLite", "postgresql": "PostgreSQL"}
+# The rows of the table take a cluster and the options.
+TABLE = {
+    "agents": scale.many_agents,
+    "submits": scale.many_clients,
+}
+ON_EACH_DATABASE = {"agents", "submits"}
+# The others take a cluster and the number of rounds.
+OTHERS = {
     "throughput": throughput.one_job,
     "queues": throughput.many_queues,
     "accounts": accounts.mapped_tasks,
@@ -39,44 +52,83 @@ BENCHMARKS = {
     "simulate": replays.kth_log,
     "whatif": replays.what_if,
 }
-ROW = "{:<32}{:>9} {:<8}{:>18}{:>9}  {}"
 
 
-def number(value):
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+@contextlib.contextmanager
+def fresh_cluster(folder, database):
+    with contextlib.ExitStack() as stack:
+        url = None
+        if database == "postgresql":
+            require(Postgres.find_binaries(), "PostgreSQL to be installed")
+            # Its account may be shut out of the folder, and /tmp may be in memory.
+            postgres = stack.enter_context(contextlib.closing(Postgres("/var/tmp", durable=True)))
+            url = postgres.create_database()
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=folder))
+        yield stack.enter_context(Cluster(scratch, database=url))
 
 
-def row(figure):
-    low, _, high = statistics.quantiles(figure.samples, method="inclusive")
-    target = f"{figure.target} {'MISSED' if figure.missed else 'met'}" if figure.target else ""
-    spread = f"{number(low)} to {number(high)}"
-    return ROW.format(figure.name, number(figure.median), figure.unit, spread, len(figure.samples), target)
+def run(name, database, folder, options):
+    """Prints a benchmark's lines, and says whether it met its targets."""
+    where = DATABASES[database] if name in ON_EACH_DATABASE else ""
+    try:
+        # A cluster prints its logs on an error, and they do not belong in the table.
+        with contextlib.redirect_stdout(sys.stderr), fresh_cluster(folder, database) as cluster:
+            figures = (
+                TABLE[name](cluster, options) if name in TABLE else OTHERS[name](cluster, options.rounds)
+            )
+    except Exception as error:
+        traceback.print_exc()
+        click.echo(report.failure(name, where, error))
+        return False
+    click.echo(report.lines(name, where, figures))
+    return not any(figure.missed for figure in figures)
 
 
-@click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@click.command(context_settings={"show_default": True})
+@click.argument("names", nargs=-1, type=click.Choice([*TABLE, *OTHERS]))
 @click.option(
-    "--rounds", default=5, type=click.IntRange(2), help="Quick measures take several samples a round."
+    "--rounds", default=5, type=click.IntRange(1), help="Quick measures take several samples a round."
+)
+@click.option(
+    "--database",
+    "databases",
+    multiple=True,
+    default=list(DATABASES),
+    type=click.Choice(list(DATABASES)),
+    help="For the server's rows.",
+)
+@click.option(
+    "--scale",
+    default=1.0,
+    type=click.FloatRange(0, min_open=True),
+    help="Multiplies the sizes in the table's rows.",
+)
+@click.option("--slots", default=2, type=click.IntRange(1), help="Of each agent in `agents`.")
+@click.option("--task-seconds", default=0.01, type=click.FloatRange(0.0001), help="Of each task in `agents`.")
+@click.option(
+    "--profile",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Have py-spy write the server's folded stacks here.",
 )
 @click.option(
     "--folder",
     default="build",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Where the database goes. Not /tmp by default, which may be in memory and make commits free.",
+    help="Where SQLite goes. Not /tmp by default, which may be in memory and make commits free.",
 )
-def main(names, rounds, folder):
-    """Run the named benchmarks, or all, on SQLite with full durability. Exits 1 if a target is missed."""
+def main(names, databases, folder, **options):
+    """Print the table of docs/performance.md, or the named benchmarks. Exits 1 if one fails or misses."""
     folder.mkdir(parents=True, exist_ok=True)
-    cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
-    click.echo(f"{cores} cores ({platform.machine()}), load {load:.1f}, Python {platform.python_version()}\n")
-    click.echo(ROW.format("", "median", "", "quartiles", "samples", "target"))
-    missed = False
-    for name in names or BENCHMARKS:
-        with tempfile.TemporaryDirectory(dir=folder) as scratch, Cluster(scratch) as cluster:
-            figures = BENCHMARKS[name](cluster, rounds)
-        click.echo("\n".join(row(figure).rstrip() for figure in figures))
-        missed |= any(figure.missed for figure in figures)
-    raise SystemExit(missed)
+    began, load = time.monotonic(), os.getloadavg()[0]
+    click.echo(report.HEAD)
+    verdicts = [
+        run(name, database, folder, Options(**options))
+        for name in names or TABLE
+        for database in (databases if name in ON_EACH_DATABASE else ["sqlite"])
+    ]
+    took = f"The run took {time.monotonic() - began:.0f} s, and began at a load of {load:.1f}."
+    click.echo(f"\n{report.machine()} {took}")
+    raise SystemExit(not all(verdicts))
 
 
 main(prog_name="python -m benchmarks")

@@ -3,6 +3,23 @@
 import statistics
 import time
 from dataclasses import dataclass
+from pathlib import Path
+
+
+class Void(Exception):
+    """The work was not done as the benchmark asked."""
+
+
+@dataclass(frozen=True)
+class Options:
+    rounds: int
+    scale: float
+    slots: int
+    task_seconds: float
+    profile: Path | None
+
+    def scaled(self, size):
+        return max(round(size * self.scale), 1)
 
 
 @dataclass(frozen=True)
@@ -25,8 +42,8 @@ class Figure:
     @property
     def target(self):
         if self.at_least is not None:
-            return f">= {self.at_least:g}"
-        return "" if self.at_most is None else f"<= {self.at_most:g}"
+            return f">= {self.at_least:,g}"
+        return "" if self.at_most is None else f"<= {self.at_most:,g}"
 
 
 def seconds(action):
@@ -49,4 +66,4 @@ def ratios(numerators, denominators):
 def require(condition, what):
     """A figure for work that was not really done is worse than none."""
     if not condition:
-        raise SystemExit(f"The benchmark is void: expected {what}.")
+        raise Void(f"The benchmark is void: expected {what}.")
