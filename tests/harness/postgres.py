@@ -24,7 +24,7 @@ class Postgres:
             return Path(on_path).resolve().parent
         return max((path.parent for path in Path("/usr/lib/postgresql").glob("*/bin/initdb")), default=None)
 
-    def __init__(self, parent=None):
+    def __init__(self, parent=None, *, durable=False):
         self._binaries = self.find_binaries()
         # Not under pytest's folder, which only the account that runs the tests may enter.
         self._folder = Path(tempfile.mkdtemp(prefix="fairgrant-postgres-", dir=parent))
@@ -42,9 +42,9 @@ class Postgres:
         subprocess.run(
             [self._binaries / "initdb", *initdb.split()], check=True, stdout=subprocess.DEVNULL, **options
         )
-        # Tests kill processes, never the machine, so fsync would only slow them.
-        settings = f"-D data -h 127.0.0.1 -p {self.port} -c unix_socket_directories= -c fsync=off"
-        command = [self._binaries / "postgres", *settings.split()]
+        # Tests kill processes, never the machine, so fsync would only slow them. Benchmarks need it.
+        settings = f"-D data -h 127.0.0.1 -p {self.port} -c unix_socket_directories="
+        command = [self._binaries / "postgres", *settings.split(), "-c", f"fsync={durable}"]
         self._process = Process("postgres", command, env={}, log=self._folder / "log", **options)
         self.start()
 
