@@ -64,6 +64,11 @@ def test_a_driver_that_stops_its_heartbeat_loses_its_grants(two_nodes):
         with pytest.raises(Refused, match="missed its heartbeat"):
             list(driver)
     assert "missed its heartbeat" in cluster.cli("show", driver.job.id).stdout
+    with cluster.client.driver() as other:
+        other.close("failed")
+    shown = cluster.cli("show", other.job.id).stdout
+    assert "closed it as failed" in shown
+    assert "heartbeat" not in shown
 
 
 def test_a_driver_is_preempted_down_to_its_share(two_nodes):

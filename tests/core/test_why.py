@@ -103,11 +103,11 @@ def test_a_queues_maximum():
     world = four_cores({"lab": {"max": {"cpu": "50%", "memory": "4G"}}, "lab.x": {}})
     too_large = world.submit(queue="lab.x", resources={"memory": "6G"})
     assert world.why(world.submit(queue="lab.x", count=3)) == {
-        "queue_at_max": "Queue root.lab is at its maximum: it holds 2 cpu of 2 cpu, and a task needs 1 cpu. "
+        "queue_at_max": "Queue lab is at its maximum: it holds 2 cpu of 2 cpu, and a task needs 1 cpu. "
         "It starts as the queue's tasks end, or when an admin raises the maximum."
     }
     assert world.why(too_large) == {
-        "exceeds_queue_max": "Queue root.lab has a maximum of 4 GiB memory, and a task needs 6 GiB memory. "
+        "exceeds_queue_max": "Queue lab has a maximum of 4 GiB memory, and a task needs 6 GiB memory. "
         "Ask for less, use another queue, or have an admin raise the maximum."
     }
 
@@ -184,7 +184,7 @@ def test_a_reservation_under_a_maximum():
     world.submit()
     world.submit(resources={"cpu": 3})
     assert (
-        "under the maximum of root.default is under a reservation for job 2"
+        "under the maximum of default is under a reservation for job 2"
         in (world.why(world.submit())["reserved"])
     )
 
@@ -194,7 +194,7 @@ def test_without_backfill_no_gap_is_offered():
     world.submit(time_limit=100)
     world.submit(resources={"cpu": 4})
     reasons = world.why(world.submit(time_limit=1))
-    assert reasons["no_backfill"].startswith("Job 2 is first in root.default, whose backfill is none")
+    assert reasons["no_backfill"].startswith("Job 2 is first in default, whose backfill is none")
     assert "--time-limit" not in reasons["reserved"]
 
 
@@ -203,13 +203,13 @@ def test_the_queue_that_is_ahead_and_by_what_share():
     job = world.submit(count=9)
     world.submit(count=9, queue="x")
     assert world.why(job)["behind_queue"] == (
-        "Queue root.x is ahead and holds 0 cpu against a share of 3 cpu; "
-        "root.default holds 4 cpu against a share of 1 cpu. An admin can raise the weight or the minimum."
+        "Queue x is ahead and holds 0 cpu against a share of 3 cpu; "
+        "default holds 4 cpu against a share of 1 cpu. An admin can raise the weight or the minimum."
     )
     world.submit(count=9, queue="owed")
     assert world.why(job)["behind_queue"].startswith(
-        "Queue root.owed (first of 2) is ahead and holds 0 cpu against a share of 2 cpu, below its minimum; "
-        "root.default holds 4 cpu against a share of 0.5 cpu."
+        "Queue owed (first of 2) is ahead and holds 0 cpu against a share of 2 cpu, below its minimum; "
+        "default holds 4 cpu against a share of 0.5 cpu."
     )
 
 
@@ -264,8 +264,7 @@ def test_a_starved_queue_says_when_it_preempts_or_why_it_cannot():
     job = world.submit(queue="late")
     world.advance(15)
     assert (
-        "Queue root.late is below its share, and it preempts other queues' tasks in 4"
-        in world.why(job)["starved"]
+        "Queue late is below its share, and it preempts other queues' tasks in 4" in world.why(job)["starved"]
     )
     world.advance(60)
     assert "no preemption would make room" in world.why(job)["starved"]

@@ -104,5 +104,5 @@ def test_run_follows_rank_0_as_it_prints_and_exits_as_the_first_to_fail_did(pair
     gate.open()
 
     assert run.wait() == 7
-    assert "Task 2 failed on a: exit code 7" in run.output()
+    assert "Rank 2 failed on a: exit code 7" in run.output()
     assert run.output().count("rank 0") == 1

@@ -28,7 +28,9 @@ _BYTES_PER_LINE = 1024
 @click.command()
 @click.argument("job_id", metavar="JOB", type=JOB)
 @click.option("--follow", "-f", is_flag=True, help="Go on until the tasks have ended.")
-@click.option("--task", "-t", type=click.IntRange(0), metavar="N", help="Only this task, counted from 0.")
+@click.option(
+    "--task", "--rank", "-t", type=click.IntRange(0), metavar="N", help="Only this task or rank, from 0."
+)
 @click.option("--stage", metavar="NAME", help="Only this stage.")
 @click.option(
     "--attempt", type=click.IntRange(1), metavar="N", help="This attempt of a task, counted from 1."
@@ -79,7 +81,8 @@ def logs(
         attempts = order.to_the_end(live=True) if follow else order.so_far()
         printed += sum(1 for _ in printer.print_each(attempts, follow))
     if not printed:
-        which = "No task" if task is None else f"No attempt of task {task}"
+        noun = words.task_word(job.info)
+        which = f"No {noun}" if task is None else f"No attempt of {noun} {task}"
         screen.note(f"{which} of job {job.id} has started, so there is no log.")
 
 
@@ -92,7 +95,9 @@ def _chosen_stages(job: Job, name: str | None, task: int | None) -> list[StageIn
         raise Refused(f"job {job.id} has no stage {name!r}; its stages are {names}")
     last = max(stage["count"] for stage in stages) - 1
     if task is not None and task > last:
-        raise Refused(f"job {job.id} has no task {task}; give a number from 0 to {last}")
+        raise Refused(
+            f"job {job.id} has no {words.task_word(job.info, name)} {task}; give a number from 0 to {last}"
+        )
     return [stage for stage in stages if stage["count"] > (task or 0)]
 
 
@@ -105,7 +110,8 @@ def _numbered(job: Job, stages: list[StageInfo], task: int | None, number: int) 
     for attempt in attempts:
         if attempt["number"] == number:
             return attempt
-    raise Refused(f"task {task or 0} has no attempt {number}; it has had {counted(len(attempts), 'attempt')}")
+    which = f"{words.task_word(job.info, stages[0]['name'])} {task or 0}"
+    raise Refused(f"{which} has no attempt {number}; it has had {counted(len(attempts), 'attempt')}")
 
 
 def last_lines(job: Job, attempt: AttemptInfo, stream: Stream, count: int) -> bytes:

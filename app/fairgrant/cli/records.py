@@ -17,7 +17,20 @@ from fairgrant.protocol.units import format_duration, format_resources, format_s
 Columns = Mapping[str, str | Callable[[Any], object]]
 
 _ATTEMPT_STATES = ("running", "succeeded", "failed", "cancelled", "lost", "preempted", "superseded")
-_NUMERIC = ("ID", "JOB", "TASK", "COUNT", "AGE", "TIME", "CPU-TIME", "MEMORY", "COST", "EST-SAVED", "LOST")
+_NUMERIC = (
+    "ID",
+    "JOB",
+    "TASK",
+    "RANK",
+    "COUNT",
+    "AGE",
+    "TIME",
+    "CPU-TIME",
+    "MEMORY",
+    "COST",
+    "EST-SAVED",
+    "LOST",
+)
 _FOLDED = ("ITEM", "RESULT", "RESOURCES", "NODES", "WHY")
 
 _job_option = click.option("--job", type=JOB, metavar="ID", help="Only this job's.")
@@ -65,9 +78,10 @@ def attempts(job_id: int, **options: Any) -> None:
     Example:
       fairgrant attempts 7 --state failed
     """
+    job = connect().job(job_id)
     columns: Columns = {
         "STAGE": "stage",
-        "TASK": "task",
+        words.task_word(job.info, options["stage"]).upper(): "task",
         "ITEM": "item",
         "ATTEMPT": words.attempt_number,
         "NODE": "node",
@@ -77,7 +91,7 @@ def attempts(job_id: int, **options: Any) -> None:
         "MEMORY": _formatted("peak_memory", format_size),
         "RESULT": lambda attempt: words.cause(attempt) or words.percentage(attempt["progress"]),
     }
-    _print(connect().job(job_id).attempts, options, columns, "CPU-TIME MEMORY STAGE ITEM", "No attempts.")
+    _print(job.attempts, options, columns, "CPU-TIME MEMORY STAGE ITEM", "No attempts.")
 
 
 @click.command()

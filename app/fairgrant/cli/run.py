@@ -129,8 +129,8 @@ def _conclude(job: Job, culprit: AttemptInfo | None, screen: Screen) -> int:
     is_sweep = words.total(job.tasks) > 1
     # A lone command's own exit code speaks for itself, as it does in a shell.
     if culprit and culprit["state"] != "cancelled" and (is_sweep or words.is_unusual(culprit)):
-        name = words.task_name(job.info, culprit).replace("task", "Task", 1) if is_sweep else f"Job {job.id}"
-        screen.note(f"{name} failed on {culprit['node']}: {words.full_cause(culprit)}")
+        name = words.task_name(job.info, culprit) if is_sweep else f"Job {job.id}"
+        screen.note(f"{name[0].upper()}{name[1:]} failed on {culprit['node']}: {words.full_cause(culprit)}")
     if is_sweep or job.state == "cancelled":
         screen.note(words.ending(job.info))
     return _exit_code(culprit) if culprit else 1

@@ -101,7 +101,10 @@ def _print_facts(facts: Facts) -> None:
 
 def _job_facts(job: JobInfo) -> Facts:
     yield "Owner", job["owner"]
-    yield "Queue", job["queue"] + (f", priority {job['priority']}" if job["priority"] else "")
+    yield (
+        "Queue",
+        job["queue"].removeprefix("root.") + (f", priority {job['priority']}" if job["priority"] else ""),
+    )
     if job["after_jobs"]:
         yield "After jobs", ", ".join(map(str, job["after_jobs"]))
     yield "Submitted", words.local_time(job["submitted_at"])
@@ -112,15 +115,17 @@ def _job_facts(job: JobInfo) -> Facts:
             "Ended",
             f"{words.local_time(ended)}, after {words.lasted(started or job['submitted_at'], ended)}",
         )
-    yield "Tasks", words.task_counts(job["tasks"])
+    yield f"{words.task_word(job).title()}s", words.task_counts(job["tasks"])
     if job["peak_grants"] > 1:
         yield "Peak grants", f"{job['peak_grants']:,}"
 
 
 def _driver_facts(client: Client, job: Job) -> Facts:
     yield "Run by", "a driver, which makes its own requests"
-    if job.state == "failed":
-        yield "Cause", "the driver closed it as failed, or missed its heartbeat"
+    if job.info["missed_heartbeat"]:
+        yield "Cause", "the driver missed its heartbeat: it died, froze or could not reach the server"
+    elif job.state == "failed":
+        yield "Cause", "the driver closed it as failed"
     if not job.ended:
         waiting = sum(request["count"] for request in client.requests(job=job.id))
         yield "Requests", f"{waiting:,} waiting, {len(client.grants(job=job.id)):,} granted"
@@ -129,7 +134,7 @@ def _driver_facts(client: Client, job: Job) -> Facts:
 def _place_in_job(stage: StageInfo) -> Facts:
     if stage["after"]:
         yield "After", ", ".join(stage["after"])
-    yield "Tasks", words.task_counts(stage["tasks"])
+    yield "Ranks" if stage["gang"] else "Tasks", words.task_counts(stage["tasks"])
     if stage["peak_grants"] > 1:
         yield "Peak grants", f"{stage['peak_grants']:,}"
     if stage["speculating"]:
@@ -158,7 +163,8 @@ def _stage_facts(stage: StageInfo) -> Facts:
         "Limits": ", ".join(rule for rule in rules if rule),
     }
     yield from ((label, text) for label, text in optional.items() if text)
-    yield "Requested", format_resources(stage["resources"]) + (" a task" if stage["count"] > 1 else "")
+    each = " a rank" if stage["gang"] else " a task"
+    yield "Requested", format_resources(stage["resources"]) + (each if stage["count"] > 1 else "")
 
 
 def _use(job: Job, stage: StageInfo) -> Facts:
@@ -191,8 +197,9 @@ def _print_running(job: Job) -> None:
     if not running:
         return
     _heading("Running")
+    index = words.task_word(job.info).upper()
     print_table(
-        ["  STAGE", "TASK", "ITEM", "ATTEMPT", "NODE", "TIME", "PROGRESS"],
+        ["  STAGE", index, "ITEM", "ATTEMPT", "NODE", "TIME", "PROGRESS"],
         [
             [
                 f"  {attempt['stage']}",
@@ -205,7 +212,7 @@ def _print_running(job: Job) -> None:
             ]
             for attempt in running[:_RUNNING_ROWS]
         ],
-        right=["TASK", "TIME", "PROGRESS"],
+        right=[index, "TIME", "PROGRESS"],
         wrap=["ITEM"],
     )
     if running[_RUNNING_ROWS:]:
@@ -249,7 +256,8 @@ def _print_failures(job: Job) -> None:
 
 def _print_failure(job: Job, group: FailureGroup) -> None:
     attempt = group["example"]
-    _heading(f"{counted(group['count'], 'task')} failed: {words.cause(attempt) or attempt['state']}")
+    noun = words.task_word(job.info, attempt["stage"])
+    _heading(f"{counted(group['count'], noun)} failed: {words.cause(attempt) or attempt['state']}")
     which = f"{words.task_name(job.info, attempt)}, attempt {attempt['number']} on {attempt['node']}"
     _paragraph("  ", f"For example, {which}" if group["count"] > 1 else f"This was {which}")
     if attempt["message"]:

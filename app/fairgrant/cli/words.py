@@ -65,11 +65,17 @@ def task_counts(tasks: TaskCounts) -> str:
     return ", ".join(f"{tasks[state]:,} {state}" for state in order if tasks[state]) or "none"  # type: ignore[literal-required]
 
 
+def task_word(job: JobInfo, stage: str | None = None) -> str:
+    """What that stage's tasks are called, or all of the job's."""
+    gangs = [each["gang"] for each in job["stages"] if stage in (None, each["name"])]
+    return "rank" if gangs and all(gangs) else "task"
+
+
 def task_name(job: JobInfo, attempt: AttemptInfo) -> str:
-    """Such as "task 3 of align (a.fq)"."""
+    """Such as "task 3 of align (a.fq)", or "rank 3" in a gang."""
     stage = f" of {attempt['stage']}" if len(job["stages"]) > 1 else ""
     item = f" ({attempt['item']})" if attempt["item"] is not None else ""
-    return f"task {attempt['task']}{stage}{item}"
+    return f"{task_word(job, attempt['stage'])} {attempt['task']}{stage}{item}"
 
 
 def cause(attempt: AttemptInfo) -> str | None:

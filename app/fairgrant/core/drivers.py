@@ -120,10 +120,10 @@ def run(cluster: Cluster, job: Job, key: int, time_limit: float | None) -> Grant
     return grant
 
 
-def close(cluster: Cluster, job: Job, verdict: Ending) -> None:
+def close(cluster: Cluster, job: Job, verdict: Ending, missed_heartbeat: bool = False) -> None:
     """End a driver's job, stopping whatever still runs."""
     if job.driver and not job.cancelling:
-        job.driver.verdict = verdict
+        job.driver.verdict, job.driver.missed_heartbeat = verdict, missed_heartbeat
         lifecycle.cancel(cluster, job)
 
 

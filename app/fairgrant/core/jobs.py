@@ -43,6 +43,7 @@ class Driver:
     revoked: dict[int, str] = field(default_factory=dict)
     version: int = 0
     verdict: Ending | None = None
+    missed_heartbeat: bool = False
 
 
 @dataclass(slots=True, eq=False)

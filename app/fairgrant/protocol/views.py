@@ -89,6 +89,7 @@ class JobInfo(TypedDict):
     held: bool
     cancelling: bool
     driver: bool
+    missed_heartbeat: bool  # the server ended it, since its driver fell silent
     after_jobs: list[int]
     webhook: str | None  # null also for those who may not read the job's environment
     tasks: TaskCounts

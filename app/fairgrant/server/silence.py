@@ -56,7 +56,7 @@ class Silence:
             if job is None or job.driver is None:
                 del self._drivers[job_id]
             elif self._served - heard > job.driver.heartbeat_timeout + self._tick:
-                drivers.close(cluster, job, "failed")
+                drivers.close(cluster, job, "failed", missed_heartbeat=True)
 
     def _start_afresh(self, cluster: Cluster) -> None:
         self._epoch = self._loop.epoch

@@ -90,10 +90,10 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
                 if seconds
                 else "no preemption would make room: the tasks in the way are protected or within their share"
             )
-            return "starved", f"Queue {queue} is below its share, and {outlook}."
+            return "starved", f"Queue {_short(queue)} is below its share, and {outlook}."
         case reasons.NoBackfill(queue, first):
             return "no_backfill", (
-                f"Job {first} is first in {queue}, whose backfill is none, so nothing passes it. "
+                f"Job {first} is first in {_short(queue)}, whose backfill is none, so nothing passes it. "
                 "Use another queue, or ask an admin for easy backfill."
             )
         case reasons.Behind():
@@ -115,8 +115,8 @@ def _job_limit(reason: reasons.JobLimit) -> tuple[str, str]:
     elif reason.kept_for:
         remedy = f"That counts job {reason.kept_for}, which is ahead and waits for room. {remedy}"
     if reason.user is None:
-        return "queue_job_limit", f"Queue {reason.queue} is at its limit of {jobs}. {remedy}"
-    where = f"in {reason.queue}" if reason.queue else "across all queues"
+        return "queue_job_limit", f"Queue {_short(reason.queue)} is at its limit of {jobs}. {remedy}"
+    where = f"in {_short(reason.queue)}" if reason.queue else "across all queues"
     return "user_job_limit", f"{reason.user} is at the limit of {jobs} per user {where}. {remedy}"
 
 
@@ -125,11 +125,11 @@ def _queue_maximum(reason: reasons.QueueAtMaximum) -> tuple[str, str]:
     needs = f"{'the gang' if reason.gang else 'a task'} needs {wanted}"
     if reason.wanted > reason.maximum:
         return "exceeds_queue_max", (
-            f"Queue {reason.queue} has a maximum of {most}, and {needs}. "
+            f"Queue {_short(reason.queue)} has a maximum of {most}, and {needs}. "
             "Ask for less, use another queue, or have an admin raise the maximum."
         )
     return "queue_at_max", (
-        f"Queue {reason.queue} is at its maximum: it holds {used} of {most}, and {needs}. "
+        f"Queue {_short(reason.queue)} is at its maximum: it holds {used} of {most}, and {needs}. "
         "It starts as the queue's tasks end, or when an admin raises the maximum."
     )
 
@@ -170,7 +170,7 @@ def _gang_too_large(reason: reasons.GangTooLarge) -> tuple[str, str]:
 
 
 def _reserved(reason: reasons.Reserved) -> tuple[str, str]:
-    place = f"under the maximum of {reason.place}" if reason.in_queue else f"on {reason.place}"
+    place = f"under the maximum of {_short(reason.place)}" if reason.in_queue else f"on {reason.place}"
     if not reason.backfills:
         remedy = "This job's queue has backfill none, so it follows that job."
     elif reason.seconds == math.inf:
@@ -188,16 +188,20 @@ def _behind(reason: reasons.Behind) -> tuple[str, str]:
         return f"holds {used} against a share of {share}{', below its minimum' * each.below_minimum}"
 
     ours, theirs = reason.ours, reason.theirs
-    first = f"{'User' if reason.users else 'Queue'} {theirs.name}"
+    first = f"User {theirs.name}" if reason.users else f"Queue {_short(theirs.name)}"
     if reason.others:
         first += f" (first of {reason.others + 1:,})"
     remedy = (
         "Users of a queue share evenly." if reason.users else "An admin can raise the weight or the minimum."
     )
     return "behind_user" if reason.users else "behind_queue", (
-        f"{first} is ahead and {holds(theirs)}; {ours.name} {holds(ours)}. "
-        f"{'Past usage counts too. ' * reason.past_counts}{remedy}"
+        f"{first} is ahead and {holds(theirs)}; {ours.name if reason.users else _short(ours.name)} "
+        f"{holds(ours)}. {'Past usage counts too. ' * reason.past_counts}{remedy}"
     )
+
+
+def _short(path: str) -> str:
+    return path.removeprefix("root.")
 
 
 def _size(kind: Kind) -> str:

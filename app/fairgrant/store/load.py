@@ -123,6 +123,7 @@ def build_job(row: Any, stage_rows: Iterable[Any], queue: Queue) -> Job:
             stored["heartbeat_timeout"], Ranges(stored["used_keys"]), {}, dict(stored["revoked"])
         )
         job.driver.version, job.driver.verdict = stored["version"], stored["verdict"]
+        job.driver.missed_heartbeat = stored.get("missed_heartbeat", False)
     for each in sorted(stage_rows, key=lambda each: each.position):
         rules = translate.stage_rules(each.name, each.definition)
         counts = each.size, each.succeeded, each.failed, each.cancelled, each.peak_grants

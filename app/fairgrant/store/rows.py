@@ -61,6 +61,7 @@ def job(job: Job) -> Row:
             "revoked": list(driver.revoked.items()),
             "version": driver.version,
             "verdict": driver.verdict,
+            "missed_heartbeat": driver.missed_heartbeat,
         },
     }
 

@@ -49,6 +49,7 @@ def job(row: Row, stage_rows: Sequence[Row], with_env: bool) -> views.JobInfo:
     info.update(
         _pick(row, "peak_grants", "submitted_at", "started_at", "ended_at"),
         driver=row["driver"] is not None,
+        missed_heartbeat=(row["driver"] or {}).get("missed_heartbeat", False),
         webhook=row["webhook"] if with_env else None,
         tasks={state: sum(each["tasks"][state] for each in stages) for state in ("waiting", *_TASK_STATES)},
         speculating=sum(each["speculating"] for each in stages),
