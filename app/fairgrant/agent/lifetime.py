@@ -10,6 +10,7 @@ _JOINING_SECONDS = 60
 # Slurm ends a job with SIGCONT and then SIGTERM to every process, so a task may die of the second before the
 # agent has had it. The first is the warning, but it also follows a suspension, so it holds only briefly.
 _WARNING_SECONDS = 5
+_EVICTION_SECONDS = 25  # Slurm waits 30 by default
 
 
 def leaving_seconds(lifetime: float) -> float:
@@ -57,6 +58,12 @@ class Lifetime:
     def note_signal(self, now: float, *, warning: bool) -> None:
         if self._evictable:
             since, until = self._evicting
+            if not warning and now < until < math.inf:
+                # SIGKILL comes next, so there is no time to drain.
+                self._stop_at, self._quit_at = (
+                    min(self._stop_at, now),
+                    min(self._quit_at, now + _EVICTION_SECONDS),
+                )
             # The task's end may have been timed before the agent woke.
             since = min(since, now - 1) if now < until else now - 1
             self._evicting = since, now + _WARNING_SECONDS if warning else math.inf
