@@ -26,8 +26,12 @@ def assign(cluster: Cluster, accounts: Mapping[str, str | None]) -> None:
             cluster.touch_node(node)
 
 
+def is_unmapped(cluster: Cluster, owner: str) -> bool:
+    return cluster.accounts is not None and owner not in cluster.accounts
+
+
 def objection(cluster: Cluster, owner: str, node: Node) -> str | None:
-    if node.offer.accounts == "mapped" and cluster.accounts is not None and owner not in cluster.accounts:
+    if node.offer.accounts == "mapped" and is_unmapped(cluster, owner):
         return f"closed to {owner}, who has no account"
     return f"unable to use the account of {owner}" if owner in node.refusals else None
 

@@ -113,6 +113,9 @@ def _want(cluster: Cluster, request: Request, slots: int) -> None:
         request.join(lane)
     assert request.lane is not None
     lane = request.lane
+    if not (slots and request.wanted):
+        for holder in member.line:
+            holder.count_waiting(kind, request.stage.rules.time_limit or math.inf, 1 if slots else -1)
     request.wanted = slots
     lane.wanted += change
     if not slots:

@@ -6,13 +6,15 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import takewhile
+from operator import attrgetter
 from typing import TYPE_CHECKING, Literal
 
 from fairgrant.core.grants import Grant
 from fairgrant.core.resources import Amounts, Kind, Room, Shape, add, shape_of
 
 if TYPE_CHECKING:
-    from fairgrant.core.reservations import Outlook
+    from fairgrant.core.outlooks import Index, Outlook
 
 NodeState = Literal["ready", "draining", "drained", "quarantined", "lost", "offline"]
 EVERYONE = "*"
@@ -121,14 +123,21 @@ class Nodes:
     def __init__(self) -> None:
         self.by_name: dict[str, Node] = {}
         self.capacity: Amounts = {}
+        # Those that may object to some request: for a quarantine, an account, or their own end.
+        self.wary: set[Node] = set()
+        self.version = 0  # rises with each change to a node's grants
+        self.soonest: dict[Kind, Index] = {}
         self._open: dict[str, Shape] = {}
         self._sorted: list[tuple[bool, int, int, int, str]] = []
-        self._suitable: dict[Kind, list[Node]] = {}
+        self._suitable: dict[Kind, dict[Node, None]] = {}
+        self._changed: dict[Node, int] = {}  # each with its version, the latest last
 
     def review(self, node: Node) -> bool:
         """Take note of a change to a node's state or offer, and say whether the live cluster changed."""
         self.by_name[node.name] = node
         offered = shape_of(node.offer.capacity) if node.state == "ready" else None
+        is_wary = offered is not None and (node.quarantines or node.refusals or node.ends_at is not None)
+        (self.wary.add if is_wary else self.wary.discard)(node)
         if offered == self._open.get(node.name):
             return False
         self.capacity = dict(self.capacity)
@@ -137,29 +146,44 @@ class Nodes:
             self._open[node.name] = offered
             add(self.capacity, offered)
         self._suitable.clear()
+        self.soonest.clear()
         self.resort(node)
         return True
 
     def resort(self, node: Node) -> None:
-        """Take note of a change to a node's free room."""
+        """Take note of a change to a node's free room, or to when its grants will end."""
         node.outlooks.clear()
         if node.place is not None:
-            del self._sorted[bisect_left(self._sorted, node.place)]
+            del self._sorted[bisect_left(self._sorted, node.place)], self._changed[node]
             node.place = None
         if node.name in self._open:
             free = node.room.free
             has_gpus = bool(node.room.devices)
             node.place = (has_gpus, free.get("gpu", 0), free.get("cpu", 0), free.get("memory", 0), node.name)
             insort(self._sorted, node.place)
+            self._changed[node] = self.version = self.version + 1
+
+    def changed_since(self, version: int) -> Iterator[Node]:
+        return takewhile(lambda node: self._changed[node] > version, reversed(self._changed))
 
     def with_room(self, kind: Kind) -> Iterator[Node]:
         """Nodes where a slot fits now, tightest first."""
+        if kind.labels and len(suitable := self.suitable(kind)) * 2 < len(self._open):
+            yield from sorted((it for it in suitable if it.room.fits(kind.shape)), key=attrgetter("place"))
+            return
         wants = dict(kind.shape)
-        lowest = (True, wants["gpu"]) if "gpu" in wants else (False, 0, wants.get("cpu", 0))
-        for place in range(bisect_left(self._sorted, lowest), len(self._sorted)):
-            node = self.by_name[self._sorted[place][-1]]
+        gpu, cpu, memory = wants.get("gpu", 0), wants.get("cpu", 0), wants.get("memory", 0)
+        place = bisect_left(self._sorted, (bool(gpu), gpu, cpu))
+        while place < len(self._sorted):
+            has_gpus, free_gpu, free_cpu, free_memory, name = self._sorted[place]
+            if free_cpu < cpu or free_memory < memory:
+                # Leap over all that are as short.
+                place = bisect_left(self._sorted, (has_gpus, free_gpu, max(free_cpu, cpu), memory), place + 1)
+                continue
+            node = self.by_name[name]
             if node.room.fits(kind.shape) and (not kind.labels or node.has_labels(kind)):
                 yield node
+            place += 1
 
     def count_open(self) -> int:
         return len(self._open)
@@ -169,13 +193,13 @@ class Nodes:
             return any(self.with_room(kind))
         return sum(kind.members_in(node.room) for node in self.with_room(kind)) >= kind.gang
 
-    def suitable(self, kind: Kind) -> list[Node]:
+    def suitable(self, kind: Kind) -> dict[Node, None]:
         """Nodes that take grants and would fit a slot if they were empty; none for a gang too large."""
         if kind not in self._suitable:
             if len(self._suitable) > 4096:
                 self._suitable.clear()
             nodes = (self.by_name[name] for name in sorted(self._open))
-            found = [node for node in nodes if node.could_hold(kind)]
+            found = dict.fromkeys(node for node in nodes if node.could_hold(kind))
             enough = not kind.gang or kind.fits_on(node.offer.capacity for node in found)
-            self._suitable[kind] = found if enough else []
+            self._suitable[kind] = found if enough else {}
         return self._suitable[kind]

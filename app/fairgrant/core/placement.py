@@ -1,6 +1,6 @@
 """Choosing a node: the tightest fit that the request may use, and would like."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 
 from fairgrant.core import accounts, health, lifetimes
 from fairgrant.core.cluster import Cluster
@@ -38,6 +38,16 @@ def usable(cluster: Cluster, request: Request) -> Iterator[Node]:
         return nodes
     listed = list(nodes)
     return iter(listed if kind.fits_on(node.offer.capacity for node in listed) else ())
+
+
+def usable_set(cluster: Cluster, request: Request) -> Set[Node]:
+    """The suitable nodes that do not object, found by asking only those that might."""
+    job, nodes = request.stage.job, cluster.nodes
+    suitable = nodes.suitable(request.kind).keys()
+    named = (nodes.by_name[name] for name in (*request.exclude, *job.streaks) if name in nodes.by_name)
+    doubtful = suitable if accounts.is_unmapped(cluster, job.owner) or request.copy else (*nodes.wary, *named)
+    barred = {node for node in doubtful if objection(cluster, request, node)}
+    return suitable - barred if barred else suitable
 
 
 def choose(
@@ -87,7 +97,7 @@ def explain_accounts(cluster: Cluster, request: Request) -> Iterator[Unmapped | 
         for node in cluster.nodes.suitable(request.kind)
         if node.name not in request.exclude and accounts.objection(cluster, owner, node)
     ]
-    is_unmapped = cluster.accounts is not None and owner not in cluster.accounts
+    is_unmapped = accounts.is_unmapped(cluster, owner)
     if closed := tuple(node.name for node in barred if is_unmapped and node.offer.accounts == "mapped"):
         yield Unmapped(owner, closed)
     elif barred:

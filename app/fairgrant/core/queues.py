@@ -1,6 +1,6 @@
 """Queues, the users within a leaf, and what each holds and wants."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -37,7 +37,7 @@ class Past:
 class Holder(Branch):
     """A queue, or a user within a leaf: something that competes with its siblings."""
 
-    __slots__ = ("line", "minimum", "name", "parent", "pending", "served", "usage", "weight")
+    __slots__ = ("limits", "line", "minimum", "name", "parent", "pending", "served", "usage", "weight")
 
     def __init__(self, name: str, parent: "Queue | None") -> None:
         super().__init__(parent)
@@ -46,6 +46,8 @@ class Holder(Branch):
         self.line: tuple[Holder, ...] = (self, *parent.line) if parent else (self,)
         self.usage: Amounts = {}
         self.pending: Amounts = {}
+        # How many requests wait here, by kind and time limit, with infinity for none.
+        self.limits: dict[Kind, dict[float, int]] = {}
         self.minimum: Amounts = {}
         self.weight = UNIT_WEIGHT
         self.served = 0
@@ -74,6 +76,18 @@ class Holder(Branch):
             served=served,
             has_children=isinstance(self, Queue) and (bool(self.children) or job.member.usage != self.usage),
         )
+
+    def count_waiting(self, kind: Kind, time_limit: float, change: int) -> None:
+        counts = self.limits.setdefault(kind, {})
+        counts[time_limit] = counts.get(time_limit, 0) + change
+        if not counts[time_limit]:
+            del counts[time_limit]
+            if not counts:
+                del self.limits[kind]
+
+    def first(self, is_worth_a_visit: Callable[["Holder"], bool]) -> "Request | None":
+        """The request that would be next, were the queues and users not worth a visit out of the line."""
+        return self.ranked[0][2] if self.ranked else None
 
     def remember(self, now: float) -> None:
         """Fold the time since the last change of usage into the past."""
@@ -171,6 +185,22 @@ class Queue(Holder):
         if len(self.children) == 1:
             return ()
         return self.rules.policy.key(child.contender(head), self.capacity), child.name
+
+    def first(self, is_worth_a_visit: Callable[[Holder], bool]) -> "Request | None":
+        # In these, work that cannot start still holds back what stands behind it.
+        if self.maximum or not self.takes_turns or (self.backfill == "none" and not self.children):
+            return super().first(is_worth_a_visit)
+        best: tuple[Key, Request] | None = None
+        for key, child, head in self.ranked:
+            if best and best[0] < key:
+                break
+            assert isinstance(child, Holder)
+            if is_worth_a_visit(child) and (found := child.first(is_worth_a_visit)):
+                # A child's place depends on what it would start next.
+                place = key if found is head else self.rank(child, found)
+                if best is None or place < best[0]:
+                    best = place, found
+        return best[1] if best else None
 
 
 class Member(Holder):

@@ -1,16 +1,15 @@
 """Keeping room for a request that does not fit yet, and letting other work use the gap (EASY backfilling).
 
-Nothing is stored: each round works out afresh where and when the request can start, from the time limits of
-the tasks in its way.
+Nothing is stored: each round works out afresh where and when the request can start.
 """
 
 import heapq
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 from dataclasses import dataclass
 from itertools import islice
 
-from fairgrant.core import lifetimes, placement
+from fairgrant.core import lifetimes, outlooks, placement
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.grants import Grant
 from fairgrant.core.jobs import Job, Request
@@ -23,15 +22,6 @@ from fairgrant.core.resources import Room, Shape, scaled
 MOST_RESERVATIONS = 8
 # Under a queue's maximum GPUs are an amount like any other, not devices.
 _AMOUNT = "amount of "
-
-
-@dataclass(frozen=True, slots=True)
-class Outlook:
-    """When a slot will fit, and what will be left beside it then."""
-
-    start: float
-    in_the_way: int
-    spare: Room
 
 
 @dataclass(slots=True)
@@ -49,36 +39,6 @@ class Claim:
 
     request: Request
     node: Node
-
-
-def outlook(room: Room, holders: Iterable[tuple[Grant, Shape, tuple[int, ...]]], shape: Shape) -> Outlook:
-    """Free the holders, soonest first, until the slot fits.
-
-    Those with no time limit go oldest first, so newcomers never join the set that the request waits for.
-    """
-    room, start, count = room.copy(), -math.inf, 0
-    for grant, held, devices in sorted(holders, key=lambda each: (each[0].deadline, each[0].turn)):
-        if room.fits(shape) and (grant.deadline > start or start == math.inf):
-            break
-        if room.fits(shape) or not _no_use(room, held, shape):
-            start, count = grant.deadline, count + 1
-        elif grant.deadline == math.inf:
-            continue
-        room.give(held, devices)
-    room.take(shape)
-    return Outlook(start, count, room)
-
-
-def _outlook_on(node: Node, shape: Shape) -> Outlook:
-    if shape not in node.outlooks:
-        holders = ((grant, grant.shape, grant.devices) for grant in node.grants.values())
-        node.outlooks[shape] = outlook(node.room, holders, shape)
-    return node.outlooks[shape]
-
-
-def _no_use(room: Room, held: Shape, shape: Shape) -> bool:
-    short = {name for name, amount in shape if not room.fits(((name, amount),))}
-    return all(name not in short for name, _ in held)
 
 
 def after_stops(node: Node, claims: Iterable[Claim], doomed: Collection[Grant] = ()) -> Room:
@@ -100,7 +60,7 @@ class Reservations:
         self._cluster = cluster
         self._unplaced: list[Request] = []
         self._capped: dict[Queue, Request] = {}
-        self._contested: set[Node] = set()
+        self._contested: Set[Node] = frozenset()
         self._considered = 0
         self.made: dict[Node | Queue, Reservation] = {}
         # Each keeps a place under the limits on running jobs, or smaller jobs would always take it.
@@ -123,14 +83,25 @@ class Reservations:
         self.jobs[self._capped.setdefault(queue, request).stage.job] = None
 
     def work_out(self) -> None:
+        nodes = self._cluster.nodes
         for request in self._unplaced:
-            if len(self._contested) == self._cluster.nodes.count_open():
+            if len(self._contested) == nodes.count_open():
                 break
-            nodes = list(placement.usable(self._cluster, request))
-            unclaimed = [node for node in nodes if node not in self._contested and node not in self.made]
-            self._contested.update(nodes)
-            (self._reserve_nodes if request.kind.gang else self._reserve_node)(request, unclaimed)
+            usable = placement.usable_set(self._cluster, request)
+            unclaimed = usable - self._contested if self._contested else usable
+            self._contested = self._contested | usable if self._contested else usable
+            if unclaimed:
+                (self._reserve_nodes if request.kind.gang else self._reserve_node)(request, unclaimed)
         self._unplaced.clear()
+
+    def open_until(self, node: Node, shape: Shape) -> float:
+        """By when a slot that starts here now must end, to delay no reservation."""
+        self.work_out()
+        reservation = self.made.get(node)
+        if reservation is None or reservation.spare.fits(shape):
+            return math.inf
+        reservation.turned_away = True
+        return reservation.start if reservation.start < math.inf else -math.inf
 
     def barrier(self, request: Request, node: Node) -> Reserved | None:
         """The reservation that a grant on this node would delay."""
@@ -203,30 +174,41 @@ class Reservations:
             and not end <= reservation.start < math.inf
         ]
 
-    def _reserve_node(self, request: Request, nodes: list[Node]) -> None:
-        now, best = self._cluster.now, None
-        for node in nodes:
-            view = _outlook_on(node, request.kind.shape)
-            if lifetimes.ends_too_soon(node, request, now if view.start == math.inf else view.start):
-                continue
-            # Staying put on a tie is what lets a node drain when no task has a time limit.
-            count = view.in_the_way if view.start == math.inf else 0
-            rank = (max(view.start, now), count, node is not request.reserved, bool(node.room.devices))
-            if best is None or rank < best[0]:
-                best = rank, node, view
-        if best:
-            _, node, view = best
-            request.reserved = node
-            self.made[node] = Reservation(request, node, view.start, view.spare.copy())
+    def _soonest(self, request: Request, nodes: Set[Node]) -> Iterator[Node]:
+        return (
+            it
+            for it in outlooks.soonest(self._cluster.nodes, request.kind)
+            if self._may_keep(request, it, nodes)
+        )
 
-    def _reserve_nodes(self, request: Request, nodes: list[Node]) -> None:
+    def _may_keep(self, request: Request, node: Node, nodes: Set[Node]) -> bool:
+        if node not in nodes or node in self.made:
+            return False
+        start = outlooks.on_node(node, request.kind.unit).start
+        return start == math.inf or not lifetimes.ends_too_soon(node, request, start)
+
+    def _reserve_node(self, request: Request, nodes: Set[Node]) -> None:
+        def wait(node: Node) -> tuple[float, int]:
+            view = outlooks.on_node(node, request.kind.shape)
+            return max(view.start, self._cluster.now), view.in_the_way if view.start == math.inf else 0
+
+        if (node := next(self._soonest(request, nodes), None)) is None:
+            return
+        # Staying put on a tie is what lets a node drain when no task has a time limit.
+        if (kept := request.reserved) and self._may_keep(request, kept, nodes) and wait(kept) <= wait(node):
+            node = kept
+        request.reserved, view = node, outlooks.on_node(node, request.kind.shape)
+        self.made[node] = Reservation(request, node, view.start, view.spare.copy())
+
+    def _reserve_nodes(self, request: Request, nodes: Set[Node]) -> None:
         """Keep a gang the slots that will be free soonest. They only get nearer, so it cannot starve."""
         kind, now = request.kind, self._cluster.now
         step = kind.per_node or 1
+        needed = kind.gang // step
 
-        def slots_on(node: Node) -> Iterator[tuple[float, int, bool, str, int, Outlook, Node]]:
+        def slots_on(node: Node) -> Iterator[tuple[float, int, bool, str, int, outlooks.Outlook, Node]]:
             for count in range(step, min(kind.most_on([node.offer.capacity]), kind.gang) + 1, step):
-                view = _outlook_on(node, scaled(kind.shape, count))
+                view = outlooks.on_node(node, scaled(kind.shape, count))
                 yield (
                     max(view.start, now),
                     view.in_the_way,
@@ -237,8 +219,10 @@ class Reservations:
                     node,
                 )
 
-        soonest = list(islice(heapq.merge(*map(slots_on, nodes)), kind.gang // step))
-        if len(soonest) == kind.gang // step:
+        soonest = list(
+            islice(heapq.merge(*map(slots_on, islice(self._soonest(request, nodes), needed))), needed)
+        )
+        if len(soonest) == needed:
             for *_, view, node in soonest:
                 self.made[node] = Reservation(request, node, soonest[-1][0], view.spare.copy())
 
@@ -246,7 +230,7 @@ class Reservations:
         free = {_AMOUNT + name: most - queue.usage.get(name, 0) for name, most in queue.maximum.items()}
         holders = ((grant, _as_seen_by(queue, grant.shape), ()) for grant in _grants_of(queue))
         whole = scaled(request.kind.shape, request.kind.gang or 1)
-        view = outlook(Room(free), holders, _as_seen_by(queue, whole))
+        view = outlooks.outlook(Room(free), holders, _as_seen_by(queue, whole))
         start = max([view.start, *(each.start for each in self.made.values() if each.request is request)])
         self.made[queue] = Reservation(request, queue, start, view.spare)
 

@@ -1,5 +1,7 @@
 """One round of scheduling: serve the waiting line in policy order until nothing more fits."""
 
+from itertools import starmap
+
 from fairgrant.core import (
     accounts,
     configure,
@@ -17,9 +19,10 @@ from fairgrant.core.cluster import Cluster
 from fairgrant.core.grants import Grant
 from fairgrant.core.jobs import Request
 from fairgrant.core.nodes import Node
+from fairgrant.core.openings import Openings
 from fairgrant.core.queues import Holder
 from fairgrant.core.reasons import JobLimit, NoRoom, Obstacle, QueueAtMaximum, Reserved
-from fairgrant.core.reservations import Reservations
+from fairgrant.core.reservations import MOST_RESERVATIONS, Reservations
 from fairgrant.core.resources import Kind
 from fairgrant.core.tree import Twig
 
@@ -72,7 +75,7 @@ class Round:
         self._reservations = cluster.reservations = Reservations(cluster)
         self._parked: list[Twig] = []
         self._granted: list[Grant] = []
-        self._full: set[Kind] = set()
+        self._openings = Openings(cluster, self._reservations)
         self._reserving: set[Kind] = set()
         # The first request of each line that could not be served, with the count of grants by then.
         self._blocked: dict[Holder, tuple[Request, int]] = {}
@@ -82,7 +85,7 @@ class Round:
         cluster = self._cluster
         self._serve_claims()
         self._serve_firm()
-        while (request := cluster.root.refresh()) is not None:
+        while (request := self._next()) is not None:
             answer = examine(cluster, request, self._reservations)
             if isinstance(answer, dict):
                 self._grant(request, answer)
@@ -106,7 +109,24 @@ class Round:
             if isinstance(answer, dict):
                 self._grant(request, answer)
 
+    def _next(self) -> Request | None:
+        root = self._cluster.root
+        request = root.refresh()
+        if request is None or not self._parked:
+            return request
+        return root.first(self._is_worth_a_visit)
+
+    def _is_worth_a_visit(self, holder: Holder) -> bool:
+        """Whether any of its requests could start, or be the first of its kind to have room reserved."""
+        may_reserve, suitable = len(self._reserving) < MOST_RESERVATIONS, self._cluster.nodes.suitable
+        return any(
+            (may_reserve and kind not in self._reserving and suitable(kind))
+            or self._openings.admit(kind, limits)
+            for kind, limits in holder.limits.items()
+        )
+
     def _grant(self, request: Request, seats: seating.Seats) -> None:
+        self._openings.look_again()
         for node, count in seats.items():
             for _ in range(count):
                 self._reservations.note_grant(request, node)
@@ -193,6 +213,7 @@ class Round:
         ):
             self._reserving.add(request.kind)
             self._reservations.wait_for_node(request)
+            self._openings.look_again()
         return True
 
     def _pass_over(self, request: Request, obstacle: Obstacle) -> bool:
@@ -204,7 +225,8 @@ class Round:
         waits = self._wait_for_room(request, obstacle)
         if waits:
             self._blocked.setdefault(line_of(request), (request, len(self._granted)))
-        whole_lane = isinstance(obstacle, JobLimit | QueueAtMaximum) or self._is_full(request.kind)
+        whole_lane = isinstance(obstacle, JobLimit | QueueAtMaximum)
+        whole_lane = whole_lane or not self._openings.admit(request.kind, job.member.limits[request.kind])
         whole_lane = whole_lane or not accounts.admitted_where_room_is(cluster, request)
         self._tries += isinstance(obstacle, Reserved)
         twig: Twig | None = request
@@ -217,12 +239,7 @@ class Round:
         twig.touch()
         self._parked.append(twig)
         # Go on at least until the first request that lacks only room is known.
-        return not self._blocked or not all(self._is_full(kind) for kind in cluster.wanted)
-
-    def _is_full(self, kind: Kind) -> bool:
-        if kind not in self._full and not self._cluster.nodes.has_room(kind):
-            self._full.add(kind)
-        return kind in self._full
+        return not self._blocked or any(starmap(self._openings.admit, cluster.root.limits.items()))
 
     def _watch_for_starvation(self) -> None:
         """Make a reservation firm where the changing order of the queues could keep taking it away."""

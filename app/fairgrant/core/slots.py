@@ -154,7 +154,7 @@ def stop(cluster: Cluster, grant: Grant, cause: StopCause) -> None:
         return
     grant.stop = cause
     grant.revoked = cause == "preempted"
-    grant.node.outlooks.clear()
+    cluster.nodes.resort(grant.node)
     if grant.revoked:
         tell_driver(cluster, grant, "preempted")
     if grant.turn:

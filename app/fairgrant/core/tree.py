@@ -55,7 +55,8 @@ class Branch(Twig):
 
     def _unrank(self, child: Twig) -> None:
         if child.key is not None:
-            del self.ranked[bisect_left(self.ranked, (child.key,))]
+            # Most changes are to the child that has just been served.
+            del self.ranked[0 if self.ranked[0][1] is child else bisect_left(self.ranked, (child.key,))]
             child.key = None
 
     def refresh(self) -> "Request | None":

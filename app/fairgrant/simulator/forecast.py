@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
 
-from fairgrant.core import configure, demand, lifecycle, slots, sync
+from fairgrant.core import configure, demand, lifecycle, lifetimes, slots, sync
 from fairgrant.core.jobs import Job, Stage
 from fairgrant.simulator.machine import Behaviour, Run, Simulation
 from fairgrant.simulator.snapshot import JobState, Snapshot, StageState
@@ -82,7 +82,7 @@ class _Future:
             queue.rules, queue.pasts = state.rules, deepcopy(state.pasts)
         for name, offer, takes_grants, ends_at in snapshot.nodes:
             node = self._simulation.add_node(name, offer)
-            node.ends_at = ends_at
+            lifetimes.note_end(cluster, node, ends_at)
             if not takes_grants:
                 sync.drain(cluster, node)
         configure.settle_queues(cluster)
@@ -94,6 +94,7 @@ class _Future:
         cluster.accounts = snapshot.accounts
         for name, node in cluster.nodes.by_name.items():
             node.refusals.update(snapshot.refusals.get(name, {}))
+            cluster.touch_node(node)
         for path, state in snapshot.queues.items():
             for holder in cluster.queues[path].holders() if path in cluster.queues else ():
                 holder.served = state.served.get(holder.name, 0)

@@ -1,0 +1,55 @@
+"""What could still start in this round, so that it need not visit the work that could not.
+
+Room only shrinks during a round, and reservations only grow, so a kind that is shut out stays so.
+"""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.reservations import Reservations
+from fairgrant.core.resources import Kind
+
+
+class _Opening(NamedTuple):
+    until: float  # a task whose time limit runs out by then could start
+    endless: bool  # a task with no time limit could too
+
+
+_SHUT = _Opening(-math.inf, False)
+_WIDE = _Opening(math.inf, True)
+
+
+class Openings:
+    def __init__(self, cluster: Cluster, reservations: Reservations) -> None:
+        self._cluster = cluster
+        self._reservations = reservations
+        self._found: dict[Kind, _Opening] = {}
+
+    def look_again(self) -> None:
+        """Room has been granted or reserved."""
+        self._found = {kind: opening for kind, opening in self._found.items() if opening is _SHUT}
+
+    def admit(self, kind: Kind, time_limits: Collection[float]) -> bool:
+        """Whether any node has room for a slot of this kind with one of these limits. None is infinity."""
+        opening = self._found.get(kind)
+        if opening is None:
+            opening = self._found[kind] = self._find(kind)
+        if opening is _SHUT or opening is _WIDE:
+            return opening is _WIDE
+        soonest_end = self._cluster.now + min(time_limits)
+        return soonest_end <= opening.until or (opening.endless and math.inf in time_limits)
+
+    def _find(self, kind: Kind) -> _Opening:
+        cluster = self._cluster
+        if kind.gang:
+            return _WIDE if cluster.nodes.has_room(kind) else _SHUT
+        until, endless = _SHUT
+        for node in cluster.nodes.with_room(kind):
+            reserved_at = self._reservations.open_until(node, kind.shape)
+            ends_at = math.inf if node.ends_at is None else node.ends_at
+            until, endless = max(until, min(reserved_at, ends_at)), endless or reserved_at == math.inf
+            if until == math.inf:
+                return _WIDE
+        return _Opening(until, endless) if until > cluster.now or endless else _SHUT
