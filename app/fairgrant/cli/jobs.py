@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgrant.cli import words
+from fairgrant.cli import bulk, words
 from fairgrant.cli.options import DURATION, JOB, connect, json_option, limit_option, url_option
 from fairgrant.cli.output import counted, note, print_items, print_json, print_limited, print_table, say
 from fairgrant.cli.screen import Screen
@@ -19,24 +19,18 @@ from fairgrant.client.errors import Refused
 if TYPE_CHECKING:
     from fairgrant import Job
 
-_STATES = ("waiting", "running", "succeeded", "failed", "cancelled")
 _TIMED_OUT = 124  # as timeout(1) exits
 
 _job_ids = click.argument("job_ids", metavar="JOB...", type=JOB, nargs=-1, required=True)
+_any_job_ids = click.argument("job_ids", metavar="[JOB]...", type=JOB, nargs=-1)
 
 
 @click.command()
-@click.option(
-    "--state", type=click.Choice(_STATES, case_sensitive=False), multiple=True, help="Only these. Repeatable."
-)
-@click.option("--queue", "-q", metavar="QUEUE", help="Only in this queue and those below it.")
-@click.option("--owner", metavar="USER", help="Only this user's.")
-@click.option("--mine", is_flag=True, help="Only yours.")
-@click.option("--search", metavar="TEXT", help="Only with this in the name.")
+@bulk.filter_options
 @limit_option
 @json_option
 @url_option
-def jobs(mine: bool, limit: int | None, as_json: bool, **filters: Any) -> None:
+def jobs(limit: int | None, as_json: bool, **filters: Any) -> None:
     """List jobs, newest first.
 
     \b
@@ -44,8 +38,7 @@ def jobs(mine: bool, limit: int | None, as_json: bool, **filters: Any) -> None:
       fairgrant jobs --mine --state waiting --state running
     """
     client = connect()
-    if mine:
-        filters["owner"] = client.me()["name"]
+    filters = bulk.filters_for(client, **filters)
     if as_json:
         print_items(job.info for job in client.jobs(limit=limit, **filters))
     else:
@@ -146,14 +139,16 @@ def _change_each(job_ids: Sequence[int], change: Callable[[Job], str]) -> None:
 
 
 @click.command()
-@_job_ids
+@_any_job_ids
+@bulk.bulk_options
 @url_option
-def cancel(job_ids: Sequence[int]) -> None:
-    """Stop jobs. Running tasks get SIGTERM, their grace period, then SIGKILL.
+def cancel(job_ids: Sequence[int], **options: Any) -> None:
+    """Stop jobs, by id or by filter. Running tasks get SIGTERM, their grace period, then SIGKILL.
 
     \b
-    Example:
+    Examples:
       fairgrant cancel 7 8
+      fairgrant cancel --mine --state waiting
     """
 
     def change(job: Job) -> str:
@@ -163,25 +158,33 @@ def cancel(job_ids: Sequence[int]) -> None:
             return f"Job {job.id} had already ended; its state is {job.state}."
         return f"Job {job.id} is {words.job_state(job.info)}."
 
-    _change_each(job_ids, change)
+    if bulk.is_by_filter(bool(job_ids), options):
+        bulk.change_all(connect(), "cancel", **options)
+    else:
+        _change_each(job_ids, change)
 
 
 @click.command()
-@_job_ids
+@_any_job_ids
+@bulk.bulk_options
 @url_option
-def retry(job_ids: Sequence[int]) -> None:
+def retry(job_ids: Sequence[int], **options: Any) -> None:
     """Run the failed and cancelled tasks of jobs again, under the same ids.
 
     \b
-    Example:
+    Examples:
       fairgrant retry 7 && fairgrant wait 7
+      fairgrant retry --state failed --search align
     """
 
     def change(job: Job) -> str:
         again = job.tasks["failed"] + job.tasks["cancelled"]
         return f"Job {job.retry().id} runs {counted(again, 'task')} again."
 
-    _change_each(job_ids, change)
+    if bulk.is_by_filter(bool(job_ids), options):
+        bulk.change_all(connect(), "retry", **options)
+    else:
+        _change_each(job_ids, change)
 
 
 @click.command()

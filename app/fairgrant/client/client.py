@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, cast
 from urllib.parse import quote
 
 from fairgrant.client.administration import Administration
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from fairgrant.protocol import views
     from fairgrant.protocol.dashboard import ClusterPoint, SharePoint
     from fairgrant.protocol.replays import WhatIfResult
+
+# Proxies commonly refuse a request line of over 8 KiB.
+_IDS_IN_A_URL = 500
 
 
 class Client(Administration):
@@ -110,6 +114,7 @@ class Client(Administration):
     def jobs(
         self,
         *,
+        id: Iterable[SupportsIndex] | None = None,
         state: views.JobState | Sequence[views.JobState] | None = None,
         queue: str | None = None,
         owner: str | None = None,
@@ -117,8 +122,32 @@ class Client(Administration):
         limit: int | None = None,
     ) -> list[Job]:
         """Newest first."""
-        found = self._transport.items("/jobs", limit, state=state, queue=queue, owner=owner, search=search)
-        return [Job(self._transport, info) for info in found]
+        filters: dict[str, Any] = {"state": state, "queue": queue, "owner": owner, "search": search}
+        if id is None:
+            found = self._transport.items("/jobs", limit, **filters)
+        else:
+            ids = sorted(set(map(operator.index, id)), reverse=True)
+            parts = (ids[start : start + _IDS_IN_A_URL] for start in range(0, len(ids), _IDS_IN_A_URL))
+            found = [info for part in parts for info in self._transport.items("/jobs", id=part, **filters)]
+        return [Job(self._transport, info) for info in found[:limit]]
+
+    def cancel_jobs(self, **selection: Any) -> views.BulkResult:
+        """Cancel the jobs that match the filters of `jobs`, of those that you may change.
+
+        Without a filter it needs `all=True`. `dry_run=True` only says which, and `up_to` spares newer ids.
+        """
+        return self._change_all("cancel", selection)
+
+    def retry_jobs(self, **selection: Any) -> views.BulkResult:
+        """Like `cancel_jobs`, for the jobs that have failed or cancelled tasks."""
+        return self._change_all("retry", selection)
+
+    def _change_all(self, action: str, selection: dict[str, Any]) -> views.BulkResult:
+        if isinstance(selection.get("state"), str):
+            selection["state"] = [selection["state"]]
+        self._transport.send("GET", "/readyz")
+        result = self._transport.call("POST", f"/jobs/{action}", selection, repeatable=False, slow=True)
+        return cast("views.BulkResult", result)
 
     def queues(self) -> list[views.QueueInfo]:
         """Parents before their children."""

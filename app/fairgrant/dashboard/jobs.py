@@ -1,14 +1,16 @@
 """The list of jobs. Its search, filters and order are in the URL."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 
 from fairgrant.core.cluster import Cluster
 from fairgrant.dashboard import waiting
-from fairgrant.dashboard.visit import PageNumber, Visit, Visitor, Word
+from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
+from fairgrant.server.problems import Problem
+from fairgrant.server.routes import bulk
 from fairgrant.server.routes.submit import named_queue
-from fairgrant.store import pages
+from fairgrant.store import jobs, pages
 
 router = APIRouter()
 
@@ -32,26 +34,59 @@ def _live(cluster: Cluster) -> dict[str, Any]:
     }
 
 
-@router.get("/jobs")
-async def jobs_page(
-    visit: Visitor,
+async def _wanted(
     search: Word = "",
     state: Literal["", "waiting", "running", "succeeded", "failed", "cancelled"] = "",
     queue: Word = "",
     owner: Word = "",
-    sort: Word = "",
-    page: PageNumber = 1,
-) -> Response:
-    sort = sort if sort.removeprefix("-") in pages.JOB_ORDERS else "-id"
+) -> pages.JobFilter:
     path = named_queue(queue.strip() or None) or ""
-    wanted = pages.JobFilter(search.strip(), (state,) if state else (), path, owner.strip())
+    return pages.JobFilter(search.strip(), (state,) if state else (), path, owner.strip())
+
+
+Wanted = Annotated[pages.JobFilter, Depends(_wanted)]
+
+
+def _as_query(wanted: pages.JobFilter) -> dict[str, str]:
+    queue, state = wanted.queue.removeprefix("root."), "".join(wanted.states)
+    pairs = {"search": wanted.search, "state": state, "queue": queue, "owner": wanted.owner}
+    return {name: value for name, value in pairs.items() if value}
+
+
+@router.get("/jobs")
+async def jobs_page(visit: Visitor, wanted: Wanted, sort: Word = "", page: PageNumber = 1) -> Response:
+    sort = sort if sort.removeprefix("-") in pages.JOB_ORDERS else "-id"
     return await visit.page(
         "jobs.html",
         listing=await listing(visit, wanted, sort, page, ROWS),
         live=await visit.look(_live),
         wanted=wanted,
-        filtered=wanted != pages.JobFilter(),
-        state=state,
+        filters=_as_query(wanted),
+        state="".join(wanted.states),
         sort=sort,
         page=page,
     )
+
+
+@router.api_route("/jobs/cancel", methods=["GET", "POST"])
+async def cancel_jobs(visit: Visitor, wanted: Wanted, up_to: Before = None) -> Response:
+    return await _change_all(visit, "cancel", wanted, up_to)
+
+
+@router.api_route("/jobs/retry", methods=["GET", "POST"])
+async def retry_jobs(visit: Visitor, wanted: Wanted, up_to: Before = None) -> Response:
+    return await _change_all(visit, "retry", wanted, up_to)
+
+
+async def _change_all(
+    visit: Visit, action: bulk.Action, wanted: pages.JobFilter, up_to: int | None
+) -> Response:
+    """A GET says what would change, and its form posts back for no newer job."""
+    if not (filters := _as_query(wanted)):
+        raise Problem(422, "invalid", f"filter the jobs page first, to choose the jobs to {action}")
+    rows = await visit.server.read(
+        lambda connection: jobs.changeable(connection, action, pages.matching(connection, wanted), up_to)
+    )
+    done = visit.request.method == "POST"
+    result = await bulk.change_all(visit.server, visit.caller, action, rows, dry_run=not done)
+    return await visit.page("jobs_bulk.html", action=action, filters=filters, result=result, done=done)

@@ -102,6 +102,19 @@ class JobInfo(TypedDict):
     stages: list[StageInfo]
 
 
+class RefusedJob(TypedDict):
+    job: int
+    code: str
+    detail: str
+
+
+class BulkResult(TypedDict):
+    jobs: list[int]  # those that were changed, or would be, oldest first
+    owners: dict[str, int]  # how many of them each user owns
+    refused: list[RefusedJob]
+    forbidden: int  # how many more match, which the caller may not change
+
+
 class AttemptInfo(TypedDict):
     id: int
     job: int

@@ -18,6 +18,7 @@ from fairgrant.server.prefix import Prefix
 from fairgrant.server.routes import (
     agents,
     backup,
+    bulk,
     drivers,
     gangs,
     history,
@@ -43,6 +44,7 @@ _API = (
     gangs,
     submit,
     jobs,
+    bulk,
     logs,
     queues,
     nodes,

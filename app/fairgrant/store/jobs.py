@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, exists, func, or_, select
 
 from fairgrant.core.settings import User
 from fairgrant.protocol.views import JobInfo, Page
@@ -51,25 +51,44 @@ def describe(connection: Connection, rows: Sequence[RowMapping], viewer: User) -
     return [views.job(row, by_job[row["id"]], may_read(viewer, row["owner"])) for row in rows]
 
 
-def list_jobs(
-    connection: Connection,
-    viewer: User,
-    window: Window,
-    states: Sequence[str] = (),
-    queue: str | None = None,
-    owner: str | None = None,
-    search: str | None = None,
-) -> Page[JobInfo]:
-    query = select(jobs)
+def matching(
+    states: Sequence[str], queue: str | None, owner: str | None, search: str | None, ids: Sequence[int] = ()
+) -> list[ColumnElement[bool]]:
+    conditions: list[ColumnElement[bool]] = []
+    if ids:
+        conditions.append(jobs.c.id.in_(ids))
     if states:
-        query = query.where(jobs.c.state.in_(states))
+        conditions.append(jobs.c.state.in_(states))
     if queue:
-        query = query.where(in_queue(queue))
+        conditions.append(in_queue(queue))
     if owner:
-        query = query.where(jobs.c.owner == owner)
+        conditions.append(jobs.c.owner == owner)
     if search:
-        query = query.where(jobs.c.name.icontains(search, autoescape=True))
-    rows, cursor = window.read(connection, query, jobs.c.id, newest_first=True)
+        conditions.append(jobs.c.name.icontains(search, autoescape=True))
+    return conditions
+
+
+def changeable(
+    connection: Connection, action: str, conditions: Sequence[ColumnElement[bool]], up_to: int | None
+) -> Sequence[RowMapping]:
+    """The matching jobs that "cancel" or "retry" would change, oldest first."""
+    query = select(jobs.c.id, jobs.c.owner, jobs.c.queue, jobs.c.driver).where(
+        *conditions, ~jobs.c.cancelling
+    )
+    if action == "cancel":
+        query = query.where(jobs.c.state.in_(("waiting", "running")))
+    else:
+        spoilt = exists().where(stages.c.job_id == jobs.c.id, stages.c.failed + stages.c.cancelled > 0)
+        query = query.where(jobs.c.state != "succeeded", jobs.c.driver.is_(None), spoilt)
+    if up_to is not None:
+        query = query.where(jobs.c.id <= up_to)
+    return connection.execute(query.order_by(jobs.c.id)).mappings().all()
+
+
+def list_jobs(
+    connection: Connection, viewer: User, window: Window, conditions: Sequence[ColumnElement[bool]]
+) -> Page[JobInfo]:
+    rows, cursor = window.read(connection, select(jobs).where(*conditions), jobs.c.id, newest_first=True)
     return {"items": describe(connection, rows, viewer), "next": cursor}
 
 

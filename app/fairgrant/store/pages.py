@@ -66,25 +66,24 @@ class JobFilter:
     owner: str = ""
 
 
-def list_jobs(
-    connection: Connection, wanted: JobFilter, sort: str, skip: int, limit: int, now: float
-) -> list[dict[str, Any]]:
-    """With their counts of tasks. `sort` is a key of JOB_ORDERS, with a minus for descending."""
-    query = select(jobs.c.id)
-    if wanted.states:
-        query = query.where(jobs.c.state.in_(wanted.states))
-    if wanted.queue:
-        query = query.where(job_store.in_queue(wanted.queue))
-    if wanted.owner:
-        query = query.where(jobs.c.owner == wanted.owner)
+def matching(connection: Connection, wanted: JobFilter) -> list[ColumnElement[bool]]:
+    conditions = job_store.matching(wanted.states, wanted.queue, wanted.owner, None)
     if wanted.search:
         # SQLite's LIKE ignores case already, and lowering every name would treble the cost of a search.
         contains = jobs.c.name.contains if connection.dialect.name == "sqlite" else jobs.c.name.icontains
         match: ColumnElement[bool] = contains(wanted.search, autoescape=True)
         number = wanted.search.removeprefix("#")
-        query = query.where(
+        conditions.append(
             match | (jobs.c.id == int(number)) if number.isdecimal() and not number[18:] else match
         )
+    return conditions
+
+
+def list_jobs(
+    connection: Connection, wanted: JobFilter, sort: str, skip: int, limit: int, now: float
+) -> list[dict[str, Any]]:
+    """With their counts of tasks. `sort` is a key of JOB_ORDERS, with a minus for descending."""
+    query = select(jobs.c.id).where(*matching(connection, wanted))
     key = JOB_ORDERS[sort.lstrip("-")]
     if sort.endswith("time"):
         key = func.coalesce(key, now - jobs.c.started_at, -1)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 from sqlalchemy import Connection, RowMapping
 
 from fairgrant.core import access, lifecycle, why
@@ -26,7 +27,16 @@ from fairgrant.server import audit, wording
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
-from fairgrant.server.parameters import JobId, NameFilter, Paged, Person, TheServer, Wait, page_by_place
+from fairgrant.server.parameters import (
+    LARGEST_ID,
+    JobId,
+    NameFilter,
+    Paged,
+    Person,
+    TheServer,
+    Wait,
+    page_by_place,
+)
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes.submit import named_queue
 from fairgrant.server.signals import after
@@ -34,6 +44,8 @@ from fairgrant.store import attempts, jobs, load
 from fairgrant.store.views import timestamp
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+_Id = Annotated[int, Field(ge=0, le=LARGEST_ID)]
 
 
 def existing(connection: Connection, job_id: int) -> RowMapping:
@@ -60,9 +72,11 @@ async def list_jobs(
     queue: Annotated[Title | None, Query()] = None,
     owner: NameFilter = None,
     search: Annotated[Title | None, Query()] = None,
+    id: Annotated[list[_Id] | None, Query(max_length=limits.PAGE_ITEMS)] = None,
 ) -> Page[JobInfo]:
     """Jobs, newest first."""
-    return await server.read(jobs.list_jobs, caller, window, state or (), named_queue(queue), owner, search)
+    conditions = jobs.matching(state or (), named_queue(queue), owner, search, id or ())
+    return await server.read(jobs.list_jobs, caller, window, conditions)
 
 
 @router.get("/{job_id}")
@@ -169,7 +183,12 @@ async def release_job(server: TheServer, caller: Person, job_id: JobId) -> JobIn
 @router.post("/{job_id}/retry")
 async def retry_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
     """Reopen a job for its failed and cancelled tasks."""
-    row = await server.read(existing, job_id)
+    await reopen(server, caller, await server.read(existing, job_id))
+    return await get_job(server, caller, job_id)
+
+
+async def reopen(server: Server, caller: Caller, row: RowMapping) -> None:
+    job_id = row["id"]
     owner = server.accounts.by_name(row["owner"]) or Caller(row["owner"])
     entries = audit.of_job(caller, "retry", row)
 
@@ -198,26 +217,34 @@ async def retry_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo
         batch.additions.writes += entries
 
     await server.loop.change(apply, lambda *_: None, lambda connection: load.stored_job(connection, job_id))
-    return await get_job(server, caller, job_id)
 
 
 async def _control(
     server: Server, caller: Caller, job_id: int, action: str, act: Callable[[Cluster, Job], None]
 ) -> JobInfo:
-    row = await server.read(existing, job_id)
+    await change(server, caller, await server.read(existing, job_id), action, act)
+    return await get_job(server, caller, job_id)
+
+
+async def change(
+    server: Server, caller: Caller, row: RowMapping, action: str, act: Callable[[Cluster, Job], None]
+) -> None:
     entries = audit.of_job(caller, action, row)
 
     def apply(batch: Batch) -> None:
         _check_control(batch.cluster, caller, row)
-        if job := batch.cluster.jobs.get(job_id):
+        if job := batch.cluster.jobs.get(row["id"]):
             act(batch.cluster, job)
             batch.additions.writes += entries
 
     await server.loop.change(apply, lambda *_: None)
-    return await get_job(server, caller, job_id)
+
+
+def may_control(cluster: Cluster, caller: Caller, owner: str, queue: str) -> bool:
+    return caller.name == owner or access.administers(caller, access.nearest(cluster, queue))
 
 
 def _check_control(cluster: Cluster, caller: Caller, row: RowMapping) -> None:
-    if caller.name != row["owner"] and not access.administers(caller, access.nearest(cluster, row["queue"])):
+    if not may_control(cluster, caller, row["owner"], row["queue"]):
         message = f"job {row['id']} belongs to {row['owner']}; only they and admins may change it"
         raise Problem(403, "not_owner", message)
