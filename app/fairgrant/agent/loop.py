@@ -13,6 +13,7 @@ from typing import cast
 
 from fairgrant.agent.addresses import Addresses
 from fairgrant.agent.gpus import Monitor
+from fairgrant.agent.lifetime import Lifetime
 from fairgrant.agent.link import Answer, Link
 from fairgrant.agent.notices import AgentError, Notice, log
 from fairgrant.agent.pacing import Pacing
@@ -54,6 +55,7 @@ class Agent:
         link: Link,
         parent: int | None,
         gpus: Monitor | None = None,
+        lifetime: Lifetime | None = None,
     ) -> None:
         """With a `parent`, it leaves once that process has died and nothing is running."""
         self._name = name
@@ -63,6 +65,7 @@ class Agent:
         self._addresses = addresses
         self._parent = parent
         self._gpus = gpus
+        self._lifetime = lifetime
         self._selector = selectors.DefaultSelector()
         self._selector.register(link.bell, selectors.EVENT_READ, link.deliver)
         self._pacing = Pacing()
@@ -97,11 +100,20 @@ class Agent:
         wake_at = self._work.tend(now)
         if self._phase is not Phase.WORKING and self._may_begin_run():
             self._begin_run()
-        wake_at = min(wake_at, self._consider_leaving(now))
+        wake_at = min(wake_at, self._watch_lifetime(now), self._consider_leaving(now))
         for hold in _HOLDS[self._phase]:
             if now >= self._pacing.due_at(hold=hold):
                 self._send(now, hold=hold)
             wake_at = min(wake_at, self._pacing.due_at(hold=hold))
+        return wake_at
+
+    def _watch_lifetime(self, now: float) -> float:
+        if self._lifetime is None:
+            return math.inf
+        idle = not (self._work.turns or self._work.busy)
+        due, wake_at = self._lifetime.review(now, self._interruptions, joined=self._joined, idle=idle)
+        while self._interruptions < due:
+            self._interrupt()
         return wake_at
 
     def _consider_leaving(self, now: float) -> float:
@@ -153,6 +165,8 @@ class Agent:
         exchange = self._session.request(self._state(), now, hold=hold)
         if hold and self._gpus and self._gpus.readings:
             exchange.request["gpus"] = self._gpus.readings
+        if self._lifetime:
+            self._lifetime.amend(exchange.request)
         seconds = self._pacing.sent(exchange.request["sequence"], now, hold=hold)
         self._link.sync(exchange.request, seconds, partial(self._answered, exchange))
 
@@ -245,13 +259,16 @@ class Agent:
     def _catch_signals(self) -> None:
         reader, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         signal.set_wakeup_fd(writer)
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGCONT):
             signal.signal(number, lambda *_: None)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses would be lost
 
         def caught(_events: int) -> None:
-            for _ in os.read(reader, 16):
-                self._interrupt()
+            for number in os.read(reader, 16):
+                if self._lifetime:
+                    self._lifetime.note_signal(monotonic(), warning=number == signal.SIGCONT)
+                if number != signal.SIGCONT:
+                    self._interrupt()
 
         self._selector.register(reader, selectors.EVENT_READ, caught)
 

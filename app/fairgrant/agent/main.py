@@ -2,16 +2,18 @@
 
 import os
 import socket
+import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
-from fairgrant.agent import accounts, cgroups, detect, gpus
+from fairgrant.agent import accounts, allocation, cgroups, detect, gpus
 from fairgrant.agent.addresses import Addresses
 from fairgrant.agent.isolation import Isolation
+from fairgrant.agent.lifetime import Lifetime
 from fairgrant.agent.link import Link, Locate
 from fairgrant.agent.loop import Agent
 from fairgrant.agent.notices import AgentError, Notice
@@ -23,6 +25,7 @@ from fairgrant.protocol.sync import Offer
 
 _LOCK_PATIENCE_SECONDS = 1
 _TOKEN_FILE_CHARACTERS = 4096
+_STANDARD_INPUT = Path("-")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +42,36 @@ class Settings:
     trust_everyone: bool
     cgroups: str  # auto, on or off
     max_processes: int
+    lifetime: float | None
+    idle_timeout: float | None
 
 
 def run(settings: Settings) -> None:
     """Serve until asked to leave. Raises AgentError."""
+    found = allocation.find()
+    if found is None:
+        _serve(settings, public_environment(), in_allocation=False)
+        return
+    granted = {"cpu": found.cpus, "memory": found.memory or detect.memory(), "gpu": found.gpus}
+    spans = (settings.lifetime, allocation.seconds_left(found))
+    # Nothing of this node outlasts the allocation, and a home folder is shared by all of them.
+    with tempfile.TemporaryDirectory(prefix="fairgrant-agent-", ignore_cleanup_errors=True) as scratch:
+        settings = replace(
+            settings,
+            name=settings.name or f"{detect.node_name():.100}-{found.id}",
+            state=settings.state or Path(scratch),
+            resources={**granted, **settings.resources},
+            lifetime=min((span for span in spans if span is not None), default=None),
+        )
+        _serve(settings, allocation.hidden_from(public_environment()), in_allocation=True)
+
+
+def _serve(settings: Settings, environment: dict[bytes, bytes], *, in_allocation: bool) -> None:
+    lifetime = None
+    if in_allocation or settings.lifetime is not None or settings.idle_timeout is not None:
+        lifetime = Lifetime(
+            time.monotonic(), settings.lifetime, settings.idle_timeout, evictable=in_allocation
+        )
     parent = os.getppid() if settings.exit_with_parent else None
     name = settings.name or detect.node_name()
     told_gpus = settings.resources.get("gpu")
@@ -50,6 +79,8 @@ def run(settings: Settings) -> None:
     capacity = {"cpu": detect.cpus(), "memory": detect.memory(), **settings.resources}
     if devices:
         capacity["gpu"] = len(devices)
+    elif in_allocation:
+        del capacity["gpu"]
     monitor = gpus.Monitor(devices)
     monitor.start()
     offer: Offer = {
@@ -62,7 +93,7 @@ def run(settings: Settings) -> None:
     locate = _locator(settings)
     ca_file = str(settings.ca_file.absolute()) if settings.ca_file else None
     link = Link(name, locate, ca_file)
-    environment = public_environment() | {b"FAIRGRANT_URL": ",".join(locate()[0]).encode()}
+    environment[b"FAIRGRANT_URL"] = ",".join(locate()[0]).encode()
     if ca_file:
         environment[tls.CA_VARIABLE.encode()] = os.fsencode(ca_file)
     folder = _open_folder(settings.state or default_folder(name), parent)
@@ -70,9 +101,8 @@ def run(settings: Settings) -> None:
     offer["accounts"] = mode = accounts.mode(trust_everyone=settings.trust_everyone)
     delegated = _take_cgroup(settings.cgroups, folder)
     offer["enforcement"] = "cgroups" if delegated else "watchdog"
-    isolation = Isolation(
-        accounts.Accounts(mode), folder, settings.token_file, delegated, settings.max_processes
-    )
+    token_file = None if settings.token_file == _STANDARD_INPUT else settings.token_file
+    isolation = Isolation(accounts.Accounts(mode), folder, token_file, delegated, settings.max_processes)
     try:
         agent = Agent(
             name,
@@ -83,6 +113,7 @@ def run(settings: Settings) -> None:
             link,
             parent,
             monitor,
+            lifetime,
         )
     except OSError as error:
         raise folder.unusable(error) from None
@@ -112,7 +143,7 @@ def _locator(settings: Settings) -> Locate:
 
     def locate() -> tuple[list[str], str | None]:
         nonlocal token
-        if settings.token_file and settings.token_file.is_file():
+        if settings.token_file and settings.token_file != _STANDARD_INPUT and settings.token_file.is_file():
             with suppress(AgentError):
                 token = _read_token(settings.token_file)
         return local.find_server(settings.url, token, "agent")
@@ -121,8 +152,9 @@ def _locator(settings: Settings) -> Locate:
 
 
 def _read_token(path: Path) -> str:
+    source = 0 if path == _STANDARD_INPUT else path
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with open(source, encoding="utf-8-sig", closefd=source != 0) as file:
             words = file.read(_TOKEN_FILE_CHARACTERS).split()
     except OSError as error:
         raise AgentError(f"cannot read the token file {path}: {error.strerror}; check --token-file") from None

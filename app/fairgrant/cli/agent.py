@@ -28,6 +28,18 @@ def _amount(resource: str, text: str) -> float:
     return amount
 
 
+def _span(text: str) -> float:
+    # Beside Slurm, a bare 30 reads as minutes; elsewhere in Fairgrant, as seconds.
+    if re.fullmatch(r"[\d.]+", text.strip()):
+        raise ValueError(f"{text!r:.60} could be seconds or minutes; write it like 90s, 30m or 4h")
+    if not (seconds := units.parse_duration(text)):
+        raise ValueError("it must be longer than nothing; write it like 90s, 30m or 4h")
+    return seconds
+
+
+SPAN = Parsed("duration", _span)
+
+
 def _resource(text: str) -> tuple[str, float]:
     name, value = PAIR(text)
     return name.lower(), _amount(name.lower(), value)
@@ -145,11 +157,21 @@ def agent_arguments(
 )
 @click.option(
     "--token-file",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    type=click.Path(dir_okay=False, readable=False, allow_dash=True, path_type=Path),
     envvar=f"{_ENV}TOKEN_FILE",
-    help="A file that holds the agent token, if FAIRGRANT_TOKEN does not.",
+    help="A file that holds the agent token, if FAIRGRANT_TOKEN does not; - is standard input.",
 )
 @node_options
+@click.option(
+    "--lifetime",
+    type=SPAN,
+    envvar=f"{_ENV}LIFETIME",
+    help="Be gone within this long, and take no task that would last longer. "
+    "[default: what is left of a Slurm allocation]",
+)
+@click.option(
+    "--idle-timeout", type=SPAN, envvar=f"{_ENV}IDLE_TIMEOUT", help="Leave after this long without work."
+)
 @logging_options.logging_options
 @click.option("--exit-with-parent", is_flag=True, hidden=True)
 def agent(
@@ -167,12 +189,15 @@ def agent(
     trust_everyone: bool,
     cgroups: str,
     max_processes: int,
+    lifetime: float | None,
+    idle_timeout: float | None,
     exit_with_parent: bool,
 ) -> None:
     """Offer this machine to a server, and run its tasks.
 
-    The agent detects what it is not told, and believes what it is told. SIGTERM or Ctrl-C lets running
-    tasks finish and then leaves; a second one stops them.
+    The agent detects what it is not told, and believes what it is told. In a Slurm allocation it
+    offers what it was allocated. SIGTERM or Ctrl-C lets running tasks finish and then leaves; a second
+    one stops them.
 
     \b
     Example:
@@ -199,6 +224,8 @@ def agent(
                 trust_everyone,
                 cgroups,
                 max_processes,
+                lifetime,
+                idle_timeout,
             )
         )
     except AgentError as error:
