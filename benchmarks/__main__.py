@@ -1,5 +1,7 @@
 import contextlib
 import os
+import pkgutil
+import resource
 import sys
 import tempfile
 import time
@@ -8,49 +10,43 @@ from pathlib import Path
 
 import click
 
-from benchmarks import (
-    accounts,
-    executor,
-    failover,
-    gang,
-    latency,
-    pages,
-    replays,
-    report,
-    scale,
-    speculation,
-    throughput,
-)
+from benchmarks import report
 from benchmarks.measure import Options, require
 from tests.harness import Cluster, Postgres
 
 DATABASES = {"sqlite": "SQLite", "postgresql": "PostgreSQL"}
-# The rows of the table take a cluster and the options.
+# Each is imported when it is run, since some need more than `make bench` installs.
+# The rows of the table take a cluster and the options, as does `polls`.
 TABLE = {
-    "agents": scale.many_agents,
-    "submits": scale.many_clients,
+    "throughput": "overhead:many_tasks",
+    "latency": "overhead:one_task",
+    "executor": "overhead:no_op_calls",
+    "agents": "scale:many_agents",
+    "core": "scale:core_grants",
+    "submits": "scale:many_clients",
+    "restart": "lifetime:restart",
+    "endurance": "lifetime:million_tasks",
+    "idle": "lifetime:idle",
 }
-ON_EACH_DATABASE = {"agents", "submits"}
+WITH_OPTIONS = {**TABLE, "polls": "scale:idle_agents"}
+ON_EACH_DATABASE = {"agents", "submits", "restart", "endurance", "idle", "polls"}
 # The others take a cluster and the number of rounds.
 OTHERS = {
-    "throughput": throughput.one_job,
-    "queues": throughput.many_queues,
-    "accounts": accounts.mapped_tasks,
-    "latency": latency.one_task,
-    "million": latency.million_tasks,
-    "share": latency.new_queue,
-    "executor": executor.no_op_calls,
-    "help": latency.help_text,
-    "pages": pages.long_past,
-    "dashboards": pages.open_dashboards,
-    "speculation": speculation.rules,
-    "hung": speculation.hung_sweep,
-    "gang": gang.launch,
-    "gang-end": gang.ending,
-    "gang-steps": gang.steps,
-    "failover": failover.takeover,
-    "simulate": replays.kth_log,
-    "whatif": replays.what_if,
+    "queues": "overhead:many_queues",
+    "accounts": "accounts:mapped_tasks",
+    "million": "latency:huge_job",
+    "share": "latency:new_queue",
+    "help": "latency:help_text",
+    "pages": "pages:long_past",
+    "dashboards": "pages:open_dashboards",
+    "speculation": "speculation:rules",
+    "hung": "speculation:hung_sweep",
+    "gang": "gang:launch",
+    "gang-end": "gang:ending",
+    "gang-steps": "gang:steps",
+    "failover": "failover:takeover",
+    "simulate": "replays:kth_log",
+    "whatif": "replays:what_if",
 }
 
 
@@ -73,9 +69,8 @@ def run(name, database, folder, options):
     try:
         # A cluster prints its logs on an error, and they do not belong in the table.
         with contextlib.redirect_stdout(sys.stderr), fresh_cluster(folder, database) as cluster:
-            figures = (
-                TABLE[name](cluster, options) if name in TABLE else OTHERS[name](cluster, options.rounds)
-            )
+            benchmark = pkgutil.resolve_name(f"benchmarks.{(WITH_OPTIONS | OTHERS)[name]}")
+            figures = benchmark(cluster, options if name in WITH_OPTIONS else options.rounds)
     except Exception as error:
         traceback.print_exc()
         click.echo(report.failure(name, where, error))
@@ -85,9 +80,9 @@ def run(name, database, folder, options):
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("names", nargs=-1, type=click.Choice([*TABLE, *OTHERS]))
+@click.argument("names", nargs=-1, type=click.Choice([*WITH_OPTIONS, *OTHERS]))
 @click.option(
-    "--rounds", default=5, type=click.IntRange(1), help="Quick measures take several samples a round."
+    "--rounds", default=3, type=click.IntRange(1), help="Quick measures take several samples a round."
 )
 @click.option(
     "--database",
@@ -119,6 +114,9 @@ def run(name, database, folder, options):
 def main(names, databases, folder, **options):
     """Print the table of docs/performance.md, or the named benchmarks. Exits 1 if one fails or misses."""
     folder.mkdir(parents=True, exist_ok=True)
+    # Each agent has two connections, and the usual limit is 1,024 files.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     began, load = time.monotonic(), os.getloadavg()[0]
     click.echo(report.HEAD)
     verdicts = [
@@ -127,6 +125,8 @@ def main(names, databases, folder, **options):
         for database in (databases if name in ON_EACH_DATABASE else ["sqlite"])
     ]
     took = f"The run took {time.monotonic() - began:.0f} s, and began at a load of {load:.1f}."
+    if options["scale"] != 1:
+        took += f" Sizes were {options['scale']:g} times those that the targets are for."
     click.echo(f"\n{report.machine()} {took}")
     raise SystemExit(not all(verdicts))
 

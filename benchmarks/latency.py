@@ -1,4 +1,4 @@
-"""How long a person waits: for one task, for a huge job to be accepted, for a share, and for help."""
+"""How long a person waits: for a huge job to be accepted, for a share, and for help."""
 
 import subprocess
 import sys
@@ -12,22 +12,7 @@ from benchmarks.measure import Figure, in_turns, ratios, require, seconds
 from tests.harness import wait_until
 
 
-def one_task(cluster, rounds):
-    def ours():
-        elapsed, job = seconds(lambda: cluster.client.submit(["/bin/true"]).wait())
-        require(job.state == "succeeded", "the task to succeed")
-        return elapsed * 1000
-
-    cluster.start().add_agent("a", cpu=2)
-    mine, bare = in_turns(40 * rounds, _when_idle(ours), _when_idle(lambda: _milliseconds("/bin/true")))
-    return [
-        Figure("One task, submit to result", "ms", mine),
-        Figure("  subprocess.call", "ms", bare),
-        Figure("  ratio", "times", ratios(mine, bare), at_most=20),
-    ]
-
-
-def million_tasks(cluster, rounds):
+def huge_job(cluster, rounds):
     """Memory is the server's growth from before the first such job to when each has begun to run."""
     cluster.start().add_agent("a", cpu=2)
     cluster.wait(cluster.submit(["/bin/true"], count=10))
@@ -95,13 +80,3 @@ def _milliseconds(*command):
     elapsed, status = seconds(lambda: subprocess.call(command, stdout=subprocess.DEVNULL))
     require(status == 0, f"{command[0]} to succeed")
     return elapsed * 1000
-
-
-def _when_idle(contender):
-    """Let what the other contender left running end first, or it would be charged to this one."""
-
-    def after_a_pause():
-        time.sleep(0.02)
-        return contender()
-
-    return after_a_pause

@@ -29,6 +29,7 @@ class Figure:
     samples: list[float]
     at_least: float | None = None
     at_most: float | None = None
+    aim: float | None = None  # hoped for, at least; falling short is no miss
 
     @property
     def median(self):

@@ -23,7 +23,8 @@ def database_of(cluster):
 
 
 def cpu_seconds(pid):
-    return sum(psutil.Process(pid).cpu_times()[:2])
+    """With that of the children that it has waited for."""
+    return sum(psutil.Process(pid).cpu_times()[:4])
 
 
 def megabytes(pid):
@@ -71,6 +72,15 @@ def costs(first, last, **counts):
 def reading(cluster, jobs):
     """For a `with` block, and then for `read_times`."""
     return Background(reader, cluster.port, cluster.admin_token, jobs)
+
+
+def reads_during(cluster, work):
+    """Repeats the work beside a reader. Peers have no reader, so this is apart from the timed rounds."""
+    with reading(cluster, [job["id"] for job in cluster.get("/jobs", limit=10)["items"]]) as load:
+        until = time.monotonic() + WINDOW_SECONDS
+        while time.monotonic() < until:
+            work()
+    return read_times(load.result)
 
 
 def read_times(reads):

@@ -7,8 +7,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
-from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.measure import require
@@ -85,25 +83,3 @@ def serve(measures):
         print("null", file=answers, flush=True)
         for what, *arguments in map(json.loads, sys.stdin):
             print(json.dumps(functions[what](*arguments)), file=answers, flush=True)
-
-
-@contextmanager
-def ray_cluster(slots):
-    import ray
-
-    with tempfile.TemporaryDirectory() as folder:  # Ray's sockets need a short path.
-        unprobed = {"num_gpus": 0, "resources": {"TPU": 0}, "include_dashboard": False}
-        ray.init(num_cpus=slots, _node_ip_address="127.0.0.1", _temp_dir=folder, **unprobed)
-        try:
-            yield ray
-        finally:
-            ray.shutdown()
-
-
-@contextmanager
-def dask_cluster(slots):
-    from distributed import Client, LocalCluster
-
-    options = {"n_workers": slots, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
-        yield client

@@ -12,7 +12,7 @@ import psutil
 
 from tests.harness import Postgres
 
-_LINE = "| {:<22} | {:<50} | {:>21} | {:>18} | {:<20} |"
+_LINE = "| {:<23} | {:<52} | {:>21} | {:>18} | {:<20} |"
 HEAD = "\n".join(
     _LINE.format(*cells)
     for cells in (
@@ -58,10 +58,12 @@ def _cells(figure):
     if len(figure.samples) > 1:
         low, _, high = statistics.quantiles(figure.samples, method="inclusive")
         spread = f"{_number(low)} to {_number(high)}"
-    target = f"{figure.target}: {'**missed**' if figure.missed else 'met'}" if figure.target else ""
+    verdicts = [f"{figure.target}: {'**missed**' if figure.missed else 'met'}"] if figure.target else []
+    if figure.aim:
+        verdicts.append(f"aim {figure.aim:g}: {'met' if figure.median >= figure.aim else 'not met'}")
     # Markdown drops plain spaces at the start of a cell.
     name = re.sub("^ +", lambda spaces: "\N{EN SPACE}" * len(spaces[0]), figure.name)
-    return name, f"{_number(figure.median)} {figure.unit}".strip(), spread, target
+    return name, f"{_number(figure.median)} {figure.unit}".strip(), spread, "; ".join(verdicts)
 
 
 def _number(value):

@@ -93,6 +93,38 @@ def many_agents(cluster, options):
     ]
 
 
+def idle_agents(cluster, options):
+    """The cost of a sync that brings and takes nothing. A short timeout has each agent poll every 2 s."""
+    cluster.node_timeout = "6s"
+    with fleet(cluster.start(), options.scaled(AGENTS), options.slots) as load:
+        first = observe.Reading.take(cluster, load, 0)
+        with observe.profiled(cluster, options):
+            time.sleep(options.rounds * observe.WINDOW_SECONDS)
+        last = observe.Reading.take(cluster, load, 0)
+    syncs = sum(first.at < moment <= last.at for moment in load.result.syncs)
+    return [
+        Figure(
+            f"Held polls of {options.scaled(AGENTS):,} idle agents",
+            "a second",
+            [syncs / (last.at - first.at)],
+        ),
+        *observe.costs(first, last, sync=syncs),
+    ]
+
+
+def core_grants(_cluster, options):
+    """The core alone, at full size and at a tenth of it."""
+    from benchmarks.core import cost_of_a_grant
+
+    large, small = cost_of_a_grant(options.scale), cost_of_a_grant(options.scale / 10)
+    sizes = f"{options.scaled(100_000):,} jobs, {options.scaled(1000):,} queues and nodes"
+    return [
+        Figure(f"The core with {sizes}", "grants/s", [1 / large], at_least=2000),
+        Figure("  with a tenth of each", "grants/s", [1 / small]),
+        Figure("  a grant's cost against that at a tenth", "times", [large / small], at_most=2),
+    ]
+
+
 def many_clients(cluster, options):
     """Each client is a user of its own. There is no node, so the jobs pile up."""
     start(cluster)

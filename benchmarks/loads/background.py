@@ -4,7 +4,6 @@ import asyncio
 import gc
 import multiprocessing
 import os
-import resource
 
 import uvloop
 
@@ -58,7 +57,5 @@ def _run(load, arguments, pipe):
         asyncio.get_running_loop().remove_reader(pipe.fileno())
         os.set_blocking(pipe.fileno(), True)
 
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.set_threshold(100_000)
     pipe.send(uvloop.run(load(*arguments, until)))
