@@ -46,6 +46,12 @@ def cluster(tmp_path_factory, ours):
         yield cluster
 
 
+def test_a_login_remembers_the_private_ca(cluster, tmp_path):
+    env = {"FAIRGRANT_URL": None, "FAIRGRANT_TOKEN": None, "XDG_CONFIG_HOME": tmp_path}
+    cluster.cli("login", cluster.url, "--ca-file", "ca.crt", input=cluster.admin_token, env=env)
+    assert "ready" in cluster.cli("nodes", env=env, cwd=tmp_path).stdout
+
+
 def test_jobs_gangs_and_an_executor_run_over_tls(cluster, ours):
     assert cluster.url.startswith("https://")
     trusting = {"FAIRGRANT_CA_FILE": ours / "ca.crt"}

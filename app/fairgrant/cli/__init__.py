@@ -1,13 +1,19 @@
 """The `fairgrant` command. A command's module is imported only when that command is used."""
 
 import errno
+import os
 import sys
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fairgrant.client.errors import FairgrantError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+COMPLETE_VARIABLE = "_FAIRGRANT_COMPLETE"
 
 # For each section of the help: the command, the module that defines it under that name, and its summary.
 _SECTIONS = {
@@ -29,6 +35,7 @@ _SECTIONS = {
         ("webhooks", "webhooks", "Say what became of a job's webhooks."),
     ],
     "Inspect and manage the cluster": [
+        ("top", "top", "Watch use, queues and live jobs."),
         ("dashboard", "dashboard", "Print a link that signs you in to the dashboard."),
         ("queues", "queues", "List and configure queues."),
         ("nodes", "nodes", "List, drain and resume nodes."),
@@ -54,6 +61,11 @@ _SECTIONS = {
         ("simulate", "replays", "Replay a workload log through the scheduler."),
         ("whatif", "replays", "Replay this cluster's history with other settings."),
     ],
+    "Set up this account": [
+        ("login", "login", "Check and store a server's address and your token."),
+        ("logout", "login", "Forget the stored address and token."),
+        ("completion", "completion", "Print a shell's script for the Tab key."),
+    ],
     "Start a cluster": [
         ("up", "server", "Start a server and an agent on this machine."),
         ("server", "server", "Start a server."),
@@ -64,6 +76,19 @@ _MODULES = {name: module for section in _SECTIONS.values() for name, module, _ i
 
 
 class _LazyGroup(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if COMPLETE_VARIABLE in os.environ:
+            import_module(f"{__name__}.completion")  # It adapts Click's reading of bash's words.
+        return super().main(*args, **{"complete_var": COMPLETE_VARIABLE, **kwargs})
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem[Any]]":
+        """From the summaries, where Click would import every command."""
+        from click.shell_completion import CompletionItem
+
+        commands = [each for section in _SECTIONS.values() for each in section]
+        found = [CompletionItem(name, help=text) for name, _, text in commands if name.startswith(incomplete)]
+        return found + click.Command.shell_complete(self, ctx, incomplete)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -73,6 +98,8 @@ class _LazyGroup(click.Group):
         # httpx imports its own command line, with rich and pygments, unless that import fails.
         sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        if COMPLETE_VARIABLE in os.environ:
+            import_module(f"{__name__}.completion").equip(command)
         return command
 
     def resolve_command(

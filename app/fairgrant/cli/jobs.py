@@ -47,23 +47,9 @@ def jobs(limit: int | None, as_json: bool, **filters: Any) -> None:
 
 def _print_jobs(found: list[Job]) -> None:
     print_table(
-        ["ID", "NAME", "OWNER", "QUEUE", "STATE", "SUCCEEDED", "RUNNING", "FAILED", "AGE", "TIME"],
-        [
-            [
-                job.id,
-                job.info["name"],
-                job.info["owner"],
-                job.info["queue"].removeprefix("root."),
-                words.job_state(job.info),
-                f"{job.tasks['succeeded']}/{words.total(job.tasks)}",
-                job.tasks["running"],
-                job.tasks["failed"],
-                words.lasted(job.info["submitted_at"]),
-                words.lasted(job.info["started_at"], job.info["ended_at"]),
-            ]
-            for job in found
-        ],
-        right=["ID", "SUCCEEDED", "RUNNING", "FAILED", "AGE", "TIME"],
+        words.JOB_HEADINGS,
+        [words.job_row(job.info) for job in found],
+        right=words.JOB_NUMBERS,
         wrap=["NAME"],
         optional=["AGE", "RUNNING", "QUEUE", "OWNER"],
         empty="No jobs.",

@@ -80,7 +80,7 @@ url_option = click.option(
     metavar="URL",
     expose_value=False,
     callback=_remember_url,
-    help="The server, if not FAIRGRANT_URL or the one on this account.",
+    help="The server, if not that of FAIRGRANT_URL, your login or this account.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 limit_option = click.option(

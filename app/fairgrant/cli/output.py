@@ -4,9 +4,12 @@ import json
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 # Control characters, line separators, marks that reorder text, and bytes that were not UTF-8.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -20,6 +23,7 @@ _COLOURS = {
     )
     for word in words.split()
 }
+_STATEFUL = ("STATE", "OUTCOME")
 _GAP = "  "
 _SCREENFUL = 40
 
@@ -85,16 +89,18 @@ def print_table(
     A pipe gets every cell whole, a row to a line. A narrow terminal drops the `optional` columns, in that
     order, until the table fits, and then folds the `wrap` columns.
     """
-    cells = [["-" if cell in (None, "") else printable(cell) for cell in row] for row in rows]
-    if not cells and empty:
+    rows = list(rows)
+    if not rows and empty:
         note(empty)
         return
-    columns = {heading: [row[place] for row in cells] for place, heading in enumerate(headings)}
     if sys.stdout.isatty():
-        _print_fitted(columns, right, wrap, optional)
+        from rich.console import Console
+
+        console = Console()
+        console.print(fitted_table(headings, rows, console.width, right, wrap, optional))
         return
     padded = []
-    for heading, column in columns.items():
+    for heading, column in _columns(headings, rows).items():
         width = max(map(len, [heading, *column]))
         padded.append(
             [cell.rjust(width) if heading in right else cell.ljust(width) for cell in [heading, *column]]
@@ -102,33 +108,47 @@ def print_table(
     click.echo("\n".join(_GAP.join(line).rstrip() for line in zip(*padded, strict=True)))
 
 
-def _print_fitted(
-    columns: dict[str, list[str]], right: Collection[str], wrap: Collection[str], optional: Sequence[str]
-) -> None:
+def _columns(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> dict[str, list[str]]:
+    cells = [["-" if cell in (None, "") else printable(cell) for cell in row] for row in rows]
+    return {heading: [row[place] for row in cells] for place, heading in enumerate(headings)}
+
+
+def fitted_table(
+    headings: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    room: int,
+    right: Collection[str],
+    wrap: Collection[str],
+    optional: Sequence[str],
+    folds: bool = True,
+) -> "Table":
+    """For a terminal `room` columns wide. Unless it `folds`, long cells are cut short."""
     from rich.cells import cell_len
-    from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    console = Console()
+    columns = _columns(headings, rows)
     widths = {heading: max(map(cell_len, [heading, *column])) for heading, column in columns.items()}
     least = {heading: min(width, 20) if heading in wrap else width for heading, width in widths.items()}
     for heading in optional:
-        if sum(least.values()) + len(_GAP) * (len(least) - 1) > console.width:
+        if sum(least.values()) + len(_GAP) * (len(least) - 1) > room:
             least.pop(heading, None)
-    is_cramped = sum(least.values()) + len(_GAP) * (len(least) - 1) > console.width
+    is_cramped = sum(least.values()) + len(_GAP) * (len(least) - 1) > room
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in least:
         table.add_column(
             Text(heading),
             justify="right" if heading in right else "left",
             no_wrap=heading not in wrap and not (is_cramped and widths[heading] > 12),
-            overflow="fold",
+            overflow="fold" if folds else "ellipsis",
         )
     for row in zip(*(columns[heading] for heading in least), strict=True):
-        styles = [
-            _COLOURS.get(cell, "") if name in ("STATE", "OUTCOME") else ""
-            for name, cell in zip(least, row, strict=True)
-        ]
-        table.add_row(*map(Text, row, styles))
-    console.print(table)
+        table.add_row(
+            *(
+                Text(
+                    cell, _COLOURS.get(cell, "") if name in _STATEFUL else "", no_wrap=None if folds else True
+                )
+                for name, cell in zip(least, row, strict=True)
+            )
+        )
+    return table

@@ -71,7 +71,7 @@ def _hand_over(secret: NewUser | NewToken, user: str, as_json: bool) -> None:
         print_json(secret)
         return
     say(secret["token"])
-    note(f"This token is shown only once. {user} sets it as FAIRGRANT_TOKEN.")
+    note(f"This token is shown only once. {user} gives it to `fairgrant login`, or as FAIRGRANT_TOKEN.")
     if expires_at := secret.get("expires_at"):
         note(f"It expires at {words.local_time(str(expires_at))}.")
 

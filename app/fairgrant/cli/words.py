@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 _SIGNALS = {member.value: member.name for member in signal.Signals}
 
+JOB_HEADINGS = ("ID", "NAME", "OWNER", "QUEUE", "STATE", "SUCCEEDED", "RUNNING", "FAILED", "AGE", "TIME")
+JOB_NUMBERS = ("ID", "SUCCEEDED", "RUNNING", "FAILED", "AGE", "TIME")
+
 
 def seconds_between(start: str, end: str | None = None) -> float:
     later = datetime.fromisoformat(end) if end else datetime.now(UTC)
@@ -49,6 +52,22 @@ def job_state(job: JobInfo) -> str:
     if job["state"] not in ("waiting", "running"):
         return job["state"]
     return "cancelling" if job["cancelling"] else "held" if job["held"] else job["state"]
+
+
+def job_row(job: JobInfo) -> list[object]:
+    tasks = job["tasks"]
+    return [
+        job["id"],
+        job["name"],
+        job["owner"],
+        job["queue"].removeprefix("root."),
+        job_state(job),
+        f"{tasks['succeeded']}/{total(tasks)}",
+        tasks["running"],
+        tasks["failed"],
+        lasted(job["submitted_at"]),
+        lasted(job["started_at"], job["ended_at"]),
+    ]
 
 
 def total(tasks: TaskCounts) -> int:

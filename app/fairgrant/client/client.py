@@ -14,7 +14,8 @@ from fairgrant.client.administration import Administration
 from fairgrant.client.errors import FairgrantError, Refused
 from fairgrant.client.job import Job, placed, require_list
 from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport, route
-from fairgrant.protocol.local import find_server
+from fairgrant.protocol.local import find_server, stored_ca_file
+from fairgrant.protocol.tls import CA_VARIABLE
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -31,7 +32,8 @@ _IDS_IN_A_URL = 500
 class Client(Administration):
     """A connection to a cluster, which threads may share.
 
-    `url` and `token` default to FAIRGRANT_URL and FAIRGRANT_TOKEN, then to the server on this account.
+    `url` and `token` default to FAIRGRANT_URL and FAIRGRANT_TOKEN, then to `fairgrant login`'s, then to
+    the server on this account.
     A call keeps trying to reach a server for `patience` seconds. `ca_file` is the certificate of a private
     CA, by default FAIRGRANT_CA_FILE.
     """
@@ -44,7 +46,12 @@ class Client(Administration):
         patience: float = 4.0,
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._transport = Transport(*find_server(url, token, "admin"), patience, ca_file)
+        try:
+            urls, token = find_server(url, token, "admin")
+        except ValueError as error:
+            raise Refused(str(error)) from None
+        ca_file = ca_file or os.environ.get(CA_VARIABLE) or stored_ca_file(urls)
+        self._transport = Transport(urls, token, patience, ca_file)
 
     def __repr__(self) -> str:
         return f"<Client {self.url}>"

@@ -175,7 +175,7 @@ class Transport:
         except (ValueError, KeyError, TypeError):
             return self._stranger(response)
         if status == 401 and not self._has_token:
-            detail = f"{self.url} needs a token; set FAIRGRANT_TOKEN to the one that its admin gave you"
+            detail = f"{self.url} needs a token from its admin; run `fairgrant login`, or set FAIRGRANT_TOKEN"
         return (Refused if status < 500 else FairgrantError)(detail, code, status, problem.get("errors", ()))
 
     def _stranger(self, response: httpx.Response) -> FairgrantError:

@@ -69,7 +69,7 @@ class SignIns:
             self._addresses.move_to_end(network)
             _trim(self._addresses)
             logs.event("sign_in.failed", logging.WARNING, address=origin.get())
-        message = "the token is wrong or revoked; check FAIRGRANT_TOKEN, or ask an admin for a new one"
+        message = "the token is wrong or revoked; check FAIRGRANT_TOKEN or your login, or ask for a new one"
         raise Problem(401, "bad_token", message)
 
 

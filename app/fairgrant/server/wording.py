@@ -115,7 +115,7 @@ def _job_limit(reason: reasons.JobLimit) -> tuple[str, str]:
     elif reason.kept_for:
         remedy = f"That counts job {reason.kept_for}, which is ahead and waits for room. {remedy}"
     if reason.user is None:
-        return "queue_job_limit", f"Queue {_short(reason.queue)} is at its limit of {jobs}. {remedy}"
+        return "queue_job_limit", f"Queue {_short(reason.queue or '')} is at its limit of {jobs}. {remedy}"
     where = f"in {_short(reason.queue)}" if reason.queue else "across all queues"
     return "user_job_limit", f"{reason.user} is at the limit of {jobs} per user {where}. {remedy}"
 
