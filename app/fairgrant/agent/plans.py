@@ -69,6 +69,7 @@ class Planner:
             "output": output,
             "spool": spool,
             "member": None,
+            "script": launch.get("script"),
             "account": isolation.account_plan(account) if isolation and account else None,
             "cgroup": isolation.cgroup_plan(order["number"], launch) if isolation else None,
         }

@@ -1,18 +1,19 @@
 """The options of `submit` and `run`, and the job that they describe."""
 
+import glob
 import os
 from typing import Any
 
 import click
 
-from fairgrant.cli import sweeps
+from fairgrant.cli import scripts, sweeps
 from fairgrant.cli.options import DURATION, JOB, NUMBER, PAIR, SIZE, split_names
 from fairgrant.client.errors import Refused
 from fairgrant.protocol import placeholders
 
 Fields = dict[str, Any]
 
-_OF_THE_JOB = ("name", "queue", "priority", "held", "after_jobs", "webhook")
+_OF_THE_JOB = ("name", "queue", "priority", "held", "after_jobs", "after_outcomes", "webhook")
 _SWEEPS = ("count", "items", "grid")
 _MERGED = ("resources", "require", "env", "speculate")
 _AS_GIVEN = (
@@ -34,12 +35,23 @@ def _sections() -> dict[str, list[click.Option]]:
     return {
         "The job": [
             _option("--file -f", "FILE", "A job file in TOML. Other options override it."),
+            _option(
+                "--sbatch",
+                "OPTIONS",
+                "For a Slurm script: sbatch's own, like '-a 1-9 -d afterok:7'.",
+                multiple=True,
+            ),
+            _option("--dry-run", None, "Print the commands that would run, and submit nothing."),
             _option("--name", "NAME", "By default, the program's name."),
             _option("--queue -q", "QUEUE", "By default, the placement rules choose."),
             _option("--priority", "N", "Higher goes first among your jobs in the queue.", type=int),
             _option(
                 "--after-job", "ID", "Wait for that job to succeed. Repeatable.", type=JOB, multiple=True
             ),
+            _option(
+                "--after-end", "ID", "Wait for it to end in any way. Repeatable.", type=JOB, multiple=True
+            ),
+            _option("--after-failure", "ID", "Start only if it fails. Repeatable.", type=JOB, multiple=True),
             _option("--hold held", None, "Start nothing until `fairgrant release`."),
             _option("--webhook", "URL", "Send a signed POST there when the job ends."),
         ],
@@ -121,13 +133,20 @@ class JobCommand(click.Command):
         super().__init__(*arguments, **settings)
         self._sections = _sections()
         self.params += [option for section in self._sections.values() for option in section]
-        self.params.append(click.Argument(["command"], nargs=-1, metavar="-- COMMAND..."))
+        self.params.append(click.Argument(["command"], nargs=-1, metavar="-- COMMAND... | SCRIPT [ARGS]..."))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         typed = list(args)
         rest = super().parse_args(ctx, args)
         words = ctx.params.get("command")
-        if words and typed[: -len(words)][-1:] != ["--"] and not ctx.resilient_parsing:
+        ctx.params["is_script"] = False
+        if not words or ctx.resilient_parsing:
+            return rest
+        after_dashes = typed[: -len(words)][-1:] == ["--"]
+        ctx.params["is_script"] = scripts.is_script(
+            words[0], after_dashes=after_dashes, has_sbatch_options=bool(ctx.params["sbatch"])
+        )
+        if not after_dashes and not (ctx.params["is_script"] and glob.has_magic("".join(ctx.params["each"]))):
             sweeps.refuse_expanded_glob(ctx.params["each"], words)
         return rest
 
@@ -144,9 +163,23 @@ class JobCommand(click.Command):
 
 
 def job_fields(options: Fields) -> Fields:
-    """The arguments of Client.submit: the job file, if any, under the other options."""
+    """The arguments of Client.submit."""
     if options["file"] is None and not options["command"]:
-        raise click.UsageError("give a command after --, or a job file with --file")
+        raise click.UsageError("give a command after --, a Slurm script, or a job file with --file")
+    if not options["is_script"]:
+        if options["sbatch"]:
+            raise click.UsageError("--sbatch is for a Slurm script; name one")
+        return _fields(options)
+    if options["file"] is not None:
+        raise click.UsageError("give a Slurm script or --file, not both; put -- before a command")
+    from fairgrant.client.scripts import script_fields
+
+    path, *arguments = options["command"]
+    return script_fields(path, arguments, "\n".join(options["sbatch"]), _fields(options))
+
+
+def _fields(options: Fields) -> Fields:
+    """The job file, if any, under the other options."""
     job = {} if options["file"] is None else sweeps.read_job_file(options["file"])
     given = _given(options)
     if options["cwd"] is not None:
@@ -168,6 +201,7 @@ def _given(options: Fields) -> Fields:
     collections = {
         "command": list(options["command"]),
         "after_jobs": list(options["after_job"]),
+        "after_outcomes": _outcomes(options),
         "resources": dict(options["resource"]) | amounts,
         "require": dict(options["require"]),
         "prefer": split_names(options["prefer"]),
@@ -185,6 +219,14 @@ def _given(options: Fields) -> Fields:
     if settings or options["speculate"] is not None:
         given["speculate"] = settings or options["speculate"]
     return given
+
+
+def _outcomes(options: Fields) -> dict[str, str]:
+    named = [job for name in ("after_job", "after_end", "after_failure") for job in set(options[name])]
+    if len(named) > len(set(named)):
+        raise click.UsageError("name a job in only one of --after-job, --after-end and --after-failure")
+    wanted = (("after_end", "any"), ("after_failure", "failure"))
+    return {str(job): outcome for name, outcome in wanted for job in options[name]}
 
 
 def _variable(text: str) -> tuple[str, str]:

@@ -15,7 +15,7 @@ from fairgrant.cli.job_options import JobCommand, job_fields
 from fairgrant.cli.logs import LogPrinter
 from fairgrant.cli.options import connect, url_option
 from fairgrant.cli.screen import STDOUT, Screen
-from fairgrant.cli.submit import send
+from fairgrant.cli.submit import preview, send
 from fairgrant.cli.watch import be_patient, watching
 from fairgrant.client.errors import FairgrantError
 from fairgrant.client.ordered import InOrder
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 @click.command(cls=JobCommand)
 @url_option
 def run(**options: Any) -> None:
-    """Submit a command or a sweep, stream its output, and exit with its code. Ctrl-C cancels it.
+    """Submit a command, a sweep or a script, stream its output, and exit with its code. Ctrl-C cancels it.
 
     A sweep prints each task's output whole, in the order of the tasks, and exits with the code of the
     lowest task that failed. The options are those of `submit`.
@@ -39,6 +39,9 @@ def run(**options: Any) -> None:
       fairgrant run --each 'data/**' -- sha256sum {item} > sums.txt
     """
     fields = job_fields(options)
+    if options["dry_run"]:
+        preview(fields, options["file"])
+        return
     client = connect()
     screen = Screen()
     interrupts = _Interrupts()

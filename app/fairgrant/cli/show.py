@@ -106,7 +106,16 @@ def _job_facts(job: JobInfo) -> Facts:
         job["queue"].removeprefix("root.") + (f", priority {job['priority']}" if job["priority"] else ""),
     )
     if job["after_jobs"]:
-        yield "After jobs", ", ".join(map(str, job["after_jobs"]))
+        notes = {"any": " (however it ends)", "failure": " (if it fails)"}
+        yield (
+            "After jobs",
+            ", ".join(
+                f"{other}{notes.get(job['after_outcomes'].get(str(other), ''), '')}"
+                for other in job["after_jobs"]
+            ),
+        )
+    for warning in job["warnings"]:
+        yield "Warning", warning
     yield "Submitted", words.local_time(job["submitted_at"])
     if started := job["started_at"]:
         yield "Started", f"{words.local_time(started)}, after {words.lasted(job['submitted_at'], started)}"
@@ -142,7 +151,7 @@ def _place_in_job(stage: StageInfo) -> Facts:
 
 
 def _stage_facts(stage: StageInfo) -> Facts:
-    yield "Command", shlex.join(stage["command"])
+    yield "Script" if stage["script"] else "Command", shlex.join(stage["command"])
     pairs = {key: ",".join(values) for key, values in (stage["grid"] or {}).items()}
     placement = [f"requires {key}={value}" for key, value in stage["require"].items()]
     placement += [f"prefers {name}" for name in stage["prefer"]]

@@ -9,8 +9,8 @@ import click
 
 from fairgrant.cli import sweeps, words
 from fairgrant.cli.job_options import Fields, JobCommand, job_fields, uses_items
-from fairgrant.cli.options import connect, url_option
-from fairgrant.cli.output import note, say
+from fairgrant.cli.options import connect, json_option, url_option
+from fairgrant.cli.output import note, print_json, say
 from fairgrant.client.errors import FairgrantError, Refused
 
 if TYPE_CHECKING:
@@ -22,8 +22,9 @@ _HOPELESS = ("no_nodes", "no_node_fits", "no_matching_label", "exceeds_queue_max
 
 @click.command(cls=JobCommand)
 @url_option
-def submit(**options: Any) -> None:
-    """Submit a command or a sweep, and print the job's id.
+@json_option
+def submit(as_json: bool, **options: Any) -> None:
+    """Submit a command, a sweep or a Slurm script, and print the job's id.
 
     No shell reads the command. In each of its arguments, {index}, {item}, {stem}, {output} and the keys of
     a grid are replaced for each task.
@@ -35,11 +36,19 @@ def submit(**options: Any) -> None:
           -- flac {item} -o {output}
       fairgrant submit --grid lr=0.1,0.01 --grid depth=4,8 -- ./fit {lr} {depth}
       fairgrant submit --file job.toml
+      fairgrant submit align.sbatch sample1
+      fairgrant submit --dry-run --each '*.csv' -- gzip {item}
     """
     fields = job_fields(options)
+    if options["dry_run"]:
+        preview(fields, options["file"], as_json)
+        return
     client = connect()
     job = send(client, fields, options["file"])
-    say(str(job.id))
+    if as_json:
+        print_json(job.info)
+    else:
+        say(str(job.id))
     if job.state != "waiting":
         return
     # The job is in, so nothing from here on may look like a failure to submit it.
@@ -50,6 +59,13 @@ def submit(**options: Any) -> None:
                 note(f"Job {job.id} cannot start as things stand: {words.wait_reason(job.info, reason)}")
 
 
+def preview(fields: Fields, file: str | None, as_json: bool = False) -> None:
+    from fairgrant.cli import dry_run  # It needs pydantic, which a real submit does without.
+
+    dry_run.show(fields, file, as_json)
+    _note_unused_items(fields)
+
+
 def send(client: Client, fields: Fields, file: str | None) -> Job:
     try:
         job = client.submit(**fields)
@@ -57,6 +73,16 @@ def send(client: Client, fields: Fields, file: str | None) -> Job:
         if file is None or error.status not in (None, 422):
             raise
         raise Refused(f"{sweeps.source_name(file)}: {error.detail}") from None
-    if "items" in fields and not uses_items(fields) and "FAIRGRANT_" not in str(fields["command"]):
-        note("The command has no {item}, so its tasks learn their items only from $FAIRGRANT_ITEM.")
+    for warning in job.info["warnings"]:
+        note(warning)
+    _note_unused_items(fields)
     return job
+
+
+def _note_unused_items(fields: Fields) -> None:
+    if (
+        "items" in fields
+        and not uses_items(fields)
+        and "FAIRGRANT_" not in str([fields.get("command"), fields.get("script")])
+    ):
+        note("The command has no {item}, so its tasks learn their items only from $FAIRGRANT_ITEM.")

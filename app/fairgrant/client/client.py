@@ -100,6 +100,23 @@ class Client(Administration):
         headers = {"Idempotency-Key": quote(idempotency_key or os.urandom(16).hex())}
         return Job(self._transport, self._transport.call("POST", "/jobs", body, headers=headers))
 
+    def submit_script(
+        self,
+        path: str | os.PathLike[str],
+        arguments: Iterable[str | float | os.PathLike[str]] = (),
+        *,
+        sbatch: str = "",
+        **fields: Any,
+    ) -> Job:
+        """Submit a Slurm batch script as sbatch would, with this folder and this environment.
+
+        `sbatch` holds options as on its command line, which win over the script's. `fields` are those of
+        `submit`, and win over both. The job's `info["warnings"]` names each directive that is not followed.
+        """
+        from fairgrant.client.scripts import script_fields
+
+        return self.submit(**script_fields(path, arguments, sbatch, fields))
+
     def driver(
         self, name: str = "driver", *, patience: float = WAITING_PATIENCE_SECONDS, **fields: Any
     ) -> Driver:

@@ -1,6 +1,7 @@
 """Jobs, their stages and tasks, and the requests that they make."""
 
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from fairgrant.core.nodes import Node
 
 Ending = Literal["succeeded", "failed", "cancelled"]
+Outcome = Literal["success", "failure", "any"]
 Purpose = Literal["first", "retry", "copy", "driver"]
 
 
@@ -55,8 +57,9 @@ class Job:
     priority: int
     submitted_at: float
     stages: dict[str, "Stage"] = field(default_factory=dict)
-    # Jobs that must succeed first, each with how it ended if it has.
+    # Jobs that it still waits for, each with how it ended if it has.
     awaited: dict[int, Ending | None] = field(default_factory=dict)
+    outcomes: Mapping[int, Outcome] | None = None  # wanted of those, where it is not success
     held: bool = False
     cancelling: bool = False
     admitted: bool = False  # counts against limits on running jobs
@@ -70,6 +73,11 @@ class Job:
     strands: dict[Lane, Strand] = field(default_factory=dict)
     served: int = 0  # the cluster's count of grants at its last one, or else at its submit
     due: float = 0.0  # its place in line under `shortest`: the submit time, plus a handicap for its size
+
+    def accepts(self, other: int, ending: Ending | None) -> bool:
+        """Whether such an end of a job that it follows lets it start."""
+        wanted = self.outcomes.get(other, "success") if self.outcomes else "success"
+        return ending is not None and wanted in ("any", "success" if ending == "succeeded" else "failure")
 
     def touch(self) -> None:
         """Take note that its place in line may have changed."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fairgrant.core import attempts, configure, demand, slots
 from fairgrant.core.cluster import Cluster
-from fairgrant.core.jobs import Ending, Job, Stage
+from fairgrant.core.jobs import Ending, Job, Outcome, Stage
 from fairgrant.core.queues import Member, Queue
 from fairgrant.core.ranges import Ranges
 from fairgrant.core.settings import StageRules
@@ -28,10 +28,12 @@ def submit(
     priority: int = 0,
     held: bool = False,
     after: Mapping[int, Ending | None] | None = None,
+    outcomes: Mapping[int, Outcome] | None = None,
 ) -> Job:
     """Accept a job, given each stage's rules and size, and how each job that it follows has ended."""
     cluster.counters.job += 1
     job = Job(cluster.counters.job, owner, queue, member_of(queue, owner), priority, cluster.now, held=held)
+    job.outcomes = outcomes or None
     for rules, size in stages:
         add_stage(cluster, job, rules, size)
     enter(cluster, job, after or {})
@@ -59,7 +61,8 @@ def enter(cluster: Cluster, job: Job, after: Mapping[int, Ending | None]) -> Non
     stages = ((stage.rules, stage.size) for stage in job.stages.values())
     job.due = job.submitted_at + cluster.habits.handicap(job.owner, stages)
     for other, ending in after.items():
-        if other in cluster.jobs or ending != "succeeded":
+        # Once it has begun, a retry of the job whose failure let it begin does not hold it up.
+        if job.started_at is None and (other in cluster.jobs or not job.accepts(other, ending)):
             job.awaited[other] = None if other in cluster.jobs else ending
             cluster.dependants.setdefault(other, {})[job] = None
     for dependant in cluster.dependants.get(job.id, ()):
@@ -196,10 +199,11 @@ def _end(cluster: Cluster, job: Job) -> None:
         del cluster.dependants[other][job]
         if not cluster.dependants[other]:
             del cluster.dependants[other]
-    for dependant in cluster.dependants.get(job.id, ()):
-        dependant.awaited[job.id] = ending
-    if ending == "succeeded":
-        for dependant in cluster.dependants.pop(job.id, ()):
+    for dependant in cluster.dependants.pop(job.id, ()):
+        if dependant.accepts(job.id, ending):
             del dependant.awaited[job.id]
             cluster.unsettled[dependant] = None
+        else:
+            dependant.awaited[job.id] = ending
+            cluster.dependants.setdefault(job.id, {})[dependant] = None
     configure.remove_if_spent(cluster, job.queue)

@@ -1,4 +1,4 @@
-"""Submitting a job from a form or a job file, and cloning one."""
+"""Submitting a job from a form, a job file or a Slurm script, and cloning one."""
 
 import hashlib
 import json
@@ -61,6 +61,12 @@ _KINDS = {
     "held": fields.FLAG,
     "webhook": fields.TEXT,
 }
+_SCRIPT_KINDS = {
+    "arguments": _KINDS["command"],
+    "sbatch": fields.TEXT,
+    "folder": fields.TEXT,
+    **{name: _KINDS[name] for name in ("name", "queue", "env")},
+}
 _DEFAULTS = StageFields().model_dump() | {"priority": 0, "after_jobs": [], "after": [], "count": 1}
 _EDITABLE_BYTES = limits.MIB
 
@@ -77,21 +83,22 @@ async def new_job(
     queue: Word = "",
     mode: Word = "",
 ) -> Response:
-    visit.form = {"file": ""} if mode == "file" else {"queue": queue}
+    visit.form = {mode: ""} if mode in ("file", "script") else {"queue": queue}
     if clone is not None:
         spec = _trimmed(await get_spec(visit.server, visit.caller, clone))
         if len(json.dumps(spec)) > _EDITABLE_BYTES:
             return await visit.page("clone.html", clone=clone, nonce=secrets.token_hex(8))
-        visit.form = (mode != "file" and _as_form(spec)) or {"file": tomli_w.dumps(spec)}
+        as_fields = _as_script_form if "script" in spec else _as_form
+        visit.form = (mode != "file" and as_fields(spec)) or {"file": tomli_w.dumps(spec)}
     return await _form(visit)
 
 
 @router.post("/jobs/new")
 async def submit(visit: Visitor) -> Response:
     try:
-        return await _send(
-            visit, _from_file(visit.form["file"]) if "file" in visit.form else _from_form(visit.form)
-        )
+        if "file" in visit.form:
+            return await _send(visit, _from_file(visit.form["file"]))
+        return await _send(visit, (_from_script if "script" in visit.form else _from_form)(visit.form))
     except Problem as problem:
         return await _form(visit, problem)
 
@@ -140,6 +147,35 @@ def _from_form(form: dict[str, str]) -> dict[str, Any]:
     if resources := body.pop("resources", {}) | {name: body.pop(name) for name in _RESOURCES if name in body}:
         body["resources"] = resources
     return body
+
+
+def _from_script(form: dict[str, str]) -> dict[str, Any]:
+    body = fields.read(_SCRIPT_KINDS, form)
+    script = {"text": form["script"], **{name: body.pop(name, "") for name in ("sbatch", "folder")}}
+    if script["folder"][:1] not in ("", "/"):
+        raise Problem.invalid(("folder", "this is relative; give an absolute path"))
+    command = ["script", *body.pop("arguments", [])]
+    return body | {"script": script, "command": command}
+
+
+def _as_script_form(spec: dict[str, Any]) -> dict[str, str] | None:
+    """Only if nothing overrode the directives, so that editing one has its effect."""
+    script, job = spec["script"], JobSpec.model_validate(spec)
+    form = {"script": script["text"]} | fields.write(
+        _SCRIPT_KINDS, spec | script | {"arguments": spec["command"][1:]}
+    )
+    if script["sbatch"].count("\n") or "\r" in "".join(form.values()):
+        return None
+    with suppress(Problem, ValidationError):
+        body = _from_script(form) | {"script": script, "command": spec["command"], "queue": spec["queue"]}
+        if _gist(JobSpec.model_validate(body)) == _gist(job):
+            return form
+    return None
+
+
+def _gist(spec: JobSpec) -> list[object]:
+    stage = spec.stages[0]
+    return [spec.priority, spec.after_jobs, spec.webhook, stage.size, stage.model_dump(exclude={"count"})]
 
 
 def _trimmed(spec: dict[str, Any]) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 import math
 import posixpath
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from fairgrant.protocol import limits, placeholders
 from fairgrant.protocol.fields import (
@@ -21,6 +21,7 @@ from fairgrant.protocol.fields import (
     Text,
     Title,
 )
+from fairgrant.protocol.sbatch.directives import Directives
 from fairgrant.protocol.settings import Webhook
 from fairgrant.protocol.sync import Tracker
 
@@ -51,9 +52,31 @@ class Speculation(Body):
     )
 
 
+class Script(Body):
+    """A Slurm batch script. A string stands for its text."""
+
+    text: str = Field(description="Its #SBATCH lines fill in the fields that the job leaves out.")
+    sbatch: Text = Field(default="", description="Options as on sbatch's command line, which win over those.")
+    folder: Text = Field(default="", description="Where it is submitted from: the default `cwd`.")
+    host: Text = Field(default="", max_length=255, description="For SLURM_SUBMIT_HOST.")
+
+    def directives(self) -> Directives:
+        try:
+            return Directives(self.text, self.sbatch)
+        except ValueError as error:
+            raise ValueError(f"script: {error}") from None
+
+
+def _as_script(value: object) -> object:
+    return {"text": value} if isinstance(value, str) else value
+
+
 class StageFields(Body):
     command: Command | None = Field(
         default=None, description="The program and its arguments. No shell reads them."
+    )
+    script: Annotated[Script, BeforeValidator(_as_script, json_schema_input_type=Script | str)] | None = (
+        Field(default=None, description="Runs in place of the command's first word, which only names it.")
     )
     count: int | None = Field(default=None, ge=1, le=limits.TASKS_PER_JOB, strict=True)
     items: list[Text] | None = Field(
@@ -161,6 +184,8 @@ class StageSpec(StageFields):
                 if getattr(self, name) != StageFields.model_fields[name].default:
                     raise ValueError(f"{name}: this is for gangs; add gang, or leave it out")
             return
+        if self.script:
+            raise ValueError("gang: a script runs on one node; submit the gang's command itself")
         if self.tracker_python and not self.tracker:
             raise ValueError("tracker_python: this gang has no tracker; add tracker, or leave it out")
         if self.size > limits.GANG_MEMBERS:
@@ -227,12 +252,48 @@ class JobSpec(StageFields):
     queue: Title | None = Field(default=None, description="By default, the placement rules choose.")
     priority: Priority = 0
     after_jobs: list[Id] = Field(default=[], max_length=limits.NAMES_IN_A_LIST)
+    after_outcomes: dict[Annotated[int, Field(ge=1, le=2**63 - 1)], Literal["success", "failure", "any"]] = (
+        Field(
+            default={},
+            max_length=limits.NAMES_IN_A_LIST,
+            description="More jobs to wait for, each with how it must end. Cancelled counts as failure.",
+        )
+    )
     held: bool = Field(default=False, description="Start on hold.")
     webhook: Webhook | None = Field(default=None, description="Gets a signed POST when the job ends.")
     stages: list[StageSpec] = Field(default=[], max_length=limits.STAGES_PER_JOB)
 
+    @property
+    def title(self) -> str:
+        program = (self.stages[0].command or [""])[0]
+        return self.name or (program.rpartition("/")[2] or program)[:200]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_script(cls, data: Any) -> Any:
+        """Fill in what a script's directives ask for. What is malformed is left for validation."""
+        if not isinstance(data, dict):
+            return data
+        stages = data.get("stages")
+        stage = stages[0] if isinstance(stages, list) and len(stages) == 1 else data
+        if not isinstance(stage, dict) or stage.get("script") is None:
+            return data
+        try:
+            script = Script.model_validate(_as_script(stage["script"]))
+        except ValidationError:
+            return data
+        directives = script.directives()
+        fields = {"command": ["script"], **directives.under_stage(stage, script.folder)}
+        fields["script"] = script.model_dump() | {"text": directives.text}
+        return directives.under_job(fields if stage is data else {**data, "stages": [fields]})
+
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.after_outcomes:
+            self.after_jobs = list(dict.fromkeys([*self.after_jobs, *self.after_outcomes]))
+            self.after_outcomes = {job: how for job, how in self.after_outcomes.items() if how != "success"}
+        if len(self.stages) > 1 and any(stage.script for stage in self.stages):
+            raise ValueError("script: a script is a whole job; submit it apart from the other stages")
         on_top = self.model_fields_set & StageFields.model_fields.keys()
         if not self.stages:
             fields = {name: getattr(self, name) for name in on_top}

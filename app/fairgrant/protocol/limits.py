@@ -10,6 +10,7 @@ STAGES_PER_JOB = 1_000
 # Linux refuses to pass a longer argument or variable to a program.
 ARGUMENT_BYTES = 128 * 1024 - 1
 COMMAND_BYTES = MIB
+SCRIPT_BYTES = MIB
 RETRIES = 1_000
 RESOURCE_KINDS = 32
 NAMES_IN_A_LIST = 10_000

@@ -141,6 +141,22 @@ class GangLaunch(TypedDict):
     own_gpus: bool
 
 
+class Batch(TypedDict):
+    """What a Slurm script's directives mean on the node."""
+
+    variables: dict[str, str]
+    array: list[tuple[int, int, int]]  # start, stop and step of the tasks' indexes; empty outside an array
+    input: str  # these three are patterns of file names, or empty
+    output: str
+    error: str
+    append: bool
+
+
+class ScriptLaunch(TypedDict):
+    text: str  # runs in place of the command's first word
+    batch: Batch
+
+
 class Launch(TypedDict):
     """What all the tasks of a stage have in common."""
 
@@ -158,6 +174,7 @@ class Launch(TypedDict):
     output_key: str  # unique to the cluster and the stage, and safe in a file name
     token: NotRequired[str]  # for tasks that talk to the server about their own job
     gang: NotRequired[GangLaunch]
+    script: NotRequired[ScriptLaunch]
 
 
 class RunOrder(TypedDict):

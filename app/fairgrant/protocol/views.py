@@ -52,6 +52,7 @@ class StageInfo(TypedDict):
     tasks: TaskCounts
     count: int
     command: list[str]
+    script: str | None  # its text; null also for those who may not read the environment
     grid: dict[str, list[str]] | None
     output: str | None
     skip_existing: bool
@@ -91,6 +92,8 @@ class JobInfo(TypedDict):
     driver: bool
     missed_heartbeat: bool  # the server ended it, since its driver fell silent
     after_jobs: list[int]
+    after_outcomes: dict[str, Literal["failure", "any"]]  # by id, for those that need not succeed
+    warnings: list[str]  # each directive of its script that is not followed; for the owner and admins
     webhook: str | None  # null also for those who may not read the job's environment
     tasks: TaskCounts
     speculating: int

@@ -133,6 +133,8 @@ def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
     }
     if run.by_driver or definition["gang"]:
         launch["token"] = server.accounts.task_token(run.job)
+    if script := definition.get("script"):
+        launch["script"] = {"text": script["text"], "batch": definition["batch"]}
     if definition.get("gang"):
         launch["gang"] = {
             "size": definition["members"],

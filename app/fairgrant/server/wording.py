@@ -19,6 +19,11 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
                 "dependency",
                 f"It runs after job {other}, which has not ended. See `fairgrant why {other}`.",
             )
+        case reasons.AwaitsJob(other, "succeeded"):
+            return (
+                "dependency_failed",
+                f"It runs only if job {other} fails, which succeeded. Cancel this job.",
+            )
         case reasons.AwaitsJob(other, ending):
             outcome = "failed" if ending == "failed" else "was cancelled"
             remedy = f"Run `fairgrant retry {other}`, or cancel this job."

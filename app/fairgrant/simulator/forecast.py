@@ -110,7 +110,14 @@ class _Future:
         stages = [(stage.rules, len(stage.running) + stage.waiting) for stage, _, _ in plans]
         queue = cluster.queues[state.queue]
         job = self._jobs[state.id] = lifecycle.submit(
-            cluster, state.owner, queue, stages, priority=state.priority, held=state.held, after=state.awaited
+            cluster,
+            state.owner,
+            queue,
+            stages,
+            priority=state.priority,
+            held=state.held,
+            after=state.awaited,
+            outcomes=state.outcomes,
         )
         job.due = state.due
         self._simulation.behave(job, [behaviour for _, behaviour, _ in plans])

@@ -34,6 +34,7 @@ class PastJob:
     submitted_at: float
     stages: list[PastStage]
     after: list[int] = field(default_factory=list)
+    outlasts: frozenset[int] = frozenset()  # those of `after` that need not succeed
     cancelled_at: float | None = None
     # Its real start and end, if it is one of the period's own jobs. The others only take up room.
     ran: tuple[float, float] | None = None

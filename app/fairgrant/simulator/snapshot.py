@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.grants import Grant
 from fairgrant.core.habits import Basis
-from fairgrant.core.jobs import Ending, Job, Stage
+from fairgrant.core.jobs import Ending, Job, Outcome, Stage
 from fairgrant.core.nodes import Offer
 from fairgrant.core.queues import Past
 from fairgrant.core.settings import ClusterRules, QueueRules, StageRules
@@ -70,6 +70,7 @@ class JobState:
     admitted: bool
     awaited: Mapping[int, Ending | None]
     stages: list[StageState]
+    outcomes: Mapping[int, Outcome] | None = None
 
 
 class QueueState(NamedTuple):
@@ -128,7 +129,7 @@ def _job(cluster: Cluster, job: Job, errors: Mapping[Basis, Sequence[float]]) ->
         for state in (_driver_stages(stage) if job.driver else [_stage(cluster, stage, errors)])
     ]
     fields = job.priority, job.due, job.served, job.held, job.admitted, dict(job.awaited)
-    return JobState(job.id, job.owner, job.queue.path, *fields, stages)
+    return JobState(job.id, job.owner, job.queue.path, *fields, stages, job.outcomes)
 
 
 def _stage(cluster: Cluster, stage: Stage, errors: Mapping[Basis, Sequence[float]]) -> StageState:

@@ -180,6 +180,7 @@ class _Replay:
         job = self._jobs[past.id] = lifecycle.submit(
             self._cluster, past.owner, self._leaf(past.queue), stages, priority=past.priority, after=awaited
         )
+        job.outcomes = {self._jobs[other].id: "any" for other in past.outlasts if other in self._jobs}
         self._simulation.behave(job, [stage.behaviour for stage in past.stages])
         if past.ran is None:
             self._tally.uncounted.add(job.id)

@@ -127,12 +127,13 @@ def specification(connection: Connection, row: RowMapping) -> dict[str, Any]:
     specs = []
     for stage in stage_rows(connection, row["id"]):
         spec = {"name": stage["name"], **stage["definition"]}
-        del spec["members"]
+        for derived in ("members", "batch", "warnings"):
+            spec.pop(derived, None)
         if spec.pop("has_items"):
             query = select(items.c.texts).where(items.c.stage_id == stage["id"]).order_by(items.c.chunk)
             spec["items"] = [text for texts in connection.scalars(query) for text in texts]
         elif not spec["grid"]:
             spec["count"] = stage["size"]
         specs.append({name: value for name, value in spec.items() if value is not None})
-    names = ("name", "queue", "priority", "after_jobs", "webhook")
+    names = ("name", "queue", "priority", "after_jobs", "after_outcomes", "webhook")
     return {name: row[name] for name in names if row[name] is not None} | {"stages": specs}

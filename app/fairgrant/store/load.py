@@ -118,6 +118,8 @@ def build_job(row: Any, stage_rows: Iterable[Any], queue: Queue) -> Job:
     job = Job(row.id, row.owner, queue, lifecycle.member_of(queue, row.owner), row.priority, row.submitted_at)
     job.held, job.cancelling = row.held, row.cancelling
     job.peak_grants, job.started_at = row.peak_grants, row.started_at
+    if row.after_outcomes:
+        job.outcomes = {int(other): how for other, how in row.after_outcomes.items()}
     if stored := row.driver:
         job.driver = Driver(
             stored["heartbeat_timeout"], Ranges(stored["used_keys"]), {}, dict(stored["revoked"])

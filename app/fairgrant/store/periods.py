@@ -61,6 +61,7 @@ def _jobs(
         job = past[row.id] = PastJob(
             row.id, row.owner, row.queue, row.priority, max(row.submitted_at, first), [], row.after_jobs
         )
+        job.outlasts = frozenset(map(int, row.after_outcomes or ()))
         job.ran = (row.started_at, row.ended_at) if row.own and row.ended_at is not None else None
         job.cancelled_at = now if row.ended_at is None else row.ended_at if row.state == "cancelled" else None
     for row in connection.execute(select(stages).join(jobs).where(about).order_by(stages.c.id)):

@@ -73,6 +73,7 @@ def new_job(new: Job, submission: Submission) -> Row:
         "owner": new.owner,
         "priority": new.priority,
         "after_jobs": submission.after_jobs,
+        "after_outcomes": {str(other): how for other, how in (new.outcomes or {}).items()} or None,
         "idempotency_key": submission.idempotency_key,
         "fingerprint": submission.fingerprint,
         "submitted_at": new.submitted_at,

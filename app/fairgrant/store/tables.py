@@ -131,6 +131,7 @@ jobs = Table(
     _required("cancelling", Boolean),
     _required("admitted", Boolean),
     _required("after_jobs", Json),
+    Column("after_outcomes", Json),
     Column("driver", Json),
     _required("peak_grants", Integer),
     Column("idempotency_key", Text),

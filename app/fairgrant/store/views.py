@@ -34,11 +34,14 @@ def stage(row: Row, with_env: bool) -> views.StageInfo:
     counts = _pick(row, *_TASK_STATES)
     info = dict(row["definition"]) | _pick(row, "name", "speculating", "speculative_requests", "peak_grants")
     del info["has_items"], info["members"]
+    for derived in ("batch", "warnings"):
+        info.pop(derived, None)
     info.update(
         state=row["ending"] or ("running" if row["running"] else "waiting"),
         tasks={"waiting": row["size"] - sum(counts.values()), **counts},
         count=row["size"],
         env=info["env"] if with_env else None,
+        script=info["script"]["text"] if with_env and info.get("script") else None,
     )
     return cast(views.StageInfo, info)
 
@@ -48,6 +51,8 @@ def job(row: Row, stage_rows: Sequence[Row], with_env: bool) -> views.JobInfo:
     info = _pick(row, "id", "name", "owner", "queue", "priority", "state", "held", "cancelling", "after_jobs")
     info.update(
         _pick(row, "peak_grants", "submitted_at", "started_at", "ended_at"),
+        after_outcomes=row["after_outcomes"] or {},
+        warnings=[text for each in stage_rows if with_env for text in each["definition"].get("warnings", ())],
         driver=row["driver"] is not None,
         missed_heartbeat=(row["driver"] or {}).get("missed_heartbeat", False),
         webhook=row["webhook"] if with_env else None,

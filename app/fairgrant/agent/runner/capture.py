@@ -8,6 +8,10 @@ import os
 from fairgrant.agent.runner import wire
 from fairgrant.protocol.limits import LOG_HEAD_BYTES, LOG_INLINE_BYTES, LOG_TAIL_BYTES
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 
 class Capture:
     """A pipe that serves a whole turn. All of a task's processes are gone before the next one starts."""
@@ -17,6 +21,7 @@ class Capture:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self.disk_error: str | None = None
+        self.copy: Callable[[bytes], None] | None = None  # gets every byte, even of a log that is cut
         self._spool = spool
         self._reset()
 
@@ -32,6 +37,8 @@ class Capture:
             data = os.read(self.reader, wire.READ_BYTES)
         except BlockingIOError:
             return
+        if self.copy:
+            self.copy(data)
         self.received += len(data)
         self._held += data
         if self.received > LOG_INLINE_BYTES:

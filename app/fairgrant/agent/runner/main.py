@@ -74,6 +74,10 @@ def sweep() -> None:
 
 
 def _kind_of_turn(plan: wire.Plan) -> type[Turn]:
+    if plan["script"]:
+        from fairgrant.agent.runner.script import ScriptTurn
+
+        return ScriptTurn
     if not plan["member"]:
         return Turn
     from fairgrant.agent.runner.member import MemberTurn

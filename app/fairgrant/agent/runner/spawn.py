@@ -78,6 +78,18 @@ class Spawner:
     def add_variables(self, variables: dict[bytes, bytes]) -> None:
         self._env |= variables
 
+    def remove_variable(self, name: bytes) -> None:
+        self._env.pop(name, None)
+
+    def redirect(self, stdin: int | None, *, merge: bool) -> None:
+        """From now on tasks read that file, and with `merge` their standard error joins their output."""
+        sources = stdin, self._pipes[0], self._pipes[0 if merge else 1]
+        self._actions = [
+            (os.POSIX_SPAWN_DUP2, source, stream)
+            for stream, source in enumerate(sources)
+            if source is not None
+        ]
+
     def start(self, task: wire.Task) -> int:
         index, attempt, item, arguments = task
         command, env = self._command, self._env

@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Literal, TypeAlias, TypedDict
 
-    from fairgrant.protocol.sync import Arrival, EndReason, Result, Running, Tracker
+    from fairgrant.protocol.sync import Arrival, EndReason, Result, Running, ScriptLaunch, Tracker
 
     Stream: TypeAlias = Literal["stdout", "stderr"]
     # Index, attempt number, FAIRGRANT_ITEM, and the arguments that vary, by position.
@@ -57,6 +57,7 @@ if TYPE_CHECKING:
         output: Output | None  # only in a turn of one task
         spool: str  # how the names of the turn's log files begin
         member: Member | None  # of a gang
+        script: ScriptLaunch | None
         account: Account | None  # if not the runner's own
         cgroup: CgroupPlan | None
 

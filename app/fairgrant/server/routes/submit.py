@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from fairgrant.core.jobs import Job
 from fairgrant.protocol.jobs import JobSpec
 from fairgrant.protocol.queues import full_path
 from fairgrant.protocol.views import JobInfo
+from fairgrant.server import scripts
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
@@ -31,19 +33,31 @@ async def submit_job(
     server: TheServer, caller: Person, spec: JobSpec, idempotency_key: IdempotencyKey = None
 ) -> JobInfo:
     """Submit a job. The reply comes once it is durable."""
+    mark = fingerprint(spec, idempotency_key)
+    if spec.stages[0].script is None:
+        return await _submit(server, caller, spec, idempotency_key, mark, {})
+    async with scripts.settled(server, caller.name, spec) as of_script:
+        return await _submit(server, caller, spec, idempotency_key, mark, of_script)
+
+
+async def _submit(
+    server: Server,
+    caller: Caller,
+    spec: JobSpec,
+    key: str | None,
+    mark: str | None,
+    of_script: dict[str, Any],
+) -> JobInfo:
     named = named_queue(spec.queue)
-    definitions = [translate.stage_definition(stage) for stage in spec.stages]
+    definitions = [translate.stage_definition(stage) | of_script for stage in spec.stages]
     stages = [
         (translate.stage_rules(stage.name, definition), stage.size)
         for stage, definition in zip(spec.stages, definitions, strict=True)
     ]
-    program = definitions[0]["command"][0]
     after_jobs = list(dict.fromkeys(spec.after_jobs))
-    name = spec.name or (program.rpartition("/")[2] or program)[:200]
+    name = spec.title
     size = len(to_json([name, spec.webhook, definitions, after_jobs, [stage.items for stage in spec.stages]]))
-    submission = Submission(
-        name, after_jobs, idempotency_key, fingerprint(spec, idempotency_key), spec.webhook, size
-    )
+    submission = Submission(name, after_jobs, key, mark, spec.webhook, size)
 
     def apply(batch: Batch) -> Job:
         after = batch.fetched or {}
@@ -53,8 +67,17 @@ async def submit_job(
             )
         server.operations.quotas.admit(batch, caller.name, submission.size)
         queue = access.place(batch.cluster, caller, named, (rules.kind.shape for rules, _ in stages))
+        if of_script:
+            of_script["batch"]["variables"]["SLURM_JOB_PARTITION"] = queue.path.removeprefix("root.")
         job = lifecycle.submit(
-            batch.cluster, caller.name, queue, stages, priority=spec.priority, held=spec.held, after=after
+            batch.cluster,
+            caller.name,
+            queue,
+            stages,
+            priority=spec.priority,
+            held=spec.held,
+            after=after,
+            outcomes=spec.after_outcomes,
         )
         batch.additions.jobs[job.id] = submission
         for stage, given, definition in zip(job.stages.values(), spec.stages, definitions, strict=True):

@@ -1,0 +1,130 @@
+"""`--dry-run`: a job checked as the server would check it, and its commands printed one by one."""
+
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
+from typing import Any
+
+from pydantic import ValidationError
+
+from fairgrant.cli import sweeps
+from fairgrant.cli.output import counted, note, printable
+from fairgrant.client.errors import Refused
+from fairgrant.client.job import placed
+from fairgrant.protocol import placeholders
+from fairgrant.protocol.fields import describe_errors
+from fairgrant.protocol.jobs import JobSpec, StageSpec
+from fairgrant.protocol.sbatch import batch
+from fairgrant.protocol.units import format_duration, format_resources
+
+_ANY_SHIPMENT = "0" * 64
+_ASSIGNMENT = re.compile(r"\w+=")
+
+
+def show(fields: dict[str, Any], file: str | None, as_json: bool) -> None:
+    spec = _checked(fields, file)
+    script = spec.stages[0].script
+    directives = script and script.directives()
+    warnings = batch.warnings(spec, directives) if directives else []
+    spans = batch.describe(spec, directives)["array"] if directives else []
+    indexes = chain(*(range(*span) for span in spans), repeat(None))
+    for warning in warnings:
+        note(warning)
+    write = sys.stdout.write
+    if as_json:
+        write(f'{{"job": {json.dumps(_summary(spec))},\n"warnings": {json.dumps(warnings)},\n"items": [')
+    separator = "\n"
+    for stage in spec.stages:
+        if not as_json:
+            note(_heading(spec, stage))
+        for (task, command), index in zip(enumerate(_commands(stage)), indexes, strict=False):
+            if as_json:
+                item = {"stage": stage.name, "task": task, "command": command}
+                write(separator + json.dumps(item if index is None else {**item, "array_index": index}))
+                separator = ",\n"
+            else:
+                write(("" if index is None else f"SLURM_ARRAY_TASK_ID={index} ") + _line(command) + "\n")
+        sys.stdout.flush()
+    if as_json:
+        write("\n]}\n")
+    note("Nothing was submitted.")
+
+
+def _checked(fields: dict[str, Any], file: str | None) -> JobSpec:
+    body = {name: value for name, value in fields.items() if value is not None}
+    cwd = fields.get("cwd", os.curdir)
+    if isinstance(body.get("stages"), list) and body["stages"]:
+        body.pop("cwd", None)
+        body["stages"] = [_as_sent(stage, cwd) for stage in body["stages"]]
+    else:
+        body = _as_sent(body, cwd)
+    try:
+        return JobSpec.model_validate(body)
+    except ValidationError as error:
+        causes = (f"{field}: {text}" if field else text for field, text in describe_errors(error.errors()))
+        raise Refused((f"{sweeps.source_name(file)}: " if file else "") + "; ".join(causes)) from None
+
+
+def _as_sent(stage: Any, cwd: object) -> Any:
+    if isinstance(stage, dict) and stage.get("ship") is True:
+        return {**stage, "ship": _ANY_SHIPMENT, "cwd": None}
+    if isinstance(stage, dict) and stage.get("ship") is False:
+        stage = {**stage, "ship": None}
+    return placed(stage, cwd)
+
+
+def _commands(stage: StageSpec) -> Iterator[list[str]]:
+    """{output} is shown as the path that it is published at, since its private one is not yet known."""
+    words = stage.command or []
+    interpreter = stage.script.text.partition("\n")[0][2:].strip().split(maxsplit=1) if stage.script else []
+    for task in range(stage.size):
+        values = placeholders.task_values(task, stage.items[task] if stage.items else None, stage.grid)
+        if stage.output:
+            values["output"] = placeholders.expand(stage.output, values)
+        yield interpreter + [placeholders.expand(word, values) if "{" in word else word for word in words]
+
+
+def _line(command: Sequence[str]) -> str:
+    """What a shell reads back as exactly these words, with nothing in it that a terminal would obey."""
+    words = [shlex.quote(word) if word.isprintable() else _escaped(word) for word in command]
+    if _ASSIGNMENT.match(words[0]):
+        words[0] = f"'{words[0]}'"
+    return " ".join(words)
+
+
+def _escaped(word: str) -> str:
+    def escape(character: str) -> str:
+        if character in "\\'\n\t\r":
+            return "\\" + {"\n": "n", "\t": "t", "\r": "r"}.get(character, character)
+        is_safe = character.isprintable()
+        return character if is_safe else "".join(f"\\x{byte:02x}" for byte in character.encode())
+
+    return "$'" + "".join(map(escape, word)) + "'"
+
+
+def _heading(spec: JobSpec, stage: StageSpec) -> str:
+    facts = [
+        f"{counted(stage.size, 'task')} of {format_resources(stage.resources)}",
+        stage.time_limit and f"for up to {format_duration(stage.time_limit)}",
+        stage.max_running and f"{stage.max_running:,} at once",
+        stage.after and f"after {', '.join(stage.after)}",
+        "in a shipped copy of the folder" if stage.ship else stage.cwd and f"in {stage.cwd}",
+        stage.env and f"with {counted(len(stage.env), 'variable')}",
+    ]
+    name = f"Stage {stage.name}" if len(spec.stages) > 1 else spec.title
+    return printable(f"{name}: {', '.join(fact for fact in facts if fact)}")
+
+
+def _summary(spec: JobSpec) -> dict[str, Any]:
+    """Variables are only named, since their values may be secret."""
+    names = {"queue", "priority", "held", "after_jobs", "after_outcomes"}
+    stages = [
+        stage.model_dump(exclude={"items", "script"})
+        | {"count": stage.size, "env": list(stage.env), "ship": bool(stage.ship)}
+        for stage in spec.stages
+    ]
+    return {"name": spec.title, **spec.model_dump(include=names), "stages": stages}
