@@ -24,6 +24,7 @@ _SYMBOL = re.compile(r"%%|%(\d*)([AabJjNnstux])", re.ASCII)
 _WIDEST_PADDING = 10
 _NO_ARRAY = "4294967294"  # what Slurm makes of %a outside one
 _NO_FILE = ("none", "/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+_LOGS_IN = re.compile(r"\A.* -(?:[a-z]*l|-login)|/etc/profile")
 _COMMANDS = ("srun", "scontrol", "scancel")
 
 
@@ -122,6 +123,10 @@ class ScriptTurn(Turn):
         }
         if devices := env[b"CUDA_VISIBLE_DEVICES"].decode():
             variables |= {"SLURM_JOB_GPUS": devices, "SLURM_GPUS_ON_NODE": str(devices.count(",") + 1)}
+        if _LOGS_IN.search(self._text):
+            # A profile may replace PATH. Functions outlast that, though `kill $!` then misses the step.
+            for name in _COMMANDS:
+                variables[f"BASH_FUNC_{name}%%"] = f'() {{ "$FAIRGRANT_STEPS/bin/{name}" "$@"; }}'
         if attempt > 1:
             variables["SLURM_RESTART_COUNT"] = str(attempt - 1)
         else:
