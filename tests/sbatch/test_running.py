@@ -97,7 +97,7 @@ def test_the_dashboard_submits_and_clones_a_script(site, tmp_path):
         assert "script" in admin.form("jobs/new?mode=script")
         assert "line 2: --time=x" in words(admin.send_form("jobs/new", script="#!/bin/sh\n#SBATCH -t x"))
         reply = admin.send_form("jobs/new", script=text, folder=str(tmp_path), arguments="'a b'")
-        assert "line 2: --comment=<b> is ignored" in words(reply)
+        assert "Line 2: --comment=<b> is ignored" in words(reply)
         job = site.wait(int(reply.url.path.rpartition("/")[2]))
         form = admin.form(f"jobs/new?clone={job['id']}")
         reply = admin.post("jobs/new", data=form | {"script": form["script"].replace("3-4", "5")})

@@ -72,7 +72,7 @@ def clean(text: str) -> str:
     if len(text) > limits.SCRIPT_BYTES or len(text.encode(errors="replace")) > limits.SCRIPT_BYTES:
         raise ValueError("this is past the limit of 1 MiB; keep its data in another file")
     if "\0" in text or re.search("[\ud800-\udfff]", text):
-        raise ValueError("this is not UTF-8 text; save it as that")
+        raise ValueError("this is not UTF-8 text, or has a NUL in it; save it as plain UTF-8")
     text = text.removeprefix("\ufeff").lstrip().replace("\r\n", "\n")
     # Further down, a carriage return on its own may be meant.
     if "\r" in text.partition("\n")[0]:
