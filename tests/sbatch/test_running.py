@@ -165,12 +165,13 @@ def test_srun_shares_out_devices_and_refuses_what_it_cannot_do(ran):
         srun printenv OMP_NUM_THREADS
         srun -n 1 --export=ALL,A=b --chdir / sh -c 'echo $A $PWD; srun echo nested'
         srun -K sh -c '[ $SLURM_PROCID = 0 ] && exit 200; exec sleep 60' 2>/dev/null; echo $?
+        srun --version | cut -d' ' -f1
         srun -n9 true; srun --mpi=pmix true; srun --gres=gpu:3 true; scancel $SLURM_JOB_ID
     """
     ran("-n2 -c2 -G2 -o out", body)
     lines = Path("out").read_text().splitlines()
-    assert lines[:6] == ["2", "2", "2", "b /", "nested", "200"]
-    for line, cause in zip(lines[6:], ("18 CPUs", "mpirun", "3 GPUs", "not Slurm's"), strict=True):
+    assert lines[:7] == ["2", "2", "2", "b /", "nested", "200", "slurm"]
+    for line, cause in zip(lines[7:], ("18 CPUs", "mpirun", "3 GPUs", "not Slurm's"), strict=True):
         assert cause in line
 
 

@@ -19,7 +19,7 @@ fi
 
 flags=" contiguous disable-status exact exclusive external-launcher hold immediate kill-on-bad-exit label
     multi-prog nice no-allocate no-kill overcommit overlap oversubscribe preserve-env propagate pty quiet
-    quit-on-interrupt resv-ports spread-job unbuffered use-min-nodes verbose x11 bcast compress send-libs "
+    quit-on-interrupt resv-ports spread-job unbuffered use-min-nodes verbose version x11 bcast compress send-libs "
 flags=${flags//$'\n'/ }
 tasks= per_node= cpus=${SRUN_CPUS_PER_TASK:-$SLURM_CPUS_PER_TASK} gpus= gpus_per_task=$SLURM_GPUS_PER_TASK
 output= error= input= append= label= shares= stops= mpi=
@@ -41,6 +41,7 @@ take() {
         O | overcommit | overlap | s | oversubscribe) shares=1 ;;
         K | kill-on-bad-exit) [[ $2 == 0 ]] || stops=1 ;;
         mpi) mpi=$2 ;;
+        V | version) echo "slurm 22.05 (Fairgrant's stand-in)" && exit ;; # Open MPI's mpirun asks.
         export)
             IFS=, read -ra entries <<<"$2"
             for entry in "${entries[@]}"; do [[ $entry == *=* ]] && export "${entry?}"; done
@@ -59,7 +60,7 @@ while [[ $1 == -?* ]]; do
         *)
             while word=${word:1} && [[ $word ]]; do
                 letter=${word:0:1}
-                [[ $letter == [EHlOQsuvXZ] ]] && { take "$letter"; continue; }
+                [[ $letter == [EHlOQsuVvXZ] ]] && { take "$letter"; continue; }
                 if [[ ${word:1} || $letter == [IKk] ]]; then take "$letter" "${word:1}"; else take "$letter" "$1"; shift; fi
                 break
             done
