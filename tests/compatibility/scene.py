@@ -113,6 +113,9 @@ def _ended_work(cluster, ana):
     _ends(_shell(ana, "items", 'echo "$0"; echo $K >&2', "{item}", items=["é", "b c"], env={"K": "v"}))
     _ends(_shell(ana, "grid", 'echo 1 > "$0"', "{output}", grid={"x": [1, 2]}, output="{x}.txt"))
     _ends(_shell(ana, "logs in files", r"seq 20000; printf '\377\000' >&2", queue="lab.bio"))
+    (shipped := cluster.folder / "shipped").mkdir()
+    (shipped / "in").write_text("shipped\n")
+    _ends(ana.submit(["cp", "in", "{output}"], name="shipped", cwd=shipped, ship=True, output="out"))
     _ends(_shell(ana, "timed out", "sleep 60", time_limit=0.1), "failed")
     _ends(_shell(ana, "cancelled", "true", held=True).cancel(), "cancelled")
     stages = [{"name": "one", "command": ["false"]}, {"name": "two", "command": ["true"], "after": ["one"]}]
@@ -195,7 +198,7 @@ def _questions(cluster, began):
     yield f"/report?since={since}&until={until}"
     for job in cluster.items("/jobs"):
         path = f"/jobs/{job['id']}"
-        yield from (f"{path}/{part}" for part in ("attempts", "failures", "webhooks"))
+        yield from (f"{path}/{part}" for part in ("attempts", "failures", "webhooks", "outputs"))
         yield from (path, f"/requests?all=true&job={job['id']}", f"/grants?all=true&job={job['id']}")
         yield f"/drivers/{job['id']}" if job["name"] == "driver" else f"{path}/spec"
         for each in cluster.attempts(job["id"]):

@@ -32,6 +32,12 @@ ROUTES = {
     "GET /jobs/*/logs": OWNER,
     "POST /jobs/cancel": USER,
     "POST /jobs/retry": USER,
+    "GET /jobs/*/outputs": OWNER,
+    "POST /jobs/*/outputs/files": OWNER,
+    "GET /jobs/*/outputs/archive": OWNER,
+    "POST /shipments": USER,
+    "GET /shipments/*": USER,
+    "POST /shipments/*/files": USER,
     "POST /jobs/*/hold": OWNER,
     "POST /jobs/*/release": OWNER,
     "POST /jobs/*/retry": OWNER,
@@ -94,6 +100,10 @@ ROUTES = {
 INNER_ROUTES = {
     "POST /nodes/*/sync": {"agent", "admin"},
     "PUT /nodes/*/logs/*/*/*": {"agent", "admin"},
+    "GET /nodes/*/turns/*/workspace": {"agent", "admin"},
+    "POST /nodes/*/turns/*/workspace/files": {"agent", "admin"},
+    "PUT /nodes/*/turns/*/output": {"agent", "admin"},
+    "POST /nodes/*/turns/*/output/files": {"agent", "admin"},
     "GET /drivers/*/relay": OWNER,
     "POST /drivers/*/relay": OWNER,
     "POST /drivers/*/relay/*": TASK,
@@ -109,6 +119,7 @@ PAGES = {
     "POST /jobs/new": USER,
     **{f"{method} /jobs/{action}": USER for method in ("GET", "POST") for action in ("cancel", "retry")},
     "GET /jobs/*/log": OWNER,
+    "GET /jobs/*/outputs": OWNER,
     "POST /jobs/*/clone": OWNER,
     "POST /jobs/*/*": OWNER,
     "POST /jobs/*/delete": OWNER,
@@ -145,7 +156,7 @@ OPEN = {
 API_DOCS = {"GET /docs", "GET /docs/oauth2-redirect", "GET /static-offline-docs"}
 
 # What is checked before a job's owner is.
-BODIES = {"hand-back": {"replacement": 1}, "run": {"key": "k", "command": ["true"]}}
+BODIES = {"files": {"pieces": []}, "hand-back": {"replacement": 1}, "run": {"key": "k", "command": ["true"]}}
 LAST_WORDS = {"/jobs/*/*": "cancel", "/nodes/*/*": "resume", "/users/*/webhook-secret/*": "show"}
 
 

@@ -33,7 +33,10 @@ def remove_turn(plan: wire.Plan) -> None:
     account = plan["account"]
     if plan["cgroup"]:
         cgroup.remove(plan["cgroup"]["path"])
-    if plan["output"]:
+    if workspace := plan["workspace"]:
+        remove(os.path.dirname(workspace["root"]), account["ids"] if account else None)
+        outputs.remove(workspace["outbox"])
+    elif plan["output"]:
         remove(outputs.private_folder(plan["output"]), account["ids"] if account else None)
     if account:
         remove(account["scratch"], account["ids"])

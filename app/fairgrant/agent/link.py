@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from queue import SimpleQueue
 from typing import Any
 from urllib.parse import quote
@@ -23,6 +23,7 @@ Locate = Callable[[], tuple[list[str], str | None]]
 PUSHES_AT_ONCE = 4
 _THREADS = PUSHES_AT_ONCE + 3  # news, a held poll, and one that was given up
 _CONNECT_SECONDS = 3
+_TRANSFER_SECONDS = 300  # a large file is verified as its last piece arrives
 _parsed = lru_cache(maxsize=16)(httpx.URL)
 
 
@@ -58,7 +59,7 @@ class Link:
             raise AgentError(str(error)) from None
         self.identity = ""  # set once the state folder is open
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._answers: SimpleQueue[tuple[Callable[[Answer], None], Answer]] = SimpleQueue()
+        self._answers: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         for _ in range(_THREADS):
             threading.Thread(target=self._work, daemon=True).start()
@@ -70,12 +71,27 @@ class Link:
     def push(self, path: str, data: bytes, then: Callable[[Answer], None]) -> None:
         self._call("PUT", path, "application/octet-stream", data, 30, "size", then)
 
+    def transfer(self, method: str, path: str, content: bytes) -> tuple[Answer, bytes]:
+        """For a thread other than the loop's, since it waits. The answer's body is only a refusal's."""
+        url, token = self.url, self._token
+        try:
+            request = self._request(method, url, token, path, "application/json", content, _TRANSFER_SECONDS)
+            with closing(self._transport.handle_request(request)) as response:
+                response.read()
+        except (httpx.HTTPError, OSError, UnicodeError) as error:
+            return Answer(url, token, 0, {"detail": str(error)}), b""
+        status, body = (response.status_code, {}) if response.is_success else _read(response, "")
+        return Answer(url, token, status or response.status_code, body), response.content
+
+    def on_loop(self, call: Callable[[], None]) -> None:
+        self._answers.put(call)
+        os.eventfd_write(self.bell, 1)
+
     def deliver(self, _events: int) -> None:
         """Call when the bell is readable."""
         os.eventfd_read(self.bell)
         while not self._answers.empty():
-            then, answer = self._answers.get()
-            then(answer)
+            self._answers.get()()
 
     def try_elsewhere(self, failed: Answer) -> bool:
         """Move on to the next URL. True if the token has changed since that request was made."""
@@ -98,28 +114,30 @@ class Link:
         then: Callable[[Answer], None],
     ) -> None:
         url, token = self.url, self._token
-        headers = {"Content-Type": content_type, IDENTITY_HEADER: self.identity}
-        headers |= {"Authorization": f"Bearer {token}"} if token else {}
-        extensions = {"timeout": httpx.Timeout(seconds, connect=_CONNECT_SECONDS).as_dict()}
-        extensions |= self._lookout.extensions(url, self._urls)
 
         def call() -> None:
             ends = None
             try:
-                address = _parsed(url + self._route + path)
-                request = httpx.Request(
-                    method, address, content=content, headers=headers, extensions=extensions
-                )
+                request = self._request(method, url, token, path, content_type, content, seconds)
                 with closing(self._transport.handle_request(request)) as response:
                     ends = _ends(response)
                     response.read()
                 status, body = _read(response, expected_field)
             except (httpx.HTTPError, OSError, UnicodeError) as error:
                 status, body = 0, {"detail": tls.mistrust(error) or str(error) or type(error).__name__}
-            self._answers.put((then, Answer(url, token, status, body, ends)))
-            os.eventfd_write(self.bell, 1)
+            self.on_loop(partial(then, Answer(url, token, status, body, ends)))
 
         self._calls.put(call)
+
+    def _request(
+        self, method: str, url: str, token: str | None, path: str, kind: str, content: bytes, seconds: float
+    ) -> httpx.Request:
+        headers = {"Content-Type": kind, IDENTITY_HEADER: self.identity}
+        headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        extensions = {"timeout": httpx.Timeout(seconds, connect=_CONNECT_SECONDS).as_dict()}
+        extensions |= self._lookout.extensions(url, self._urls)
+        address = _parsed(url + self._route + path)
+        return httpx.Request(method, address, content=content, headers=headers, extensions=extensions)
 
     def _is_ready(self, url: str) -> bool:
         # Not kept alive, since the lookout can break off only the connections that it saw being made.

@@ -12,6 +12,7 @@ from time import monotonic
 from typing import cast
 
 from fairgrant.agent.addresses import Addresses
+from fairgrant.agent.depot import Depot
 from fairgrant.agent.gpus import Monitor
 from fairgrant.agent.lifetime import Lifetime
 from fairgrant.agent.link import Answer, Link
@@ -56,6 +57,7 @@ class Agent:
         parent: int | None,
         gpus: Monitor | None = None,
         lifetime: Lifetime | None = None,
+        depot: Depot | None = None,
     ) -> None:
         """With a `parent`, it leaves once that process has died and nothing is running."""
         self._name = name
@@ -69,7 +71,7 @@ class Agent:
         self._selector = selectors.DefaultSelector()
         self._selector.register(link.bell, selectors.EVENT_READ, link.deliver)
         self._pacing = Pacing()
-        self._work = Work(self._selector, folder, link, planner, addresses, self._news)
+        self._work = Work(self._selector, folder, link, planner, addresses, self._news, depot)
         self._outage = Notice()
         self._phase = Phase.REPLAYING
         self._session = Session(folder.agent, folder.cluster, folder.run, offer, self._work.turns)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fairgrant.agent import accounts, allocation, cgroups, detect, gpus
 from fairgrant.agent.addresses import Addresses
+from fairgrant.agent.depot import Depot
 from fairgrant.agent.isolation import Isolation
 from fairgrant.agent.lifetime import Lifetime
 from fairgrant.agent.link import Link, Locate
@@ -42,6 +43,8 @@ class Settings:
     trust_everyone: bool
     cgroups: str  # auto, on or off
     max_processes: int
+    ship_cache: int
+    workspaces: Path | None
     lifetime: float | None
     idle_timeout: float | None
 
@@ -114,6 +117,7 @@ def _serve(settings: Settings, environment: dict[bytes, bytes], *, in_allocation
             parent,
             monitor,
             lifetime,
+            Depot(link, folder, settings.ship_cache, settings.workspaces),
         )
     except OSError as error:
         raise folder.unusable(error) from None

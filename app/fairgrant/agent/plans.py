@@ -50,11 +50,13 @@ class Planner:
         home = os.path.expanduser("~")
         self._home = home if os.path.isdir(home) and os.access(home, os.X_OK) else "/"
 
-    def plan(self, order: RunOrder, launch: Launch, spool: str) -> wire.Plan:
+    def plan(
+        self, order: RunOrder, launch: Launch, spool: str, workspace: wire.Workspace | None = None
+    ) -> wire.Plan:
         """Raises NoAccount."""
         isolation = self._isolation
         account = isolation.accounts.of(order, launch["owner"]) if isolation else None
-        home = account.start_folder if account else self._home
+        home = workspace["root"] if workspace else account.start_folder if account else self._home
         cwd = os.path.join(home, launch["cwd"]) if launch["cwd"] else home
         tasks, output = _tasks(order, launch, cwd)
         return {
@@ -69,6 +71,7 @@ class Planner:
             "output": output,
             "spool": spool,
             "member": None,
+            "workspace": workspace,
             "script": launch.get("script"),
             "account": isolation.account_plan(account) if isolation and account else None,
             "cgroup": isolation.cgroup_plan(order["number"], launch) if isolation else None,

@@ -9,6 +9,7 @@ from time import monotonic
 from fairgrant.agent import leftovers, shipping
 from fairgrant.agent.accounts import NoAccount
 from fairgrant.agent.addresses import Addresses
+from fairgrant.agent.depot import Depot
 from fairgrant.agent.gangs import Seat
 from fairgrant.agent.journal import Journal, disk_message
 from fairgrant.agent.link import Link
@@ -31,7 +32,9 @@ class Work:
         planner: Planner,
         addresses: Addresses,
         on_news: Callable[[Haste], None],
+        depot: Depot | None,
     ) -> None:
+        self._depot = depot
         self.turns: dict[int, Turn] = {}
         self._folder = folder
         self._planner = planner
@@ -55,6 +58,8 @@ class Work:
         """Clear up after the run before, and take on the results that it did not get to report."""
         if self._folder.run:
             self._folder.kill_survivors()
+        if self._depot:
+            self._depot.recover()
         for turn in self._journal.load().values():
             if turn.private_folder:
                 leftovers.remove(turn.private_folder, turn.ids)
@@ -109,8 +114,9 @@ class Work:
             turn.closed = True
             self._on_news(Haste.NOW)
             return
+        workspace = self._depot.plan(launch) if self._depot and "workspace" in launch else None
         try:
-            plan = self._planner.plan(order, launch, turn.spool)
+            plan = self._planner.plan(order, launch, turn.spool, workspace)
         except NoAccount as refusal:
             turn.tasks = [order["tasks"][0][0]]
             self._update(number, turn.failure(str(refusal), monotonic(), "no_account"))
@@ -119,11 +125,15 @@ class Work:
         if "gang" in launch:
             turn.seat = Seat(launch, plan, self._addresses.arrival(self._planner.devices(order)))
             plan["member"] = turn.seat.first_phase()
-        if plan["output"]:
+        if plan["output"] and not workspace:
             turn.private_folder = outputs.private_folder(plan["output"])
             turn.ids = plan["account"]["ids"] if plan["account"] else None
             self._journal.record(turn, [])
         self._pool.start(number, plan)
+        if self._depot and workspace and not turn.over:
+            self._depot.open(
+                number, launch, workspace["outbox"], lambda end: self._pool.tell(number, ("transferred", end))
+            )
 
     def _release(self, number: int, roster: sync.Roster) -> None:
         turn = self.turns.get(number)
@@ -136,6 +146,10 @@ class Work:
     def _update(self, number: int, update: wire.Update) -> None:
         turn = self.turns[number]
         self._on_news(turn.update(update))
+        if self._depot and turn.over:
+            self._depot.close(number)
+        elif self._depot and "output" in update:
+            self._depot.send(number, update["output"])
         if not turn.stale and (update["results"] or turn.over):
             self._journal.record(turn, update["results"])
         self._shipper.offer(turn.logs[task, stream] for task, stream, _, _ in update["logs"])

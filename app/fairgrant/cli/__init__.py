@@ -26,6 +26,7 @@ _SECTIONS = {
         ("show", "show", "Describe a job: its stages, progress and failures."),
         ("wait", "jobs", "Wait for jobs to end."),
         ("logs", "logs", "Print what a job's tasks wrote."),
+        ("fetch", "transfers", "Download the outputs of a shipped job."),
         ("why", "jobs", "Say why a job is waiting."),
         ("cancel", "jobs", "Stop jobs."),
         ("retry", "jobs", "Run the unsuccessful tasks of jobs again."),

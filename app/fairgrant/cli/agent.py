@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from fairgrant.cli import logging_options
-from fairgrant.cli.options import PAIR, Parsed
+from fairgrant.cli.options import PAIR, SIZE, Parsed
 from fairgrant.protocol import limits, units
 
 _ENV = "FAIRGRANT_AGENT_"
@@ -128,6 +128,20 @@ _NODE_OPTIONS = [
         envvar=f"{_ENV}MAX_PROCESSES",
         help="The most processes and threads of one task, under cgroups.",
     ),
+    click.option(
+        "--ship-cache",
+        type=SIZE,
+        default="10G",
+        show_default=True,
+        envvar=f"{_ENV}SHIP_CACHE",
+        help="How much of shipped folders to keep in the state folder.",
+    ),
+    click.option(
+        "--workspaces",
+        type=click.Path(file_okay=False, path_type=Path),
+        envvar=f"{_ENV}WORKSPACES",
+        help="Where attempts get their copies of shipped folders. [default: the temporary folder]",
+    ),
 ]
 
 
@@ -189,6 +203,8 @@ def agent(
     trust_everyone: bool,
     cgroups: str,
     max_processes: int,
+    ship_cache: int,
+    workspaces: Path | None,
     lifetime: float | None,
     idle_timeout: float | None,
     exit_with_parent: bool,
@@ -224,6 +240,8 @@ def agent(
                 trust_everyone,
                 cgroups,
                 max_processes,
+                ship_cache,
+                workspaces,
                 lifetime,
                 idle_timeout,
             )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgrant.cli import words
+from fairgrant.cli import transfers, words
 from fairgrant.cli.job_options import JobCommand, job_fields
 from fairgrant.cli.logs import LogPrinter
 from fairgrant.cli.options import connect, url_option
@@ -43,6 +43,7 @@ def run(**options: Any) -> None:
         preview(fields, options["file"])
         return
     client = connect()
+    fields = transfers.shipped(client, fields)
     screen = Screen()
     interrupts = _Interrupts()
     job = send(client, fields, options["file"])
@@ -127,6 +128,8 @@ def _cancel(job: Job, screen: Screen) -> None:
 
 
 def _conclude(job: Job, culprit: AttemptInfo | None, screen: Screen) -> int:
+    if job.tasks["succeeded"] and transfers.has_outputs_to_fetch(job):
+        screen.note(f"To download the outputs, run `fairgrant fetch {job.id}`.")
     if job.state == "succeeded":
         return 0
     is_sweep = words.total(job.tasks) > 1

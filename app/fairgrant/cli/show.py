@@ -163,6 +163,7 @@ def _stage_facts(stage: StageInfo) -> Facts:
         not stage["rerun"] and "no rerun",
     ]
     optional = {
+        "Shipment": stage["ship"] and stage["ship"][:12],
         "Folder": stage["cwd"],
         "Grid": " ".join(f"{key}={values}" for key, values in pairs.items()),
         "Output": stage["output"]

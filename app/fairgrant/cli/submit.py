@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgrant.cli import sweeps, words
+from fairgrant.cli import sweeps, transfers, words
 from fairgrant.cli.job_options import Fields, JobCommand, job_fields, uses_items
 from fairgrant.cli.options import connect, json_option, url_option
 from fairgrant.cli.output import note, print_json, say
@@ -44,6 +44,7 @@ def submit(as_json: bool, **options: Any) -> None:
         preview(fields, options["file"], as_json)
         return
     client = connect()
+    fields = transfers.shipped(client, fields)
     job = send(client, fields, options["file"])
     if as_json:
         print_json(job.info)

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from fairgrant.client.administration import Administration
 from fairgrant.client.errors import FairgrantError, Refused
-from fairgrant.client.job import Job, placed, require_list
+from fairgrant.client.job import Job, asks_to_ship, placed, require_list
 from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport, route
 from fairgrant.protocol.local import find_server, stored_ca_file
 from fairgrant.protocol.tls import CA_VARIABLE
@@ -88,17 +88,34 @@ class Client(Administration):
         """Submit a job. `fields` are those of POST /jobs, such as `count`, `items`, `queue` and `stages`.
 
         Tasks run in the current folder unless `cwd` names another, or is None for the agent's choice.
+        With `ship=True` that folder is sent along, and `Job.fetch` brings the outputs back.
         Submitting again under the same `idempotency_key` returns the first job.
         """
         require_list(command)
-        cwd = fields.pop("cwd", os.curdir)
+        if asks_to_ship(fields):
+            from fairgrant.client import shipping
+
+            fields, _ = shipping.shipped(self._transport, {"command": command, **fields})
+            command = fields.pop("command")
+        cwd = fields.pop("cwd", None if isinstance(fields.get("ship"), str) else os.curdir)
         body = {name: value for name, value in {"command": command, **fields}.items() if value is not None}
         if isinstance(body.get("stages"), Iterable) and body["stages"]:
             body["stages"] = [placed(stage, cwd) for stage in body["stages"]]
         else:
-            body = placed(body, cwd)
+            body = placed({**body, "cwd": cwd}, cwd)
         headers = {"Idempotency-Key": quote(idempotency_key or os.urandom(16).hex())}
         return Job(self._transport, self._transport.call("POST", "/jobs", body, headers=headers))
+
+    def ship(
+        self,
+        folder: str | os.PathLike[str] = os.curdir,
+        *,
+        progress: Callable[[int, int], None] = lambda sent, total: None,
+    ) -> str:
+        """Send a folder, and return the id to give as `ship` to `submit` or `driver` within a day."""
+        from fairgrant.client import shipping
+
+        return shipping.send(self._transport, os.path.realpath(os.path.expanduser(folder)), progress)[1]["id"]
 
     def submit_script(
         self,
@@ -122,7 +139,7 @@ class Client(Administration):
     ) -> Driver:
         """Open a job whose requests this program makes itself. Close it, or use it in a `with` block.
 
-        `fields` are `queue`, `priority` and `heartbeat_timeout`. Once open, the driver waits up to
+        `fields` are `queue`, `priority`, `ship` and `heartbeat_timeout`. Once open, the driver waits up to
         `patience` seconds for a server that is down.
         """
         from fairgrant.client.driver import Driver
@@ -130,7 +147,7 @@ class Client(Administration):
         body = {key: value for key, value in {"name": name, **fields}.items() if value is not None}
         headers = {"Idempotency-Key": os.urandom(16).hex()}
         job = Job(self._transport, self._transport.call("POST", "/drivers", body, headers=headers))
-        return Driver(self._transport, job, patience)
+        return Driver(self._transport, job, patience, None if "ship" in body else os.curdir)
 
     def job(self, id: int) -> Job:
         return Job(self._transport, self._transport.get(f"/jobs/{int(id)}"))

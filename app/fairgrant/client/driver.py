@@ -71,7 +71,8 @@ class Event:
 class Driver:
     """A job whose requests this program makes. `Client.driver` opens one, and threads may share it."""
 
-    def __init__(self, transport: Transport, job: Job, patience: float) -> None:
+    def __init__(self, transport: Transport, job: Job, patience: float, cwd: str | None) -> None:
+        self._cwd = cwd
         self.job = job
         self._transport = transport
         self._patience = patience
@@ -193,7 +194,7 @@ class Driver:
         require_list(command)
         if request.node is None:
             raise Refused(f"request {request.id} has had no grant; poll until it has one", "no_grant")
-        body = placed({**fields, "command": command, "key": os.urandom(16).hex()}, os.curdir)
+        body = placed({**fields, "command": command, "key": os.urandom(16).hex()}, self._cwd)
         body = {name: value for name, value in body.items() if value is not None}
         before = self._state
         try:

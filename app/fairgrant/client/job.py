@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import httpx
@@ -16,6 +16,7 @@ from fairgrant.protocol import limits
 
 if TYPE_CHECKING:
     from fairgrant.protocol import operations, views
+    from fairgrant.protocol.shipments import OutputInfo
 
 _RESUME_SECONDS = 0.2
 
@@ -87,7 +88,7 @@ class Job:
         return self
 
     def delete(self) -> None:
-        """Remove the job, which must have ended, and its logs. Reports keep its usage."""
+        """Remove the ended job, with its logs and any shipped outputs. Reports keep its usage."""
         self._transport.send("GET", "/readyz")
         self._transport.call("DELETE", self._path, repeatable=False, slow=True)
 
@@ -126,6 +127,31 @@ class Job:
     def copies(self, *, limit: int | None = None) -> list[views.CopyInfo]:
         """Speculative copies, newest first."""
         return self._transport.items("/copies", limit, job=self.id)
+
+    def outputs(self, *, stage: str | None = None, task: int | None = None) -> list[OutputInfo]:
+        """What the successful tasks of a shipped job have sent back so far."""
+        found = self._transport.items(f"{self._path}/outputs", stage=stage, task=task)
+        places = {each["name"]: place for place, each in enumerate(_in_order(self.info["stages"]))}
+        return sorted(found, key=lambda output: (places[output["stage"]], output["task"]))
+
+    def fetch(
+        self,
+        to: str | os.PathLike[str] = os.curdir,
+        *,
+        stage: str | None = None,
+        task: int | None = None,
+        overwrite: bool = False,
+        progress: Callable[[int, int], None] = lambda received, total: None,
+    ) -> list[OutputInfo]:
+        """Download those outputs into a folder, and return them.
+
+        If a file there differs from an output, nothing is written unless `overwrite` is true.
+        """
+        from fairgrant.client import fetching
+
+        outputs = self.outputs(stage=stage, task=task)
+        fetching.fetch(self._transport, self.id, outputs, os.path.expanduser(to), overwrite, progress)
+        return outputs
 
     def logs(
         self,
@@ -192,10 +218,23 @@ class Job:
         return self.ended
 
 
+def _in_order(stages: list[views.StageInfo]) -> list[views.StageInfo]:
+    """Each after those that it waits for, whose outputs it may replace."""
+    from graphlib import TopologicalSorter
+
+    named = {stage["name"]: stage for stage in stages}
+    order = TopologicalSorter({name: stage["after"] for name, stage in named.items()})
+    return [named[name] for name in order.static_order()]
+
+
 def placed(stage: Any, default: object) -> Any:
     """The stage with an absolute `cwd`. What is malformed is left for the server to describe."""
     if not isinstance(stage, Mapping):
         return stage
+    if stage.get("ship") is False:
+        stage = {name: value for name, value in stage.items() if name != "ship"}
+    if isinstance(stage.get("ship"), str):
+        return stage  # its cwd is a place in the shipment
     cwd = stage.get("cwd", default)
     if isinstance(cwd, str | os.PathLike):
         try:
@@ -203,6 +242,14 @@ def placed(stage: Any, default: object) -> Any:
         except FileNotFoundError:
             raise Refused("cwd: the current folder no longer exists; change to another") from None
     return {**stage, "cwd": cwd}
+
+
+def asks_to_ship(fields: Mapping[str, Any]) -> bool:
+    stages = fields.get("stages")
+    return any(
+        isinstance(each, Mapping) and each.get("ship") is not None
+        for each in [fields, *(stages if isinstance(stages, list | tuple) else ())]
+    )
 
 
 def require_list(command: object) -> None:

@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import FileResponse
 
 from fairgrant.core import access
 from fairgrant.core.cluster import Cluster
@@ -12,10 +13,12 @@ from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
 from fairgrant.protocol.views import AttemptInfo, AttemptState, FailureGroup, JobInfo, Stream
 from fairgrant.server.accounts import Caller
 from fairgrant.server.parameters import JobId
+from fairgrant.server.problems import Problem
 from fairgrant.server.routes import jobs as api
 from fairgrant.server.routes import logs
+from fairgrant.server.routes import shipments as shipping
 from fairgrant.server.routes.operations import delete_job
-from fairgrant.store import attempts, jobs, pages, webhooks
+from fairgrant.store import attempts, jobs, pages, shipments, webhooks
 from fairgrant.store.paging import Window
 
 router = APIRouter()
@@ -94,9 +97,21 @@ async def job_page(
         timeline=charts.timeline(visit, await visit.read(pages.spans, job_id, TIMELINE_ATTEMPTS)),
         copies=await visit.read(pages.copy_totals, job_id),
         deliveries=await visit.read(webhooks.of_job, job_id) if job["webhook"] else [],
+        shipping=await _shipping(visit, job, may_read),
         may_read=may_read,
         may_control=may_read or await visit.look(_administers, caller, job["queue"]),
     )
+
+
+async def _shipping(visit: Visit, job: JobInfo, may_read: bool) -> dict[str, Any] | None:
+    by_driver = await visit.read(shipments.of_job, job["id"]) if job["driver"] else ()
+    if not (by_driver or any(stage["ship"] for stage in job["stages"])):
+        return None
+    if not (may_read and any(stage["ship"] and stage["output"] for stage in job["stages"])):
+        return {"outputs": None}
+    rows, _ = await visit.read(shipments.summaries, job["id"], Window(ROWS))
+    count, files, size = await visit.read(shipments.totals, job["id"])
+    return {"outputs": rows, "count": count, "files": files, "bytes": size}
 
 
 def _administers(cluster: Cluster, caller: Caller, queue: str) -> bool:
@@ -153,6 +168,22 @@ async def download_log(
     )
     reply.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}-task-{task}-{stream}.log"'
     return reply
+
+
+@router.get("/jobs/{job_id}/outputs")
+async def download_outputs(
+    visit: Visitor, job_id: JobId, stage: Word = "", task: shipping.TaskFilter = None
+) -> Response:
+    """One task's file as it is, and anything else as an archive."""
+    server = visit.server
+    files = server.shipments.store((await server.read(api.readable, job_id, visit.caller))["owner"]).files
+    entries = await shipping.published(server, job_id, stage or None, task)
+    if not entries:
+        raise Problem(404, "not_found", f"job {job_id} has no such outputs")
+    if task is not None and entries[0]["kind"] == "file" and not entries[1:]:
+        name = entries[0]["path"].rpartition("/")[2]
+        return FileResponse(files.path(entries[0]["hash"]), media_type=shipping.BYTES, filename=name)
+    return shipping.archive(files, entries, f"job-{job_id}-{'outputs' if task is None else f'task-{task}'}")
 
 
 @router.post("/jobs/{job_id}/delete")

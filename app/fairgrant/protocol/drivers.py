@@ -28,6 +28,11 @@ class DriverSpec(Body):
     queue: Title | None = None
     priority: Priority = 0
     webhook: Webhook | None = None
+    ship: str | None = Field(
+        default=None,
+        pattern="^[0-9a-f]{64}$",
+        description="A shipment's id. Each command that has no `cwd` runs in a copy of it.",
+    )
     heartbeat_timeout: Duration = Field(
         default=60.0, ge=1, le=86_400, description="Silent for this long, the driver loses its grants."
     )

@@ -26,3 +26,13 @@ LOG_TAIL_BYTES = MIB
 LOG_BYTES = LOG_HEAD_BYTES + LOG_TAIL_BYTES + 1024
 LOG_INLINE_BYTES = 8 * 1024
 LOG_PUSH_BYTES = 4 * MIB
+
+# A shipped folder, and each output that comes back.
+FOLDER_ENTRIES = 100_000
+FOLDER_BYTES = 32 * 1024 * MIB
+FOLDER_DEPTH = 64
+# A shipped folder with earlier stages' outputs laid over it, or an archive of a job's outputs.
+WORKSPACE_ENTRIES = 250_000
+IGNORE_FILE_BYTES = MIB
+BATCH_BYTES = 8 * MIB
+BATCH_PIECES = 4_096

@@ -172,6 +172,7 @@ class Launch(TypedDict):
     grace: float
     output: str | None
     output_key: str  # unique to the cluster and the stage, and safe in a file name
+    workspace: NotRequired[str]  # if shipped; equal among an owner's launches whose workspaces are the same
     token: NotRequired[str]  # for tasks that talk to the server about their own job
     gang: NotRequired[GangLaunch]
     script: NotRequired[ScriptLaunch]

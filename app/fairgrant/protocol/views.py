@@ -63,6 +63,7 @@ class StageInfo(TypedDict):
     exclude: list[str]
     env: dict[str, str] | None  # null for anyone but the owner and admins
     cwd: str | None
+    ship: str | None  # a shipment's id
     time_limit: float | None
     grace: float
     retries: int

@@ -30,10 +30,12 @@ from fairgrant.server.routes import (
     queues,
     records,
     relay,
+    shipments,
     sign_in,
     submit,
     users,
     whatifs,
+    workspaces,
 )
 from fairgrant.server.standby import Standby
 
@@ -56,6 +58,8 @@ _API = (
     operations,
     backup,
     whatifs,
+    shipments,
+    workspaces,
 )
 FIRST_SEGMENTS = {"api", "docs", "healthz", "metrics", "readyz", *site.FIRST_SEGMENTS}
 _PROBLEM: dict[int | str, dict[str, Any]] = {

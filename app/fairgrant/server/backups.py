@@ -1,4 +1,4 @@
-"""Backups: a gzipped tar of a SQLite file and the log files, the same from either database."""
+"""Backups: a gzipped tar of a SQLite file, the logs and shipped files, the same from either database."""
 
 import gzip
 import json
@@ -26,11 +26,12 @@ from fairgrant.store.tables import jobs, leader, tokens, users
 DATABASE = "fairgrant.db"
 SCRATCH_PREFIX = ".backup-"
 _LOG = re.compile(r"logs/[0-9]{1,19}/([0-9]{1,19})-[0-9]{1,19}\.std(?:out|err)")
+_SHIPPED = re.compile(r"shipped/[\w.~%-]{1,40}-[0-9a-f]{16}/(?:files|lists)/[0-9a-f]{64}", re.ASCII)
 _PIECE_BYTES = 1 << 20
 
 
-def archive(snapshot: Path, logs: Path) -> Generator[bytes, None, None]:
-    """Log files only grow, so read after the snapshot they hold all that it speaks of."""
+def archive(snapshot: Path, logs: Path, shipped: Path) -> Generator[bytes, None, None]:
+    """No file is pruned meanwhile, so read after the snapshot they hold all that it speaks of."""
     with closing(sqlite3.connect(snapshot)) as file:
         last_turn = json.loads(file.execute("SELECT counters FROM leader").fetchone()[0]).get("order", 0)
     packer, packed = zlib.compressobj(1, wbits=31), bytearray()
@@ -41,6 +42,9 @@ def archive(snapshot: Path, logs: Path) -> Generator[bytes, None, None]:
             name = f"logs/{path.relative_to(logs)}"
             # The restored cluster gives out later turns anew, and their logs must start empty.
             if (match := _LOG.fullmatch(name)) and int(match[1]) <= last_turn:
+                yield from _member(name, path)
+        for path in shipped.glob("*/*/*"):
+            if _SHIPPED.fullmatch(name := f"shipped/{path.relative_to(shipped)}"):
                 yield from _member(name, path)
         yield bytes(2 * tarfile.BLOCKSIZE)
 
@@ -97,8 +101,9 @@ def restore(backup: Path, data: Path, url: str | None, hold: bool) -> Restored:
                     )
                 copying.replace_rows(reader, writer)
                 cluster_id = _renew(writer, hold)
-                (data / "logs").mkdir(mode=0o700, exist_ok=True)
-                (scratch / "logs").rename(data / "logs" / cluster_id)
+                for name in ("logs", "shipped"):
+                    (data / name).mkdir(mode=0o700, exist_ok=True)
+                    (scratch / name).rename(data / name / cluster_id)
                 os.sync()
                 count = select(func.count(), func.count(jobs.c.ended_at)).select_from(jobs)
                 every, ended = writer.execute(count).one()
@@ -121,7 +126,8 @@ def _renew(connection: Connection, hold: bool) -> str:
 
 def _unpack(backup: Path, folder: Path) -> int:
     """Returns the number of log files."""
-    (folder / "logs").mkdir(mode=0o700)
+    for name in ("logs", "shipped"):
+        (folder / name).mkdir(mode=0o700)
     count = 0
     foreign = StoreError(
         f"{backup} is not a backup of Fairgrant's; give a file that `fairgrant backup` wrote"
@@ -131,9 +137,11 @@ def _unpack(backup: Path, folder: Path) -> int:
             while member := members.next():
                 is_log = bool(_LOG.fullmatch(member.name))
                 content = members.extractfile(member) if member.isfile() else None
-                if content is None or not (is_log or member.name == DATABASE):
+                if content is None or not (
+                    is_log or member.name == DATABASE or _SHIPPED.fullmatch(member.name)
+                ):
                     raise foreign
-                (folder / member.name).parent.mkdir(mode=0o700, exist_ok=True)
+                (folder / member.name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with (folder / member.name).open("wb") as file:
                     shutil.copyfileobj(content, file, _PIECE_BYTES)
                 count += is_log

@@ -20,6 +20,7 @@ from fairgrant.server.operations import Operations
 from fairgrant.server.problems import unavailable
 from fairgrant.server.recorder import Recorder
 from fairgrant.server.relay import Relays
+from fairgrant.server.shipments import Shipments
 from fairgrant.server.signals import Signals
 from fairgrant.server.silence import Silence
 from fairgrant.server.whatifs import WhatIfs
@@ -48,6 +49,7 @@ class Server:
         self.gangs = Gangs(database, self.loop, self.signals, self.read, self.recall)
         self.recorder = Recorder(database, self.loop)
         self.logs = LogFiles(data / "logs" / self.loop.cluster_id)
+        self.shipments = Shipments(self)
         self.operations = Operations(self)
         # Requests in flight that a repeat of the same one must wait for.
         self.in_flight: dict[Hashable, asyncio.Event] = {}

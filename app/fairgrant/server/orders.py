@@ -131,6 +131,8 @@ def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
         "output": definition.get("output"),
         "output_key": f"{server.loop.cluster_id[:8]}-{run.stage_id}",
     }
+    if ship := definition.get("ship"):
+        launch["workspace"] = f"{ship}-{launch['output_key']}" if definition.get("after") else ship
     if run.by_driver or definition["gang"]:
         launch["token"] = server.accounts.task_token(run.job)
     if script := definition.get("script"):

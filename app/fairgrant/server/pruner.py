@@ -30,7 +30,7 @@ class Pruner:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._wake = asyncio.Event()
-        # Held while log files are deleted, and while a backup needs them to stay.
+        # Held while log files or shipped ones are deleted, and while a backup needs them to stay.
         self.files = asyncio.Lock()
 
     def wake(self) -> None:
@@ -56,6 +56,7 @@ class Pruner:
     ) -> None:
         now = await self._server.loop.inspect(lambda cluster: cluster.now)
         await self.clear_up()
+        await self._sweep()
         if of_jobs:
             await self.prune(now - of_jobs)
         if of_logs:
@@ -78,6 +79,7 @@ class Pruner:
             total["jobs"] += len(rows)
             total["bytes"] += sum(row.log_bytes + (0 if logs_only else row.record_bytes) for row in rows)
         if total["jobs"] and not dry_run:
+            total["bytes"] += await self._sweep()
             logs.event("logs.pruned" if logs_only else "jobs.pruned", **total)
             if not logs_only:
                 await self._repeat(partial(pruning.trim_timeline, moment=before))
@@ -100,6 +102,7 @@ class Pruner:
             batch.additions.writes.append(write)
 
         def finish(*_: object) -> None:
+            self._server.shipments.note_removed(row.owner for row in gone)
             for row in gone:
                 self._server.operations.quotas.stored[row.owner] -= row.record_bytes + row.log_bytes
 
@@ -112,6 +115,10 @@ class Pruner:
             while job_ids := await self._server.read(pruning.removed_jobs):
                 await self._delete_files(job_ids, math.inf)
                 await self._repeat(partial(pruning.clear_some, job_ids=job_ids))
+
+    async def _sweep(self) -> int:
+        async with self.files:
+            return await self._server.shipments.sweep()
 
     async def _remove_logs(self, seen: Sequence[Row[Any]], before: float) -> list[Row[Any]]:
         server, job_ids = self._server, [row.id for row in seen]

@@ -81,14 +81,17 @@ class Quotas:
         limit = limits.get(user, "unlimited" if is_admin else limits[EVERYONE])
         return None if limit == "unlimited" else limit
 
+    def _all_stored(self, user: str) -> int:
+        return self.stored[user] + self._server.shipments.stored[user]
+
     def overflow(self, user: str, more: int = 0) -> str | None:
         """The cause and the remedy, if the user would be past their limit with so many more bytes."""
-        limit, stored = self.limit("max_stored_bytes", user), self.stored[user]
+        limit, stored = self.limit("max_stored_bytes", user), self._all_stored(user)
         if limit is None or stored + more <= limit:
             return None
         adding = f", this job adds {format_size(more)}," if stored <= limit else ","
         return (
-            f"{user} has {format_size(stored)} of jobs and logs on the server{adding} and the limit is "
+            f"{user} has {format_size(stored)} of jobs and files on the server{adding} and the limit is "
             f"{format_size(limit)}; free some with `fairgrant delete`, or have max_stored_bytes raised"
         )
 
@@ -113,6 +116,6 @@ class Quotas:
             "user": user,
             "waiting_jobs": len(self._waiting.get(user, ())),
             "max_waiting_jobs": self.limit("max_waiting_jobs", user),
-            "stored_bytes": self.stored[user],
+            "stored_bytes": self._all_stored(user),
             "max_stored_bytes": self.limit("max_stored_bytes", user),
         }

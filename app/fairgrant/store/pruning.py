@@ -11,6 +11,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Row, Table, exists, fu
 
 from fairgrant.store import tables, usage
 from fairgrant.store.audit import audit
+from fairgrant.store.shipments import outputs, shipments
 from fairgrant.store.tables import Id, attempts, jobs, metadata, stages, timeline
 from fairgrant.store.webhooks import deliveries
 
@@ -25,7 +26,16 @@ removals = Table(
     Column("stage_id", Id, primary_key=True, autoincrement=False),  # one of its stages, or 0
 )
 
-BY_JOB = (attempts, tables.grants, tables.requests, tables.copies, tables.commands, tables.preemptions)
+BY_JOB = (
+    attempts,
+    tables.grants,
+    tables.requests,
+    tables.copies,
+    tables.commands,
+    tables.preemptions,
+    outputs,
+    shipments,
+)
 BY_STAGE = (tables.items, tables.tasks)
 
 _SUMMARY = select(*jobs.c["id", "queue", "owner", "ended_at", "record_bytes", "log_bytes"])

@@ -41,6 +41,7 @@ def stage(row: Row, with_env: bool) -> views.StageInfo:
         tasks={"waiting": row["size"] - sum(counts.values()), **counts},
         count=row["size"],
         env=info["env"] if with_env else None,
+        ship=info.get("ship"),
         script=info["script"]["text"] if with_env and info.get("script") else None,
     )
     return cast(views.StageInfo, info)

@@ -74,6 +74,10 @@ def sweep() -> None:
 
 
 def _kind_of_turn(plan: wire.Plan) -> type[Turn]:
+    if plan["workspace"]:
+        from fairgrant.agent.runner.shipped import kind_of_turn
+
+        return kind_of_turn(plan)
     if plan["script"]:
         from fairgrant.agent.runner.script import ScriptTurn
 

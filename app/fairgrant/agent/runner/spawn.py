@@ -20,20 +20,20 @@ _NODE_FAULTS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EI
 
 
 class Refusal(Exception):
-    """An attempt that ends without running."""
+    """An attempt that ends without running, or without its output being published."""
 
-    def __init__(self, reason: EndReason, message: str) -> None:
+    def __init__(self, reason: EndReason, message: str = "") -> None:
         self.reason = reason
         self.message = message
 
     def result(self, task: int, started: float) -> Result:
-        return {
-            "task": task,
-            "started": started,
-            "seconds": 0,
-            "reason": self.reason,
-            "message": self.message,
-        }
+        return self.amend({"task": task, "started": started, "seconds": 0})
+
+    def amend(self, result: Result) -> Result:
+        result["reason"] = self.reason
+        if self.message:
+            result["message"] = self.message
+        return result
 
 
 class Spawner:

@@ -53,6 +53,7 @@ class Turn:
         self._stopped: EndReason | None = None
         self._publish_among = 0
         self._released = False
+        self._transfers: list[wire.Transfer] = []
         self._close_at = monotonic() + plan["backlog_seconds"]
         self._update_at = monotonic() + _UPDATE_SECONDS
 
@@ -80,8 +81,7 @@ class Turn:
             try:
                 if task is tasks[0]:
                     self._spawner.open()
-                self._spawner.enter_cwd()
-                result = self._perform(task)
+                result = self._begin(task)
             except Refusal as refusal:
                 result = refusal.result(task[0], started)
             self._results.append(result)
@@ -90,6 +90,10 @@ class Turn:
             # Some kernels kill whatever is later started in a cgroup that was once killed.
             if monotonic() >= self._close_at or (self._spawner.cgroup and self._spawner.cgroup.killed):
                 break
+
+    def _begin(self, task: wire.Task) -> Result:
+        self._spawner.enter_cwd()
+        return self._perform(task)
 
     def _perform(self, task: wire.Task) -> Result:
         output = self._plan["output"]
@@ -139,9 +143,11 @@ class Turn:
         final = f"{output['final']!r:.300}"
         rights = self._spawner.rights
         with rights:
-            if output["skip_existing"] and os.path.exists(output["final"]):
-                return {**result, "exit_code": 0, "reason": "output_exists"}
+            is_there = output["skip_existing"] and os.path.exists(output["final"])
         try:
+            if is_there:
+                self._keep(output)
+                return {**result, "exit_code": 0, "reason": "output_exists"}
             with rights:
                 outputs.prepare(output)
             result = self._execute(task)
@@ -154,11 +160,11 @@ class Turn:
                 result["message"] = (
                     f"it exited 0 without making {final}; have the command write to {{output}}"
                 )
-            elif stopped := self._await_verdict():
-                result["reason"] = stopped
-            else:
-                with rights:
-                    outputs.publish(output, self._publish_among)
+                return result
+            try:
+                self._publish(output)
+            except Refusal as refusal:
+                refusal.amend(result)
         except OSError as error:
             result["reason"] = "output_error"
             result["message"] = f"cannot write {final}: {error.strerror}; check its folder's rights and space"
@@ -168,6 +174,17 @@ class Turn:
             with rights:
                 outputs.remove(outputs.private_folder(output))
         return result
+
+    def _keep(self, output: wire.Output) -> None:
+        """Let an output that already exists stand as the task's."""
+
+    def _publish(self, output: wire.Output) -> None:
+        from fairgrant.agent.runner import outputs
+
+        if stopped := self._await_verdict():
+            raise Refusal(stopped)
+        with self._spawner.rights:
+            outputs.publish(output, self._publish_among)
 
     def _await_verdict(self) -> EndReason | None:
         assert self._running
@@ -197,7 +214,9 @@ class Turn:
     def _obey(self) -> None:
         while self._agent.inbox:
             command = self._agent.inbox.pop(0)
-            if not self._closed:
+            if command[0] == "transferred":
+                self._transfers.append(command[1])
+            elif not self._closed:
                 self._closed, self._update_at = True, 0
             if command[0] == "publish":
                 self._publish_among = command[1]
@@ -226,17 +245,18 @@ class Turn:
             self._told = state
             self._tell()
 
-    def _tell(self) -> None:
+    def _tell(self, output: bytes | None = None) -> None:
         if self._running:
             task = self._running["task"]
             self._logs += [(task, each.stream, each.spooled, b"") for each in self._streams if each.spooled]
-        self._agent.send(
-            {
-                "results": self._results,
-                "running": self._running,
-                "closed": self._closed,
-                "logs": self._logs,
-                "disk_error": self._streams[0].disk_error or self._streams[1].disk_error,
-            }
-        )
+        update: wire.Update = {
+            "results": self._results,
+            "running": self._running,
+            "closed": self._closed,
+            "logs": self._logs,
+            "disk_error": self._streams[0].disk_error or self._streams[1].disk_error,
+        }
+        if output:
+            update["output"] = output
+        self._agent.send(update)
         self._results, self._logs = [], []

@@ -6,7 +6,7 @@ import marshal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Literal, TypeAlias, TypedDict
+    from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
     from fairgrant.protocol.sync import Arrival, EndReason, Result, Running, ScriptLaunch, Tracker
 
@@ -32,6 +32,14 @@ if TYPE_CHECKING:
         prefix: str  # an attempt's private folder is this and its number
         attempt: int
         skip_existing: bool
+
+    class Workspace(TypedDict):
+        root: str  # inside a folder to make for the turn
+        cache: str  # where the agent puts its contents
+        outbox: str  # where the runner puts an output's
+
+    # The end of a transfer: a workspace's marshalled entries, nothing for an output, or why it failed.
+    Transfer: TypeAlias = bytes | tuple[EndReason, str]
 
     class TrackerPlan(TypedDict):
         kind: Tracker
@@ -60,6 +68,7 @@ if TYPE_CHECKING:
         script: ScriptLaunch | None
         account: Account | None  # if not the runner's own
         cgroup: CgroupPlan | None
+        workspace: Workspace | None  # of a shipped stage
 
     class Update(TypedDict):
         """What has happened in a turn since the last update."""
@@ -70,12 +79,14 @@ if TYPE_CHECKING:
         # Task, stream, the size of its file, and last bytes that the disk would not take.
         logs: list[tuple[int, Stream, int, bytes]]
         disk_error: str | None
+        output: NotRequired[bytes]  # marshalled entries, for the agent to send from the outbox
 
     Command: TypeAlias = (
         tuple[Literal["run"], Plan]
         | tuple[Literal["recall"], None]
         | tuple[Literal["stop"], EndReason]
         | tuple[Literal["publish"], int]
+        | tuple[Literal["transferred"], Transfer]
         | tuple[Literal["release"], dict[bytes, bytes]]  # with more of the environment
     )
 

@@ -36,7 +36,7 @@ class Executor(concurrent.futures.Executor):
 
     Workers come with demand, up to `max_workers`, and leave after `idle_timeout` without a call. A busy one
     gives its grant back after `yield_after` if other jobs wait. A call whose worker is preempted or lost runs
-    again, unless `rerun` is false.
+    again, unless `rerun` is false. With `ship`, `cwd` is sent along and each worker runs in a copy of it.
     """
 
     def __init__(
@@ -53,6 +53,7 @@ class Executor(concurrent.futures.Executor):
         exclude: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] = os.curdir,
+        ship: bool = False,
         python: str | os.PathLike[str] | None = None,
         grace: float | str = 10.0,
         rerun: bool = True,
@@ -70,14 +71,18 @@ class Executor(concurrent.futures.Executor):
         terms = Terms(
             python=os.path.expanduser(python or sys.executable),
             slot={"resources": resources, "require": require or {}, "exclude": exclude},
-            run={"env": {**(env or {}), **launch.ENVIRONMENT}, "cwd": cwd, "grace": _seconds("grace", grace)},
+            run={
+                "env": {**(env or {}), **launch.ENVIRONMENT},
+                "cwd": None if ship else cwd,
+                "grace": _seconds("grace", grace),
+            },
             idle_timeout=_seconds("idle_timeout", idle_timeout),
             yield_after=_seconds("yield_after", yield_after),
         )
         pool = Pool(max_workers, rerun, launch.setup(cwd, initializer, initargs if initializer else ()))
         fields = {"queue": queue, "priority": priority, "heartbeat_timeout": heartbeat_timeout}
         self._max_workers = max_workers  # Dask and others size their work by this attribute.
-        self._run = _Run(pool, client, terms, name, fields)
+        self._run = _Run(pool, client, terms, name, fields, cwd if ship else None)
         weakref.finalize(self, pool.close).atexit = False
 
     def __repr__(self) -> str:
@@ -113,12 +118,20 @@ class _Run:
     """The job and the threads. They finish their calls even if the Executor itself is dropped."""
 
     def __init__(
-        self, pool: Pool, client: Client | None, terms: Terms, name: str, fields: dict[str, Any]
+        self,
+        pool: Pool,
+        client: Client | None,
+        terms: Terms,
+        name: str,
+        fields: dict[str, Any],
+        shipped: str | None,
     ) -> None:
         self.pool = pool
         self.pid = os.getpid()
         with ExitStack() as stack:
             client = client or stack.enter_context(Client())
+            if shipped:
+                fields = {**fields, "ship": client.ship(shipped)}
             with ExitStack() as on_error:
                 self.driver = on_error.enter_context(client.driver(name, **fields))
                 # So that the server refuses a bad request here, and not at some later call.

@@ -27,7 +27,7 @@ MEDIA_TYPE = "application/gzip"
 
 @router.post("/backup", response_class=Response, responses={200: {"content": {MEDIA_TYPE: {}}}})
 async def take_backup(server: TheServer, caller: Admin) -> Response:
-    """The database as it stands at one moment, and the logs, as a file for `fairgrant restore`."""
+    """The database at one moment, the logs and shipped files, as a file for `fairgrant restore`."""
     await server.operations.write(audit.Entry(caller, "backup"))
     return _Backup(server)
 
@@ -70,7 +70,8 @@ class _Backup(Response):
         return path
 
     async def _pieces(self, snapshot: Path, began: float) -> AsyncIterator[bytes]:
-        async for piece in iterate_in_threadpool(backups.archive(snapshot, self._server.logs.folder)):
+        pieces = backups.archive(snapshot, self._server.logs.folder, self._server.shipments.folder)
+        async for piece in iterate_in_threadpool(pieces):
             yield piece
         with suppress(Problem):
             await self._server.operations.write(lambda each: settings.put(each, settings.LAST_BACKUP, began))

@@ -19,7 +19,7 @@ from fairgrant.server.problems import Problem
 from fairgrant.server.routes import submit
 from fairgrant.server.routes.jobs import get_job, readable
 from fairgrant.server.signals import after
-from fairgrant.store import jobs
+from fairgrant.store import jobs, shipments
 from fairgrant.store.ledger import ROW_BYTES
 from fairgrant.store.rows import Submission
 
@@ -36,19 +36,23 @@ async def open_driver(
     named = submit.named_queue(spec.queue)
     fingerprint = submit.fingerprint(spec, idempotency_key)
     submission = Submission(spec.name, [], idempotency_key, fingerprint, spec.webhook, ROW_BYTES)
+    shipped = [spec.ship] if spec.ship else []
 
     def apply(batch: Batch) -> Job:
         server.operations.quotas.admit(batch, caller.name, submission.size)
         queue = access.place(batch.cluster, caller, named, ())
         job = drivers.open_driver(batch.cluster, caller.name, queue, spec.priority, spec.heartbeat_timeout)
         batch.additions.jobs[job.id] = submission
+        server.shipments.record(batch, job.id, shipped)
         server.silence.heard_driver(job.id)
         return job
 
     def create() -> Any:
         return server.loop.change(apply, lambda batch, job: submit.accepted(server, batch, job))
 
-    return await submit.once(server, caller, submission, create)
+    return await submit.once(
+        server, caller, submission, lambda: server.shipments.naming(caller.name, shipped, create)
+    )
 
 
 @router.get("/{job_id}")
@@ -136,6 +140,8 @@ async def run_command(
         server.operations.quotas.check_room(job.owner)
         grant = drivers.run(batch.cluster, job, request_id, spec.time_limit)
         stage, definition = grant.stage, spec.model_dump(exclude={"key"})
+        if shipped:
+            definition["ship"] = shipped[0]
         batch.additions.commands.append(
             {
                 "stage_id": stage.id,
@@ -148,6 +154,7 @@ async def run_command(
         found[:] = [(stage.rules.name, stage.size - 1)]
 
     await _check(server, caller, job_id)
+    shipped = await server.read(shipments.of_job, job_id) if spec.cwd is None else ()
     async with one_at_a_time(server, (job_id, spec.key)):
         if earlier := await server.read(jobs.command_by_key, job_id, spec.key):
             found.append(earlier)

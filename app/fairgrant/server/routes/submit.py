@@ -54,6 +54,7 @@ async def _submit(
         (translate.stage_rules(stage.name, definition), stage.size)
         for stage, definition in zip(spec.stages, definitions, strict=True)
     ]
+    shipped = list({stage.ship for stage in spec.stages if stage.ship})
     after_jobs = list(dict.fromkeys(spec.after_jobs))
     name = spec.title
     size = len(to_json([name, spec.webhook, definitions, after_jobs, [stage.items for stage in spec.stages]]))
@@ -80,6 +81,7 @@ async def _submit(
             outcomes=spec.after_outcomes,
         )
         batch.additions.jobs[job.id] = submission
+        server.shipments.record(batch, job.id, shipped)
         for stage, given, definition in zip(job.stages.values(), spec.stages, definitions, strict=True):
             batch.additions.stages[stage.id] = definition
             if given.items:
@@ -87,11 +89,12 @@ async def _submit(
         return job
 
     fetch = (lambda connection: load.endings(connection, after_jobs)) if after_jobs else None
+
+    def commit() -> Awaitable[JobInfo]:
+        return server.loop.change(apply, lambda batch, job: accepted(server, batch, job), fetch)
+
     return await once(
-        server,
-        caller,
-        submission,
-        lambda: server.loop.change(apply, lambda batch, job: accepted(server, batch, job), fetch),
+        server, caller, submission, lambda: server.shipments.naming(caller.name, shipped, commit)
     )
 
 
