@@ -12,7 +12,7 @@ help: ## List these targets
 
 install: $(VENV)/.dev ## Install Fairgrant and the development tools into .venv
 
-frameworks: $(VENV)/.dev ## Add PyTorch and XGBoost, for the tests of gangs
+frameworks: $(VENV)/.dev ## Add PyTorch, XGBoost, scikit-learn and Snakemake, for their tests
 	$(INSTALL) --editable '.[frameworks]'
 
 up: $(VENV)/.installed ## Start a server and a local agent; ARGS goes to `fairgrant up`

@@ -1,6 +1,8 @@
 """Fairgrant: a fair, fast batch scheduler."""
 
-# Every command and every task that reports progress imports this, so it imports nothing, `typing` included.
+# Every command and every task that reports progress imports this, so it imports no library, nor `typing`.
+from fairgrant import _joblib_hook
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairgrant.client.client import Client
@@ -43,6 +45,8 @@ _HOMES = {
     "progress": "client.task",
     "simulate": "simulator.replay",
 }
+
+_joblib_hook.install()
 
 
 def __getattr__(name: str) -> object:

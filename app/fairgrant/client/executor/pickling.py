@@ -4,6 +4,7 @@ import io
 import pickle
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -31,7 +32,11 @@ class _MainGlobals:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    reduce: Callable[[object], Any] | None = None
+
     def reducer_override(self, value: object) -> Any:
+        if self.reduce and (reduced := self.reduce(value)) is not NotImplemented:
+            return reduced
         if isinstance(value, type):
             _SENT_CLASSES[id(value)] = value
         return super().reducer_override(value)
@@ -47,10 +52,14 @@ class _Unpickler(pickle.Unpickler):
         return lambda kind, state: kind if id(kind) in _SENT_CLASSES else found(kind, state)
 
 
-def dump(value: object) -> bytes:
-    """For a worker. Functions from `__main__` share their globals there, as they do here."""
+def dump(value: object, reduce: Callable[[object], Any] | None = None) -> bytes:
+    """For a worker. Functions from `__main__` share their globals there, as they do here.
+
+    `reduce` sees objects first, as a pickler's `reducer_override` does.
+    """
     file = io.BytesIO()
     pickler = _Pickler(file)
+    pickler.reduce = reduce
     # Left alone, cloudpickle gives each its own, and no call would see what the initializer had set.
     pickler.globals_ref[id(main_globals())] = _MainGlobals()
     pickler.dump(value)

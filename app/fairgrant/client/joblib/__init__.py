@@ -1,0 +1,1 @@
+"""The backend for joblib. docs/joblib.md is the guide."""
