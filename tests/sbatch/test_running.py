@@ -214,3 +214,27 @@ def test_waiting_for_an_end_or_a_failure_outlasts_a_restart(make_cluster, databa
     assert {job.wait(60).state for job in [*after.values(), client.job(int(late))]} == {"succeeded"}
     assert [job.why()["reasons"][0]["code"] for job in stuck] == ["dependency_failed"] * 2
     assert f"only if job {good.id} fails" in stuck[0].why()["reasons"][0]["message"]
+
+
+def test_a_job_that_a_failure_let_begin_is_not_held_up_by_its_retry(cluster):
+    cluster.add_agent("a")
+    client, once, gate = cluster.client, cluster.gate(), cluster.gate()
+    bad = client.submit(once.command())
+    stages = [
+        {"name": "first", "command": gate.command()},
+        {"name": "then", "after": ["first"], "command": ["true"]},
+    ]
+    cleanup = client.submit(stages=stages, after_outcomes={bad.id: "failure"})
+    bad.cancel().wait(60)
+    cluster.wait_for_tasks(cleanup.id, running=1)
+    bad.retry()
+    cluster.restart()
+    gate.open()
+    assert (cleanup.wait(60).state, bad.refresh().ended) == ("succeeded", False)
+
+
+def test_a_jobs_spec_submits_the_same_script_again(site, ran):
+    os.mkdir("sub")
+    job = ran("-a 3,8 -D sub -o %a --open-mode=append --mem-per-cpu=50", "echo $SLURM_MEM_PER_CPU $1", "x")
+    site.client.submit(**job.spec()).wait(60)
+    assert [Path("sub", name).read_text() for name in "38"] == ["50 x\n50 x\n"] * 2

@@ -31,16 +31,15 @@ async def settled(server: Server, owner: str, spec: JobSpec) -> AsyncIterator[di
     async with AsyncExitStack() as stack:
         if directives.dependencies and directives.dependencies.singleton:
             await stack.enter_async_context(one_at_a_time(server, (owner, "singleton", spec.title)))
-            for other in await server.read(_namesakes, owner, spec.title):
-                if other not in spec.after_jobs:
-                    spec.after_jobs.append(other)
-                    spec.after_outcomes[other] = "any"
+            for other in sorted(await server.read(_namesakes, owner, spec.title) - set(spec.after_jobs)):
+                spec.after_jobs.append(other)
+                spec.after_outcomes[other] = "any"
         yield gained
 
 
-def _namesakes(connection: Connection, owner: str, name: str) -> list[int]:
+def _namesakes(connection: Connection, owner: str, name: str) -> set[int]:
     query = select(jobs.c.id).where(jobs.c.ended_at.is_(None), jobs.c.owner == owner, jobs.c.name == name)
-    return sorted(connection.scalars(query))
+    return set(connection.scalars(query))
 
 
 def _fit(cluster: Cluster, spec: JobSpec, directives: Directives) -> None:
