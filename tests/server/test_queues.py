@@ -162,7 +162,7 @@ def test_a_limit_on_running_jobs_holds_the_next_back_and_says_so(cluster):
     gate.wait_for_starts(1)
 
     (reason,) = cluster.get(f"/jobs/{second}/why")["reasons"]
-    assert "root.default" in reason["message"]
+    assert "Queue default" in reason["message"]
     assert cluster.job(second)["state"] == "waiting"
     gate.open()
     assert cluster.wait(second)["state"] == "succeeded"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -105,6 +106,8 @@ def _server_options(command: Command) -> Command:
 def _started(data: Path | None, **settings: Any) -> Iterator[Process]:
     # Imports and rounds make many objects, and few cycles.
     gc.set_threshold(20_000)
+    # A thread that reads or commits needs the interpreter's lock again after every row or statement.
+    sys.setswitchinterval(0.001)
     from fairgrant.server.main import CannotStart, Options, start
 
     logging_options.set_up("warning", "%(asctime)s %(levelname)s %(message)s")

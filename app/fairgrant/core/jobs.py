@@ -63,6 +63,7 @@ class Job:
     held: bool = False
     cancelling: bool = False
     admitted: bool = False  # counts against limits on running jobs
+    has_webhook: bool = False  # the core only carries it
     grants: int = 0
     peak_grants: int = 0
     started_at: float | None = None

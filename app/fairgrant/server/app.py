@@ -13,6 +13,7 @@ from fairgrant.dashboard import site
 from fairgrant.protocol import views
 from fairgrant.server import problems
 from fairgrant.server.context import Server
+from fairgrant.server.express import Express
 from fairgrant.server.gate import API, METRICS, Gate
 from fairgrant.server.prefix import Prefix
 from fairgrant.server.routes import (
@@ -97,6 +98,7 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
         lifespan=lifespan,
     )
     app.state.server = server
+    app.add_middleware(Express, server=server)
     app.add_middleware(Gate, operations=server.operations)
     app.add_middleware(Standby, loop=server.loop)
     problems.install(app)

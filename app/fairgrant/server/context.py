@@ -14,6 +14,7 @@ from fairgrant.protocol.views import Role
 from fairgrant.server.accounts import Accounts
 from fairgrant.server.estimates import Estimates
 from fairgrant.server.gangs import Gangs
+from fairgrant.server.keys import Keys
 from fairgrant.server.log_files import LogFiles
 from fairgrant.server.loop import OUTAGES, Loop
 from fairgrant.server.operations import Operations
@@ -51,6 +52,7 @@ class Server:
         self.logs = LogFiles(data / "logs" / self.loop.cluster_id)
         self.shipments = Shipments(self)
         self.operations = Operations(self)
+        self.keys = Keys(self)
         # Requests in flight that a repeat of the same one must wait for.
         self.in_flight: dict[Hashable, asyncio.Event] = {}
         self._remembered: OrderedDict[Hashable, Any] = OrderedDict()
@@ -92,10 +94,10 @@ class Server:
         return await self.read(committed)
 
     async def recall(self, query: Callable[..., Answer], *arguments: Hashable) -> Answer:
-        """Like `read`, for rows that never change once they are written."""
+        """Like `glance`, for rows that never change once they are written."""
         answer: Answer | None = self._remembered.get((query, *arguments))
         if answer is None:
-            answer = await self.read(query, *arguments)
+            answer = await self.glance(query, *arguments)
         self.remember(answer, query, *arguments)
         return answer
 

@@ -32,7 +32,9 @@ from fairgrant.store.rows import Additions
 Made = TypeVar("Made")
 Answer = TypeVar("Answer")
 
+# Readers of the core wait for a batch to end, so it is kept to some tens of milliseconds.
 BATCH_EVENTS = 256
+BATCH_RESULTS = 1500
 INBOX_EVENTS = 20_000
 STANDING_BY = str(Deposed())
 
@@ -53,6 +55,7 @@ class _Event(Generic[Made, Answer]):
     finish: Callable[[Batch, Made], Answer]
     fetch: Callable[[Connection], Any] | None
     future: "asyncio.Future[Answer]"
+    results: int = 0
     alone: bool = False  # it was in a batch that failed, and may be the cause
     fetched: Any = None
     made: Any = None
@@ -114,15 +117,17 @@ class Loop:
         apply: Callable[[Batch], Made],
         finish: Callable[[Batch, Made], Answer],
         fetch: Callable[[Connection], Any] | None = None,
+        results: int = 0,
     ) -> Answer:
         """Run `apply` in the next batch, and `finish` once that is committed.
 
         `apply` may refuse, but only before it has changed anything. `fetch` reads SQL just before the batch,
-        and `apply` finds what it read in `batch.fetched`.
+        and `apply` finds what it read in `batch.fetched`. `results` is how many attempts it may end.
         """
         if self.trouble or len(self._inbox) >= INBOX_EVENTS:
             raise unavailable(self.trouble or "the server is overloaded")
-        event: _Event[Made, Answer] = _Event(apply, finish, fetch, asyncio.get_running_loop().create_future())
+        future = asyncio.get_running_loop().create_future()
+        event: _Event[Made, Answer] = _Event(apply, finish, fetch, future, results)
         self._inbox.append(event)
         self._wake.set()
         return await event.future
@@ -177,9 +182,13 @@ class Loop:
         self._wake.set()
 
     def _take(self) -> list[_Event[Any, Any]]:
-        events = [self._inbox.popleft()] if self._inbox else []
-        while self._inbox and len(events) < BATCH_EVENTS and not (events[0].alone or self._inbox[0].alone):
+        events: list[_Event[Any, Any]] = []
+        results = 0
+        while self._inbox and len(events) < BATCH_EVENTS and results < BATCH_RESULTS:
+            if events and (events[0].alone or self._inbox[0].alone):
+                break
             events.append(self._inbox.popleft())
+            results += events[-1].results
         # What an event fetched is true only until others have been applied.
         return sorted(events, key=lambda event: event.fetch is None)
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Table, bindparam, select
+from sqlalchemy import Connection, Table, select
 
 from fairgrant.core.cluster import Changes, Cluster
-from fairgrant.store import ledger, rows, tables, webhooks
+from fairgrant.store import bulk, ledger, rows, tables, webhooks
 from fairgrant.store.errors import Deposed
 from fairgrant.store.rows import Additions, Row
 
-_ADVANCE = tables.leader.update().where(tables.leader.c.epoch == bindparam("our_epoch"))
 _EPOCH = select(tables.leader.c.epoch)
 
 
@@ -29,15 +27,18 @@ class Writer:
 
     def commit(self, changes: Changes, additions: Additions) -> None:
         counters = self.cluster.counters
-        leader: Row = {"counters": {name: getattr(counters, name) for name in counters.__slots__}}
+        leader: Row = {
+            "epoch": self.epoch,
+            "counters": {name: getattr(counters, name) for name in counters.__slots__},
+        }
         if changes.rules:
             leader["rules"] = self.cluster.rules.written
         with self.connection.begin():
-            if not self.connection.execute(_ADVANCE, leader | {"our_epoch": self.epoch}).rowcount:
+            if not bulk.update(self.connection, tables.leader, [leader], keys=("epoch",)):
                 raise Deposed
             self._write_work(changes, additions)
-            self._write_cluster(changes)
-            ledger.record(self.connection, changes, additions)
+            if changes.nodes or changes.queues or changes.rules:
+                self._write_cluster(changes)
             webhooks.enqueue(self.connection, changes.jobs)
             for write in additions.writes:
                 write(self.connection)
@@ -52,13 +53,10 @@ class Writer:
     def _write_work(self, changes: Changes, additions: Additions) -> None:
         stored = self._stored
 
-        def new_job(job: Any) -> Row:
-            return rows.new_job(job, additions.jobs[job.id])
-
         def new_stage(stage: Any) -> Row:
             return rows.new_stage(stage, additions.stages[stage.id])
 
-        self._save(tables.jobs, changes.jobs, stored.job, new_job, rows.job)
+        self._save_jobs(changes, additions)
         self._save(tables.stages, changes.stages, stored.stage, new_stage, rows.stage)
         self._save(tables.requests, changes.requests, stored.request, rows.new_request, rows.request)
         self._save(tables.grants, changes.grants, stored.grant, rows.new_grant, rows.grant)
@@ -75,9 +73,11 @@ class Writer:
             for stage_id, texts in additions.items.items()
             for start in range(0, len(texts), size)
         ]
-        self._run(_insert(tables.items), chunks)
-        self._run(_insert(tables.commands), additions.commands)
-        self._run(_insert(tables.preemptions), [rows.preemption(each) for each in changes.preemptions])
+        bulk.insert(self.connection, tables.items, chunks)
+        bulk.insert(self.connection, tables.commands, [dict(row) for row in additions.commands])
+        bulk.insert(
+            self.connection, tables.preemptions, [rows.preemption(each) for each in changes.preemptions]
+        )
 
     def _write_cluster(self, changes: Changes) -> None:
         nodes, queues = self.cluster.nodes.by_name, self.cluster.queues
@@ -96,7 +96,21 @@ class Writer:
             record.append(("rules", "root", self.cluster.rules.written))
         at = self.cluster.now
         entries = [{"at": at, "kind": kind, "subject": name, "value": value} for kind, name, value in record]
-        self._run(_insert(tables.timeline), entries)
+        bulk.insert(self.connection, tables.timeline, entries)
+
+    def _save_jobs(self, changes: Changes, additions: Additions) -> None:
+        grown, old, new = ledger.growth(changes, additions), [], []
+        for job in changes.jobs | dict.fromkeys(grown):
+            sizes = {"record_bytes": grown[job].records, "log_bytes": grown[job].logs}
+            if job.id <= self._stored.job:
+                old.append(rows.job(job) | sizes)
+            else:
+                submission = additions.jobs[job.id]
+                job.has_webhook = submission.webhook is not None
+                sizes["record_bytes"] += submission.size
+                new.append(rows.new_job(job, submission) | sizes)
+        bulk.update(self.connection, tables.jobs, old, added=("record_bytes", "log_bytes"))
+        bulk.insert(self.connection, tables.jobs, new)
 
     def _save(
         self,
@@ -106,29 +120,10 @@ class Writer:
         whole: Callable[[Any], Row],
         changing: Callable[[Any], Row],
     ) -> None:
-        self._run(_update(table), [changing(it) | {"key": it.id} for it in changed if it.id <= last_stored])
-        self._run(_insert(table), [whole(it) for it in changed if it.id > last_stored])
+        if changed:
+            bulk.update(self.connection, table, [changing(it) for it in changed if it.id <= last_stored])
+            bulk.insert(self.connection, table, [whole(it) for it in changed if it.id > last_stored])
 
     def _replace(self, table: Table, keys: list[Row], kept: list[Row]) -> None:
-        self._run(_delete(table), keys)
-        self._run(_insert(table), kept)
-
-    def _run(self, statement: Executable, parameters: list[Row]) -> None:
-        if parameters:
-            self.connection.execute(statement, parameters)
-
-
-# Building a statement, and the key under which it is compiled, costs more than running it.
-@cache
-def _insert(table: Table) -> Executable:
-    return table.insert().inline()
-
-
-@cache
-def _update(table: Table) -> Executable:
-    return table.update().where(table.c.id == bindparam("key"))
-
-
-@cache
-def _delete(table: Table) -> Executable:
-    return table.delete().where(*(column == bindparam(column.name) for column in table.primary_key))
+        bulk.delete(self.connection, table, keys)
+        bulk.insert(self.connection, table, kept)

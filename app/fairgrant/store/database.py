@@ -46,7 +46,7 @@ class Database:
                 self.url if self.is_sqlite else self.url.set(drivername="postgresql+psycopg"),
                 json_serializer=lambda value: to_json(value).decode(),
                 json_deserializer=from_json,
-                connect_args={"timeout": 30} if self.is_sqlite else _POSTGRESQL,
+                connect_args={"timeout": 30, "cached_statements": 512} if self.is_sqlite else _POSTGRESQL,
                 pool_size=10,
                 hide_parameters=True,
             )

@@ -4,18 +4,26 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, exists, func, or_, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, exists, func, or_, select, text
 
 from fairgrant.core.settings import User
 from fairgrant.protocol.views import JobInfo, Page
 from fairgrant.store import views
+from fairgrant.store.direct import Lookup
 from fairgrant.store.paging import Window
 from fairgrant.store.tables import commands, items, jobs, stages
 from fairgrant.translate import Definition
 
-_JOB = select(jobs).where(jobs.c.id == bindparam("id"))
-_BY_KEY = select(jobs).where(jobs.c.owner == bindparam("owner"), jobs.c.idempotency_key == bindparam("key"))
-_STAGES = select(stages).where(stages.c.job_id == bindparam("id")).order_by(stages.c.position)
+_JOB = Lookup(select(jobs).where(jobs.c.id == bindparam("id")))
+_BY_KEY = Lookup(
+    select(jobs).where(jobs.c.owner == bindparam("owner"), jobs.c.idempotency_key == bindparam("key"))
+)
+_STAGES = Lookup(select(stages).where(stages.c.job_id == bindparam("id")).order_by(stages.c.position))
+_DEFINITION = Lookup(select(stages.c.definition).where(stages.c.id == bindparam("id")))
+_BY_KEYS = text(
+    "SELECT found.* FROM unnest(CAST(:owners AS text[]), CAST(:keys AS text[])) AS asked (owner, key), "
+    "LATERAL (SELECT * FROM jobs WHERE owner = asked.owner AND idempotency_key = asked.key LIMIT 1) AS found"
+)
 
 
 def may_read(user: User, owner: str) -> bool:
@@ -29,15 +37,19 @@ def in_queue(path: str) -> ColumnElement[bool]:
 
 
 def job_row(connection: Connection, job_id: int) -> RowMapping | None:
-    return connection.execute(_JOB, {"id": job_id}).mappings().first()
+    return next(iter(_JOB.rows(connection, id=job_id)), None)
 
 
-def job_row_by_key(connection: Connection, owner: str, key: str) -> RowMapping | None:
-    return connection.execute(_BY_KEY, {"owner": owner, "key": key}).mappings().first()
+def job_rows_by_key(connection: Connection, asked: Sequence[tuple[str, str]]) -> Sequence[RowMapping]:
+    """The jobs that have these owners and idempotency keys."""
+    if connection.dialect.name == "sqlite":
+        return [row for owner, key in asked for row in _BY_KEY.rows(connection, owner=owner, key=key)]
+    owners, keys = map(list, zip(*asked, strict=True))
+    return connection.execute(_BY_KEYS, {"owners": owners, "keys": keys}).mappings().all()
 
 
 def stage_rows(connection: Connection, job_id: int) -> Sequence[RowMapping]:
-    return connection.execute(_STAGES, {"id": job_id}).mappings().all()
+    return _STAGES.rows(connection, id=job_id)
 
 
 def describe(connection: Connection, rows: Sequence[RowMapping], viewer: User) -> list[JobInfo]:
@@ -93,9 +105,7 @@ def list_jobs(
 
 
 def definition(connection: Connection, stage_id: int) -> Definition:
-    found: Definition = connection.execute(
-        select(stages.c.definition).where(stages.c.id == stage_id)
-    ).scalar_one()
+    found: Definition = _DEFINITION.rows(connection, id=stage_id)[0]["definition"]
     return found
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pydantic_core import to_json
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, func, select
 
 from fairgrant.core.cluster import Changes
 from fairgrant.core.grants import Grant
@@ -16,15 +16,6 @@ from fairgrant.store.tables import jobs
 
 # What a row and its index entries take, roughly, so that a flood of silent tasks counts too.
 ROW_BYTES = 200
-
-_GROW = (
-    jobs.update()
-    .where(jobs.c.id == bindparam("key"))
-    .values(
-        record_bytes=jobs.c.record_bytes + bindparam("records"),
-        log_bytes=jobs.c.log_bytes + bindparam("logs"),
-    )
-)
 
 
 @dataclass(slots=True)
@@ -60,12 +51,6 @@ def by_owner(changes: Changes, additions: Additions) -> Iterator[tuple[str, int]
             yield job.owner, additions.jobs[job.id].size
     for job, added in growth(changes, additions).items():
         yield job.owner, added.records + added.logs
-
-
-def record(connection: Connection, changes: Changes, additions: Additions) -> None:
-    if grown := growth(changes, additions):
-        rows = [{"key": job.id, "records": it.records, "logs": it.logs} for job, it in grown.items()]
-        connection.execute(_GROW, rows)
 
 
 def totals(connection: Connection) -> Counter[str]:

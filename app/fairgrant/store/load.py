@@ -116,7 +116,7 @@ def _load_work(connection: Connection, cluster: Cluster) -> None:
 
 def build_job(row: Any, stage_rows: Iterable[Any], queue: Queue) -> Job:
     job = Job(row.id, row.owner, queue, lifecycle.member_of(queue, row.owner), row.priority, row.submitted_at)
-    job.held, job.cancelling = row.held, row.cancelling
+    job.held, job.cancelling, job.has_webhook = row.held, row.cancelling, row.webhook is not None
     job.peak_grants, job.started_at = row.peak_grants, row.started_at
     if row.after_outcomes:
         job.outcomes = {int(other): how for other, how in row.after_outcomes.items()}

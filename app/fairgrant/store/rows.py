@@ -46,6 +46,7 @@ class Additions:
 def job(job: Job) -> Row:
     driver = job.driver
     return {
+        "id": job.id,
         "queue": job.queue.path,
         "state": job.state,
         "held": job.held,
@@ -68,7 +69,6 @@ def job(job: Job) -> Row:
 
 def new_job(new: Job, submission: Submission) -> Row:
     return job(new) | {
-        "id": new.id,
         "name": submission.name,
         "owner": new.owner,
         "priority": new.priority,
@@ -78,12 +78,12 @@ def new_job(new: Job, submission: Submission) -> Row:
         "fingerprint": submission.fingerprint,
         "submitted_at": new.submitted_at,
         "webhook": submission.webhook,
-        "record_bytes": submission.size,
     }
 
 
 def stage(stage: Stage) -> Row:
     return {
+        "id": stage.id,
         "ending": stage.ending,
         "size": stage.size,
         "running": len(stage.running),
@@ -97,7 +97,7 @@ def stage(stage: Stage) -> Row:
 
 
 def new_stage(new: Stage, definition: Definition) -> Row:
-    fixed = {"id": new.id, "job_id": new.job.id, "position": new.position, "name": new.rules.name}
+    fixed = {"job_id": new.job.id, "position": new.position, "name": new.rules.name}
     return stage(new) | fixed | {"definition": definition}
 
 
@@ -119,6 +119,7 @@ def task(stage: Stage, task: int) -> Row:
 
 def request(request: Request) -> Row:
     return {
+        "id": request.id,
         "slots": len(request.tasks),
         "ranges": [] if request.purpose == "retry" else request.tasks.spans,
         "patient_until": None if request.patient_until == math.inf else request.patient_until,
@@ -128,7 +129,6 @@ def request(request: Request) -> Row:
 
 def new_request(new: Request) -> Row:
     return request(new) | {
-        "id": new.id,
         "job_id": new.stage.job.id,
         "stage_id": new.stage.id,
         "kind": new.purpose,
@@ -148,6 +148,7 @@ def grant(grant: Grant) -> Row:
     else:
         state = "revoked" if grant.revoked else "released"
     return {
+        "id": grant.id,
         "gpus": grant.devices,
         "state": state,
         "turn": grant.turn,
@@ -164,7 +165,6 @@ def grant(grant: Grant) -> Row:
 
 def new_grant(new: Grant) -> Row:
     return grant(new) | {
-        "id": new.id,
         "request_id": new.request.id,
         "job_id": new.stage.job.id,
         "node": new.node.name,
@@ -176,6 +176,7 @@ def attempt(attempt: Attempt) -> Row:
     outcome = attempt.outcome or _NO_OUTCOME
     out, err, known = outcome.stdout, outcome.stderr, attempt.outcome is not None
     return {
+        "id": attempt.id,
         "state": attempt.state,
         "exit_code": outcome.exit_code,
         "signal": outcome.signal,
@@ -196,7 +197,6 @@ def attempt(attempt: Attempt) -> Row:
 def new_attempt(new: Attempt) -> Row:
     row, held = attempt(new), new.grant
     row.update(
-        id=new.id,
         job_id=held.stage.job.id,
         stage_id=held.stage.id,
         task=new.task,
@@ -210,12 +210,12 @@ def new_attempt(new: Attempt) -> Row:
 
 
 def copy(copy: Copy) -> Row:
-    names = ("outcome", "node", "number", "slot_seconds", "saved_seconds", "ended_at")
+    names = ("id", "outcome", "node", "number", "slot_seconds", "saved_seconds", "ended_at")
     return {name: getattr(copy, name) for name in names}
 
 
 def new_copy(new: Copy) -> Row:
-    names = ("id", "task", "request_id", "cause", "age", "threshold", "original_node", "requested_at")
+    names = ("task", "request_id", "cause", "age", "threshold", "original_node", "requested_at")
     fixed = {name: getattr(new, name) for name in names}
     return copy(new) | fixed | {"job_id": new.stage.job.id, "stage_id": new.stage.id}
 

@@ -53,12 +53,13 @@ webhook_secrets = Table(
     Column("secret", Text, nullable=False),
 )
 
-_WANTED = select(jobs.c.name, jobs.c.webhook).where(jobs.c.id == bindparam("id"), jobs.c.webhook.is_not(None))
+_WANTED = select(jobs.c.name, jobs.c.webhook).where(jobs.c.id == bindparam("id"))
 
 
 def enqueue(connection: Connection, changed: Iterable[Job]) -> None:
     for job in changed:
-        if job.ended_at is not None and (found := connection.execute(_WANTED, {"id": job.id}).first()):
+        if job.has_webhook and job.ended_at is not None:
+            found = connection.execute(_WANTED, {"id": job.id}).one()
             row = {"id": f"msg_{secrets.token_hex(12)}", "job_id": job.id, "owner": job.owner, "tries": 0}
             row.update(url=found.webhook, job=_summary(job, found.name))
             connection.execute(

@@ -14,6 +14,7 @@ from fairgrant.protocol import limits
 from fairgrant.protocol.sync import IDENTITY_HEADER, LogReceipt, SyncRequest
 from fairgrant.protocol.views import Stream
 from fairgrant.server import node_access, orders, reports
+from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.parameters import LARGEST_ID, Agent, NameInPath, caller_of
@@ -29,9 +30,14 @@ _BRIEF_HOLD_SECONDS = 0.25
 
 @router.post("/{name}/sync")
 async def sync_node(request: Request, name: NameInPath) -> Response:
-    server: Server = request.app.state.server
-    node_access.check_token(server.accounts, caller_of(request, "agent", "admin"), name)
-    message = reports.parse(await _body(request), server.loop.cluster_id)
+    caller = caller_of(request, "agent", "admin")
+    reply = await answer_sync(request.app.state.server, caller, name, await _body(request))
+    return Response(reply, media_type="application/json")
+
+
+async def answer_sync(server: Server, caller: Caller, name: str, body: bytes) -> bytes:
+    node_access.check_token(server.accounts, caller, name)
+    message = reports.parse(body, server.loop.cluster_id)
     hold_seconds = min(server.node_timeout / 3, LONGEST_HOLD_SECONDS)
     with server.signals.listen("orders", name) as listener:
         pending, stale, trusted = await _hear(server, name, message)
@@ -44,7 +50,7 @@ async def sync_node(request: Request, name: NameInPath) -> Response:
     reply = await orders.reply(server, pending, message["launches"], stale, hold_seconds)
     if releases:
         reply["releases"] = releases
-    return Response(to_json(reply), media_type="application/json")
+    return to_json(reply)
 
 
 async def _hear(server: Server, name: str, message: SyncRequest) -> tuple[orders.Pending, list[int], bool]:
@@ -72,7 +78,7 @@ async def _hear(server: Server, name: str, message: SyncRequest) -> tuple[orders
             batch.changes.ordered.pop(name, None)
         return orders.collect(batch.cluster, name, message), stale, bool(node and node.presence == "present")
 
-    return await server.loop.change(apply, finish)
+    return await server.loop.change(apply, finish, results=sum(len(turn.outcomes) for turn in turns))
 
 
 @router.put("/{name}/logs/{turn}/{task}/{stream}")

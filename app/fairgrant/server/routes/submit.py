@@ -133,7 +133,7 @@ async def once(
         # An earlier try whose commit is in doubt has landed, or never will, only once the loop has reloaded.
         if server.loop.trouble:
             raise unavailable(server.loop.trouble)
-        earlier = await server.glance(jobs.job_row_by_key, caller.name, key)
+        earlier = await server.keys.job_row(caller.name, key)
         if earlier is None:
             await _check_webhook(server, caller, submission.webhook)
             return await create()
