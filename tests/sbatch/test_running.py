@@ -238,3 +238,15 @@ def test_a_jobs_spec_submits_the_same_script_again(site, ran):
     job = ran("-a 3,8 -D sub -o %a --open-mode=append --mem-per-cpu=50", "echo $SLURM_MEM_PER_CPU $1", "x")
     site.client.submit(**job.spec()).wait(60)
     assert [Path("sub", name).read_text() for name in "38"] == ["50 x\n50 x\n"] * 2
+
+
+def test_a_shipped_script_runs_in_its_copy_and_its_output_comes_back(site, fairgrant):
+    Path("sub").mkdir()
+    Path("sub/data").write_text("shipped\n")
+    body = 'echo "${MINE:-bare}"; cd "$SLURM_SUBMIT_DIR"; touch stray; srun cat sub/data > "$1"'
+    options = ["--ship", "--output", "{index}.txt", script("-a 1-2 -D sub", body), "{output}"]
+    job = site.wait(int(fairgrant("submit", *options, env={"MINE": "sent"}).stdout))
+    assert (job["state"], site.logs(job["id"], task=1)) == ("succeeded", b"bare\n")
+    fairgrant("fetch", job["id"])
+    assert sorted(map(str, Path().glob("[!c]*/*"))) == ["sub/0.txt", "sub/1.txt", "sub/data"]
+    assert (Path("sub/1.txt").read_text(), Path("stray").exists()) == ("shipped\n", False)
