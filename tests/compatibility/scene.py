@@ -145,6 +145,8 @@ def _live_work(cluster, ana):
     sweep = _shell(ana, "sweep", f'[ "$FAIRGRANT_TASK" = 0 ] || {BLOCK}', count=6, max_running=2)
     cluster.wait_for_tasks(sweep.id, succeeded=1, running=2)
     _shell(ana, "dependant", "true", after_jobs=[sweep])
+    script = "#!/bin/sh\n#SBATCH --array=2-4:2 --output=none --qos=low\necho $SLURM_ARRAY_TASK_ID\n"
+    ana.submit(script=script, cwd=None, after_outcomes={sweep.id: "any"})
     _shell(ana, "held", "true", held=True, priority=5, require={"disk": "ssd"})
     gang = ana.submit(["python", "-c", MEMBER], name="gang", cwd=None, count=2, gang=True, retries=1)
     wait_until(lambda: gang.logs(0) == gang.logs(1) == b"3\n", "the gang's second step")

@@ -162,13 +162,14 @@ def _stage_facts(stage: StageInfo) -> Facts:
         stage["max_running"] and f"{stage['max_running']:,} at once",
         not stage["rerun"] and "no rerun",
     ]
+    names = list(stage["env"] or ())  # Their values may be secret.
     optional = {
         "Shipment": stage["ship"] and stage["ship"][:12],
         "Folder": stage["cwd"],
         "Grid": " ".join(f"{key}={values}" for key, values in pairs.items()),
         "Output": stage["output"]
         and stage["output"] + (", unless it exists" if stage["skip_existing"] else ""),
-        "Variables": ", ".join(stage["env"] or ()),  # Their values may be secret.
+        "Variables": ", ".join(names) if len(names) <= 20 else f"{len(names):,} of them",
         "Nodes": ", ".join(placement),
         "Limits": ", ".join(rule for rule in rules if rule),
     }
