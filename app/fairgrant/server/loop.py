@@ -6,6 +6,7 @@ the core holds changes that may never land, and nobody else looks at it.
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -77,6 +78,7 @@ class Loop:
         self._wake = asyncio.Event()
         self._busy = False
         self._stopping = False
+        self._pace, self._paced_at = 0.0, 0.0
         self._clock_offset = time.time() - time.monotonic()
         self._tenure = Tenure(database)
         self._trouble: str | None = "the server is starting"
@@ -103,6 +105,11 @@ class Loop:
         if self._trouble is None and self._tenure.has_lapsed:
             return "the server's lease has run out, so another may have taken over"
         return self._trouble
+
+    @property
+    def pace(self) -> float:
+        """Events a second, of late."""
+        return self._pace * math.exp(self._paced_at - self.now())
 
     @property
     def epoch(self) -> int:
@@ -194,6 +201,7 @@ class Loop:
 
     async def _step(self, events: list[_Event[Any, Any]]) -> None:
         self._taken = events
+        self._pace, self._paced_at = self.pace + len(events), self.now()
         try:
             batch = await self._commit(events)
         except OUTAGES as error:

@@ -29,7 +29,7 @@ class _Write(NamedTuple):
 
 
 def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-    """Here and below, all rows have the same names in the same order. They may be changed."""
+    """Here and below, all rows have the same names in the same order."""
     if rows:
         _run(connection, _Write("insert", table), rows)
 
@@ -57,22 +57,22 @@ def _run(connection: Connection, write: _Write, rows: Sequence[Row]) -> int:
         # A plan kept from when the table was small would scan it whole.
         cursor = execute(connection, _statement(write, names, 0), [document], prepare=write.verb == "insert")
         return int(cursor.rowcount)
-    for name in _json_columns(write.table, names):
-        for row in rows:
-            if row[name] is not None:
-                row[name] = to_json(row[name]).decode()
     done = written = 0
     while left := len(rows) - done:
         count = min(2 ** (left.bit_length() - 1), _MOST_ROWS)
         values = list(chain.from_iterable(map(dict.values, rows[done : done + count])))
+        for column in _json_columns(write.table, names):
+            values[column] = [it if it is None else to_json(it).decode() for it in values[column]]
         written += execute(connection, _statement(write, names, count), values).rowcount
         done += count
     return written
 
 
 @cache
-def _json_columns(table: Table, names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if isinstance(table.c[name].type, JSON)]
+def _json_columns(table: Table, names: tuple[str, ...]) -> list[slice]:
+    """Where their values stand, once the rows have been laid end to end."""
+    places = (place for place, name in enumerate(names) if isinstance(table.c[name].type, JSON))
+    return [slice(place, None, len(names)) for place in places]
 
 
 @cache

@@ -74,7 +74,7 @@ class Writer:
             for start in range(0, len(texts), size)
         ]
         bulk.insert(self.connection, tables.items, chunks)
-        bulk.insert(self.connection, tables.commands, [dict(row) for row in additions.commands])
+        bulk.insert(self.connection, tables.commands, additions.commands)
         bulk.insert(
             self.connection, tables.preemptions, [rows.preemption(each) for each in changes.preemptions]
         )
