@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import shlex
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -54,6 +55,10 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         self._away_since: float | None = None
         self._has_told = False
         super().__init__(workflow, logger)
+
+    def additional_general_args(self) -> str:
+        """`--directory` overrides a `workdir:` in the Snakefile, and Snakemake does not pass it on."""
+        return f"--directory {shlex.quote(os.getcwd())}" if self.workflow.overwrite_workdir else ""
 
     def run_job(self, job: Any) -> None:
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ}

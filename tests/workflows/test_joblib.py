@@ -132,7 +132,7 @@ def test_cancelling_the_job_ends_the_call_and_the_next_starts_afresh(live, each)
     assert each(job_of, [0]) != [job]
 
 
-def test_large_arrays_reach_each_worker_about_once_and_changes_are_seen(each, monkeypatch):
+def test_large_arrays_do_not_travel_with_every_call_and_changes_are_seen(each, monkeypatch):
     import numpy
 
     sent, send = [], Transport.send

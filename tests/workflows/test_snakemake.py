@@ -81,6 +81,8 @@ def test_a_fan_out_and_a_join_complete_with_what_their_rules_ask_for(live, snake
 
 def test_a_failing_rule_shows_its_logs_and_a_refused_one_the_cause(snakemake):
     workflow = """
+        workdir: "overridden"
+
         rule all:
             input: "broken", "misplaced", "garbled"
 
@@ -99,7 +101,7 @@ def test_a_failing_rule_shows_its_logs_and_a_refused_one_the_cause(snakemake):
             resources: gpu="many"
             shell: "touch {output}"
     """
-    output = finish(snakemake(workflow, "--keep-going"), code=1)
+    output = finish(snakemake(workflow, "--keep-going", "--directory", "else where"), code=1)
     assert "| to the 41st file" in output
     assert "| on the 42nd stream" in output
     assert "Fairgrant cannot run it: " in output
