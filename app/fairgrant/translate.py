@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import lru_cache
 from importlib.metadata import entry_points
 from typing import Any
 
 from fairgrant.core.policies import UNIT_WEIGHT, Policy, find_policy, register_policy
 from fairgrant.core.resources import Kind, shape_of
 from fairgrant.core.settings import (
+    NO_NAMES,
     Bound,
     ClusterRules,
     PlacementRule,
@@ -46,19 +48,33 @@ def stage_definition(spec: StageSpec) -> Definition:
     return definition
 
 
-def kind_of(resources: Mapping[str, float], labels: Mapping[str, str]) -> Kind:
-    return Kind(shape_of(to_inner(resources)), tuple(sorted(labels.items())))
+def kind_of(
+    resources: Mapping[str, float], labels: Mapping[str, str], gang: int = 0, per_node: int = 0
+) -> Kind:
+    return _kind(tuple(resources.items()), tuple(labels.items()), gang, per_node)
+
+
+# Many jobs are alike in these, and can share one object.
+@lru_cache(maxsize=1024)
+def _kind(
+    resources: tuple[tuple[str, float], ...], labels: tuple[tuple[str, str], ...], gang: int, per_node: int
+) -> Kind:
+    return Kind(shape_of(to_inner(dict(resources))), tuple(sorted(labels)), gang, per_node)
+
+
+def names(listed: list[str]) -> frozenset[str]:
+    return frozenset(listed) if listed else NO_NAMES
 
 
 def stage_rules(name: str, definition: Definition) -> StageRules:
-    kind = kind_of(definition["resources"], definition["require"])
+    gang = definition["members"], definition["per_node"] or 0
     return StageRules(
         name=name,
-        kind=kind._replace(gang=definition["members"], per_node=definition["per_node"] or 0),
+        kind=kind_of(definition["resources"], definition["require"], *gang),
         after=tuple(definition["after"]),
-        prefer=frozenset(definition["prefer"]),
+        prefer=names(definition["prefer"]),
         prefer_wait=definition["prefer_wait"],
-        exclude=frozenset(definition["exclude"]),
+        exclude=names(definition["exclude"]),
         time_limit=definition["time_limit"],
         retries=definition["retries"],
         rerun=definition["rerun"],

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from fairgrant.core.queues import Lane, Member, Queue, Strand
 from fairgrant.core.ranges import Ranges
 from fairgrant.core.resources import Kind
-from fairgrant.core.settings import StageRules
+from fairgrant.core.settings import NO_NAMES, StageRules
 from fairgrant.core.tree import Twig
 
 if TYPE_CHECKING:
@@ -190,7 +190,7 @@ class Request(Twig):
         self.kind: Kind = stage.rules.kind
         self.prefer = stage.rules.prefer
         self.exclude = stage.rules.exclude
-        self.avoid: frozenset[str] = frozenset()
+        self.avoid = NO_NAMES
         # Until then it waits for a preferred node, or one that it does not avoid.
         self.patient_until = created_at + stage.rules.prefer_wait if self.prefer else 0.0
         # A task that has run before goes ahead of its stage's new ones, so that it is not left to the end.

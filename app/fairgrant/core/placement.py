@@ -16,8 +16,7 @@ from fairgrant.core.reasons import (
     Unmapped,
 )
 from fairgrant.core.resources import Amounts
-
-_NONE: frozenset[str] = frozenset()
+from fairgrant.core.settings import NO_NAMES
 
 
 def objection(cluster: Cluster, request: Request, node: Node) -> str | None:
@@ -53,7 +52,7 @@ def usable_set(cluster: Cluster, request: Request) -> Set[Node]:
 def choose(
     cluster: Cluster, request: Request, reserved: Callable[[Request, Node], Reserved | None]
 ) -> Node | NoRoom | Reserved | AwaitsBetterNode:
-    suspects = cluster.suspects.get(request.stage.job.owner, _NONE)
+    suspects = cluster.suspects.get(request.stage.job.owner, NO_NAMES)
     if request.copy and any(cluster.nodes.with_room(request.kind)):
         suspects = suspects | _nodes_with_stragglers(request)
     best: tuple[tuple[bool, ...], Node] | None = None

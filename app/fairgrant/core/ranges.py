@@ -31,6 +31,10 @@ class Ranges:
     def add(self, start: int, stop: int) -> None:
         if start >= stop:
             return
+        if not self.spans or self.spans[-1][1] < start:
+            self.spans.append((start, stop))
+            self._size += stop - start
+            return
         first = last = self._after(start)
         if first and self.spans[first - 1][1] >= start:
             first -= 1

@@ -9,6 +9,9 @@ from fairgrant.core.policies import UNIT_WEIGHT, DominantResourceFairness, Polic
 from fairgrant.core.resources import Amounts, Kind
 
 # An amount, or as a Fraction a part of the live cluster.
+# An empty frozenset takes 216 bytes, and every job would have three.
+NO_NAMES: frozenset[str] = frozenset()
+
 Bound = Mapping[str, int | Fraction]
 
 
@@ -73,9 +76,9 @@ class StageRules:
     name: str
     kind: Kind
     after: tuple[str, ...] = ()
-    prefer: frozenset[str] = frozenset()
+    prefer: frozenset[str] = NO_NAMES
     prefer_wait: float = 3.0
-    exclude: frozenset[str] = frozenset()
+    exclude: frozenset[str] = NO_NAMES
     time_limit: float | None = None
     retries: int = 0
     rerun: bool = True

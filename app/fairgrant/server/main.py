@@ -113,6 +113,8 @@ class Process(uvicorn.Server):
 @contextmanager
 def start(options: Options) -> Iterator[Process]:
     _set_up_logging()
+    # A load makes millions of objects and no garbage. Searching them would take a third of its time.
+    gc.disable()
     # A request without the prefix is taken to have lost it to the proxy, so the two must not look alike.
     if (first := options.path_prefix[1:].partition("/")[0]) in FIRST_SEGMENTS:
         raise CannotStart(f"--path-prefix cannot start with /{first}, which Fairgrant uses; choose another")
@@ -142,6 +144,7 @@ def start(options: Options) -> Iterator[Process]:
         process = Process(server, listener, tokens, options.path_prefix, tls)
         # What is loaded now lasts as long as the process, so the collector need not keep walking it.
         gc.freeze()
+        gc.enable()
         yield process
 
 

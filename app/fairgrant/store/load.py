@@ -1,12 +1,13 @@
 """Rebuilding the core from SQL. Start-up, takeover and recovery from a failed commit all come this way."""
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections import deque, namedtuple
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import Connection, Select, Table, func, select
 
 from fairgrant import translate
 from fairgrant.core import attempts, configure, demand, health, lifecycle, slots
@@ -78,27 +79,37 @@ def _load_nodes(connection: Connection, cluster: Cluster) -> None:
         cluster.touch_node(node)
 
 
-def _live(connection: Connection, table: Table) -> list[Any]:
+def _stream(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[Any]:
+    """As named tuples, whose fields are far quicker to read than a row's."""
+    result = connection.execute(query, execution_options={"yield_per": 1000})
+    return map(namedtuple("Stored", result.keys())._make, result)  # type: ignore[attr-defined]
+
+
+def _live(connection: Connection, table: Table, *unused: str) -> list[Any]:
+    query = select(*(column for column in table.c if column.name not in unused))
     # Sorted here, since ORDER BY would tempt the planner away from the index on the end.
-    return sorted(connection.execute(select(table).where(table.c.ended_at.is_(None))), key=lambda row: row.id)
+    return sorted(_stream(connection, query.where(table.c.ended_at.is_(None))), key=attrgetter("id"))
+
+
+def _load_jobs(connection: Connection, cluster: Cluster) -> dict[int, Stage]:
+    rows = _live(connection, tables.jobs, "name", "idempotency_key", "fingerprint")
+    live = {row.id: _bare_job(row, cluster.queues[row.queue]) for row in rows}
+    # Definitions can be large, so each is dropped as soon as its rules are known.
+    query = select(tables.stages).join(tables.jobs).where(tables.jobs.c.ended_at.is_(None))
+    stages = {row.id: _stage(row, live[row.job_id]) for row in _stream(connection, query)}
+    for stage in sorted(stages.values(), key=attrgetter("position")):
+        stage.job.stages[stage.rules.name] = stage
+    ended = endings(connection, {other for row in rows for other in row.after_jobs} - live.keys())
+    for row in rows:
+        # One that has been pruned is no longer waited for.
+        after = {other: ended.get(other) for other in row.after_jobs if other in live or other in ended}
+        lifecycle.enter(cluster, live[row.id], after)
+        demand.admit(cluster, live[row.id], row.admitted)
+    return stages
 
 
 def _load_work(connection: Connection, cluster: Cluster) -> None:
-    job_rows = _live(connection, tables.jobs)
-    stage_rows = defaultdict(list)
-    query = select(tables.stages).join(tables.jobs).where(tables.jobs.c.ended_at.is_(None))
-    for row in connection.execute(query):
-        stage_rows[row.job_id].append(row)
-    live = {row.id for row in job_rows}
-    ended = endings(connection, {other for row in job_rows for other in row.after_jobs} - live)
-    stages: dict[int, Stage] = {}
-    for row in job_rows:
-        job = build_job(row, stage_rows[row.id], cluster.queues[row.queue])
-        # One that has been pruned is no longer waited for.
-        after = {other: ended.get(other) for other in row.after_jobs if other in live or other in ended}
-        lifecycle.enter(cluster, job, after)
-        demand.admit(cluster, job, row.admitted)
-        stages.update((stage.id, stage) for stage in job.stages.values())
+    stages = _load_jobs(connection, cluster)
     requests = {
         row.id: _build_request(row, stages[row.stage_id]) for row in _live(connection, tables.requests)
     }
@@ -115,6 +126,12 @@ def _load_work(connection: Connection, cluster: Cluster) -> None:
 
 
 def build_job(row: Any, stage_rows: Iterable[Any], queue: Queue) -> Job:
+    job = _bare_job(row, queue)
+    job.stages = {each.name: _stage(each, job) for each in sorted(stage_rows, key=attrgetter("position"))}
+    return job
+
+
+def _bare_job(row: Any, queue: Queue) -> Job:
     job = Job(row.id, row.owner, queue, lifecycle.member_of(queue, row.owner), row.priority, row.submitted_at)
     job.held, job.cancelling, job.has_webhook = row.held, row.cancelling, row.webhook is not None
     job.peak_grants, job.started_at = row.peak_grants, row.started_at
@@ -126,16 +143,19 @@ def build_job(row: Any, stage_rows: Iterable[Any], queue: Queue) -> Job:
         )
         job.driver.version, job.driver.verdict = stored["version"], stored["verdict"]
         job.driver.missed_heartbeat = stored.get("missed_heartbeat", False)
-    for each in sorted(stage_rows, key=lambda each: each.position):
-        rules = translate.stage_rules(each.name, each.definition)
-        counts = each.size, each.succeeded, each.failed, each.cancelled, each.peak_grants
-        job.stages[each.name] = Stage(each.id, job, each.position, rules, *counts, each.ending)
     return job
+
+
+def _stage(row: Any, job: Job) -> Stage:
+    counts = row.size, row.succeeded, row.failed, row.cancelled, row.peak_grants
+    return Stage(
+        row.id, job, row.position, translate.stage_rules(row.name, row.definition), *counts, row.ending
+    )
 
 
 def _build_request(row: Any, stage: Stage) -> Request:
     request = Request(row.id, stage, row.kind, Ranges(row.ranges), row.created_at)
-    request.avoid = frozenset(row.avoid)
+    request.avoid = translate.names(row.avoid)
     request.patient_until = math.inf if row.patient_until is None else row.patient_until
     if driver := stage.job.driver:
         request.kind, request.driver_key = translate.kind_of(row.resources, row.labels), row.driver_key
