@@ -13,8 +13,6 @@ from fairgrant.simulator.forecast import Forecast, forecast
 _ONE_SECONDS, _BURST_SECONDS, _PART = 0.4, 1.0, 0.05
 _FRESH_SECONDS, _USABLE_SECONDS = 1.0, 60.0
 _MOST_KEPT = 256
-# With so many events a second the loop needs the interpreter's lock, and a forecast would be long in coming.
-_BUSY_PACE = 150
 
 
 class Estimates:
@@ -32,7 +30,8 @@ class Estimates:
             now = self._loop.now()
             made_at, made_for, kept = self._kept.get(job_id, (0.0, None, Forecast()))
             is_usable = made_for == state and all(span[1] > now for span in kept if span)
-            may_spend = self._rested_at - now < _BURST_SECONDS / _PART and self._loop.pace < _BUSY_PACE
+            # A busy loop needs the interpreter's lock, so a forecast would slow it and be long in coming.
+            may_spend = self._rested_at - now < _BURST_SECONDS / _PART and not self._loop.is_busy
             if is_usable and now - made_at < (_FRESH_SECONDS if may_spend else _USABLE_SECONDS):
                 return kept
             if not may_spend:

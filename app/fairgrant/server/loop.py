@@ -37,6 +37,7 @@ Answer = TypeVar("Answer")
 BATCH_EVENTS = 256
 BATCH_RESULTS = 1500
 INBOX_EVENTS = 20_000
+BUSY_EVENTS = 150
 STANDING_BY = str(Deposed())
 
 log = logging.getLogger(__name__)
@@ -107,8 +108,11 @@ class Loop:
         return self._trouble
 
     @property
-    def pace(self) -> float:
-        """Events a second, of late."""
+    def is_busy(self) -> bool:
+        return self._recent_events() + len(self._inbox) > BUSY_EVENTS
+
+    def _recent_events(self) -> float:
+        """Roughly, those of the last second."""
         return self._pace * math.exp(self._paced_at - self.now())
 
     @property
@@ -201,7 +205,7 @@ class Loop:
 
     async def _step(self, events: list[_Event[Any, Any]]) -> None:
         self._taken = events
-        self._pace, self._paced_at = self.pace + len(events), self.now()
+        self._pace, self._paced_at = self._recent_events() + len(events), self.now()
         try:
             batch = await self._commit(events)
         except OUTAGES as error:
