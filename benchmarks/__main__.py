@@ -34,6 +34,7 @@ ON_EACH_DATABASE = {"agents", "submits", "restart", "endurance", "idle", "polls"
 OTHERS = {
     "queues": "overhead:many_queues",
     "accounts": "accounts:mapped_tasks",
+    "shipping": "shipping:shipped_folders",
     "million": "latency:huge_job",
     "share": "latency:new_queue",
     "help": "latency:help_text",

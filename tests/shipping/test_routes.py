@@ -78,13 +78,37 @@ def test_an_agent_reaches_only_the_workspace_of_a_turn_that_it_has(apart, projec
     problem(ask("another job's"), 404)
 
 
+def test_an_output_that_has_arrived_is_not_shown_and_not_kept_unless_its_attempt_succeeds(apart, project):
+    job = apart.ship(project(), "echo up; sleep 600", "{output}", output="x", exclude=["b"])
+    wait_until(job.logs, "the task to start")
+    agent, path = apart.api_for(apart.agent_token), f"/nodes/a/turns/{apart.turn_of(job)}/output"
+    agent.headers["Fairgrant-Agent"] = apart.identity("a")
+    assert agent.put(path, json={"entries": [entry("x", "doomed")]}).json() == {digest("doomed"): 0}
+    assert agent.post(f"{path}/files", content=piece("doomed")).status_code == 204
+
+    def sweep():
+        """Deleting any job of the owner's starts one."""
+        succeeds(apart.ship(project({"a": "passing"}), "true")).delete()
+        wait_until(lambda: digest("passing") not in apart.stored(), "the sweep")
+
+    sweep()
+    assert digest("doomed") in apart.stored()
+    assert job.outputs() == job.cancel().wait(60).outputs() == []
+    problem(agent.post(f"{path}/files", content=piece("doomed")), 410)
+    sweep()
+    wait_until(lambda: digest("doomed") not in apart.stored(), "the sweep to end")
+
+
 def test_shipped_files_count_against_a_users_limit(apart, project):
     with Client(apart.url, apart.add_user("ivy")) as ivy:
         apart.client.set_settings(max_stored_bytes={"ivy": "100K"})
         ivy.ship(project({"a": "a" * 60_000}))
         assert 60_000 < ivy.limits()[0]["stored_bytes"] < 61_000
-        with pytest.raises(Refused, match="max_stored_bytes"):
-            ivy.ship(project({"b": "b" * 60_000}))
+        folder, begun = project({"b": "b" * 60_000}), []
+        for _ in range(2):
+            with pytest.raises(Refused, match="max_stored_bytes"):
+                ivy.ship(folder, progress=lambda *sent: begun.append(sent))
+        assert begun == []
 
 
 def test_a_file_that_changes_as_it_is_sent_is_read_again(apart, project):

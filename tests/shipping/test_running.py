@@ -166,6 +166,13 @@ def test_an_output_outside_the_folder_is_refused(apart, project, output):
         apart.ship(project(), "true", "{output}", output=output, items=["x"])
 
 
+def test_ship_at_the_top_of_a_job_file_is_for_every_stage(apart, project):
+    stages = "".join(f'[[stages]]\nname = "{name}"\ncommand = ["cat", "a"]\n' for name in "xy")
+    folder = project({"job.toml": f"ship = true\n{stages}", "a": "A"})
+    assert "shipped copy" in apart.cli("run", "-f", "job.toml", "--dry-run", cwd=folder).stderr
+    assert apart.cli("run", "-f", "job.toml", cwd=folder).stdout == "AA"
+
+
 def test_a_cancelled_task_leaves_no_workspace(apart, project):
     job = apart.ship(project({"a": "b"}), "echo up; sleep 600")
     wait_until(job.logs, "the task to start")

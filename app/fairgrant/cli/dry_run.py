@@ -59,7 +59,8 @@ def _checked(fields: dict[str, Any], file: str | None) -> JobSpec:
     cwd = fields.get("cwd", os.curdir)
     if isinstance(body.get("stages"), list) and body["stages"]:
         body.pop("cwd", None)
-        body["stages"] = [_as_sent(stage, cwd) for stage in body["stages"]]
+        common = {"ship": body.pop("ship")} if "ship" in body else {}
+        body["stages"] = [_as_sent(common | it if isinstance(it, dict) else it, cwd) for it in body["stages"]]
     else:
         body = _as_sent(body, cwd)
     try:

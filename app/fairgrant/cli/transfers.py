@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import time
 from typing import TYPE_CHECKING, Any, Self
 
 import click
@@ -17,17 +16,17 @@ from fairgrant.protocol.units import format_size
 if TYPE_CHECKING:
     from fairgrant import Client, Job
 
-_LINE_SECONDS = 5
-
 
 class _Meter:
     """A bar on a terminal, and elsewhere a line now and then."""
 
     def __init__(self, label: str) -> None:
+        from fairgrant.client.notices import now_and_then
+
         self.moved = 0
         self._label = label
         self._screen = Screen()
-        self._told_at = time.monotonic()
+        self._tell = now_and_then(label)
 
     def __enter__(self) -> Self:
         return self
@@ -38,12 +37,10 @@ class _Meter:
 
     def __call__(self, moved: int, total: int) -> None:
         self.moved = moved
-        detail = f"{format_size(moved)} of {format_size(total)}"
         if self._screen.has_bar and total:
-            self._screen.draw(self._label, moved / total, detail)
-        elif moved < total and time.monotonic() > self._told_at + _LINE_SECONDS:
-            self._told_at = time.monotonic()
-            note(f"{self._label}: {detail}")
+            self._screen.draw(self._label, moved / total, f"{format_size(moved)} of {format_size(total)}")
+        else:
+            self._tell(moved, total)
 
 
 def shipped(client: Client, fields: dict[str, Any]) -> dict[str, Any]:

@@ -110,7 +110,7 @@ class Client(Administration):
         self,
         folder: str | os.PathLike[str] = os.curdir,
         *,
-        progress: Callable[[int, int], None] = lambda sent, total: None,
+        progress: Callable[[int, int], None] | None = None,
     ) -> str:
         """Send a folder, and return the id to give as `ship` to `submit` or `driver` within a day."""
         from fairgrant.client import shipping

@@ -7,9 +7,10 @@ import shutil
 import stat
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from fairgrant.client.errors import FairgrantError, Refused
+from fairgrant.client.notices import Progress, now_and_then
 from fairgrant.client.transport import PREFIX, Transport
 from fairgrant.protocol import blobs, folders
 from fairgrant.protocol.shipments import Entry, OutputInfo
@@ -21,7 +22,7 @@ def fetch(
     outputs: Sequence[OutputInfo],
     destination: str,
     overwrite: bool,
-    progress: Callable[[int, int], None],
+    progress: Progress | None,
 ) -> None:
     """Nothing is changed until all conflicts have been ruled out and all contents have been verified."""
     entries = folders.overlay([], [output["entries"] for output in outputs])
@@ -34,7 +35,7 @@ def fetch(
         os.makedirs(root, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".fairgrant-fetch-", dir=root) as scratch:
             staged = blobs.Blobs(scratch)
-            _download(transport, job, staged, folders.sizes_of(wanted), progress)
+            _download(transport, job, staged, folders.sizes_of(wanted), progress or now_and_then("Fetching"))
             uses = Counter(entry.get("hash") for entry in wanted)
             for entry in sorted(wanted, key=lambda entry: entry["kind"] == "link"):
                 uses[entry.get("hash")] -= 1
@@ -99,7 +100,7 @@ def _download(
     job: int,
     staged: blobs.Blobs,
     sizes: dict[str, int],
-    progress: Callable[[int, int], None],
+    progress: Progress,
 ) -> None:
     received, total = 0, sum(sizes.values())
     progress(received, total)

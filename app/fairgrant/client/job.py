@@ -141,7 +141,7 @@ class Job:
         stage: str | None = None,
         task: int | None = None,
         overwrite: bool = False,
-        progress: Callable[[int, int], None] = lambda received, total: None,
+        progress: Callable[[int, int], None] | None = None,
     ) -> list[OutputInfo]:
         """Download those outputs into a folder, and return them.
 

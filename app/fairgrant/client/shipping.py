@@ -3,17 +3,16 @@
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, cast
 
 from fairgrant.client.errors import Refused
 from fairgrant.client.ignoring import Ignoring
 from fairgrant.client.job import placed
+from fairgrant.client.notices import Progress, now_and_then
 from fairgrant.client.transport import Transport, logger
 from fairgrant.protocol import blobs, folders, limits, placeholders
 from fairgrant.protocol.shipments import Entry, ShipmentInfo
-
-Progress = Callable[[int, int], None]  # bytes moved, of how many
 
 _TRIES = 3
 _WORDS_CHECKED = 1000
@@ -88,6 +87,8 @@ def send(
     transport: Transport, root: str, progress: Progress | None, wanted: Set[str] = frozenset()
 ) -> tuple[list[Entry], ShipmentInfo]:
     """`root` is a real path. The `wanted` paths in it are sent whatever the ignore files say."""
+    if not os.path.isdir(root):
+        raise Refused(f"cannot ship {root}: there is no such folder; check the path")
     for _ in range(_TRIES):
         entries = list_folder(root, wanted)
         info = _offer(transport, entries)
@@ -117,18 +118,25 @@ def list_folder(root: str, wanted: Set[str] = frozenset()) -> list[Entry]:
         ignoring = Ignoring(root)
         entries = folders.scan(root, [(name, f"{root}/{name}") for name in os.listdir(root)], leave_out)
         folders.check_links(entries)
-        for entry in entries:
-            if entry["kind"] == "file":
-                with open(folders.open_file(f"{root}/{entry['path']}"), "rb", buffering=0) as file:
-                    digest = hashlib.sha256()
-                    while piece := file.read(min(entry["size"] - file.tell(), limits.MIB)):
-                        digest.update(piece)
-                    entry["hash"], entry["size"] = digest.hexdigest(), file.tell()
+        _hash(root, [entry for entry in entries if entry["kind"] == "file"])
     except folders.Unfit as cause:
         raise Refused(f"cannot ship {root}: {cause}; name what should stay in .fairgrantignore") from None
     except OSError as error:
         raise _unreadable(error) from None
     return entries
+
+
+def _hash(root: str, files: Sequence[Entry]) -> None:
+    """Each as long as it was at the scan, so that a log that keeps growing can still be sent."""
+    report, done, total = now_and_then(f"Reading {root}"), 0, folders.totals(files)[1]
+    for entry in files:
+        digest, size = hashlib.sha256(), 0
+        with open(folders.open_file(f"{root}/{entry['path']}"), "rb", buffering=0) as file:
+            while piece := file.read(min(entry["size"] - size, limits.MIB)):
+                digest.update(piece)
+                size, done = size + len(piece), done + len(piece)
+                report(done, total)
+        entry["hash"], entry["size"] = digest.hexdigest(), size
 
 
 def _unreadable(error: OSError) -> Refused:
@@ -155,7 +163,7 @@ def _upload(
     sizes = folders.sizes_of(entries)
     paths = {entry["hash"]: f"{root}/{entry['path']}" for entry in entries if entry["kind"] == "file"}
     sent, total = 0, sum(sizes[digest] - offset for digest, offset in info["missing"].items())
-    report = progress or (lambda *_: None)
+    report = progress or now_and_then("Shipping")
     report(sent, total)
     for batch in blobs.batches(info["missing"], sizes):
         body = b"".join(blobs.frame(piece, _read(paths[piece[0]], piece)) for piece in batch)

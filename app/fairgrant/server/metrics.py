@@ -104,8 +104,10 @@ class Metrics:
         with suppress(Problem):
             found = await server.loop.inspect(lambda cluster: list(_of_cluster(cluster)))
         if found:
-            stored = server.operations.quotas.stored.total()
-            found.append(_gauge("stored_bytes", "What jobs and their logs take.", {(): stored}))
+            stored = server.operations.quotas.stored.total() + server.shipments.stored.total()
+            found.append(
+                _gauge("stored_bytes", "What jobs, their logs and shipped files take.", {(): stored})
+            )
         with suppress(OSError):
             free = shutil.disk_usage(server.data).free
             found.append(_gauge("data_free_bytes", "Free space in the data folder.", {(): free}))

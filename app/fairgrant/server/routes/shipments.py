@@ -62,15 +62,25 @@ class Pieces(Body):
 async def add_shipment(server: TheServer, caller: Person, listing: Listing) -> ShipmentInfo:
     """List a folder. The reply says which contents the server does not yet have from the caller."""
     await listing.check()
-    return await server.shipments.add(caller.name, listing.entries)
+    return await _if_it_fits(server, caller.name, await server.shipments.add(caller.name, listing.entries))
 
 
 @router.get("/shipments/{id}")
 async def get_shipment(server: TheServer, caller: Person, id: ShipmentId) -> ShipmentInfo:
     """One of the caller's own shipments."""
     if info := await server.shipments.find(caller.name, id):
-        return info
+        return await _if_it_fits(server, caller.name, info)
     raise Problem(404, "no_such_shipment", f"{caller.name} has no such shipment; send it to POST /shipments")
+
+
+async def _if_it_fits(server: Server, owner: str, info: ShipmentInfo) -> ShipmentInfo:
+    """Refused now, since a part of it would take up the user's room for a day."""
+    if info["missing"]:
+        sizes, _, _ = await on_disk(summary, server.shipments.store(owner).lists.path(info["id"]))
+        server.operations.quotas.check_room(
+            owner, sum(sizes[it] - held for it, held in info["missing"].items())
+        )
+    return info
 
 
 @router.post("/shipments/{id}/files", status_code=204, openapi_extra=_TAKES_BYTES)
