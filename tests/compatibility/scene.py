@@ -43,7 +43,12 @@ with gang.join() as group:
 
 def start(cluster):
     cluster.admin_token, cluster.agent_token, cluster.node_timeout = TOKENS["admin"], TOKENS["agent"], "1h"
-    cluster.start()
+    # Stand-ins for a Slurm that refuses every job.
+    (programs := cluster.folder / "slurm").mkdir(exist_ok=True)
+    for name, script in {"squeue": "true", "sbatch": "echo refused >&2; false"}.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o755)
+    cluster.start(env={"PATH": f"{programs}{os.pathsep}{os.defpath}"})
 
 
 def add_agents(cluster, **env):
@@ -62,6 +67,7 @@ def play(cluster):
     add_agents(cluster)
     with Client(cluster.url, TOKENS["ana"]) as ana:
         _ended_work(cluster, ana)
+        _failed_pool(cluster.client)
         _live_work(cluster, ana)
         with _half_deleted_job(cluster), _live_driver(ana):
             replies = {path: ask(cluster, path) for path in _questions(cluster, began)}
@@ -107,6 +113,14 @@ def _shell(client, name, script, *arguments, **fields):
 
 def _ends(job, state="succeeded"):
     assert job.wait(120).state == state, job.attempts()
+
+
+def _failed_pool(admin):
+    admin.set_pool("hpc", resources={"cpu": 2, "memory": "1G"}, labels={"site": "far"}, arguments=["-pshort"])
+    job = _shell(admin, "pooled", "true", require={"site": "far"})
+    wait_until(lambda: admin.pool("hpc")["failure"], "the pool to fail")
+    _ends(job.cancel(), "cancelled")
+    admin.set_pool("hpc", max_agents=0)
 
 
 def _ended_work(cluster, ana):
@@ -196,7 +210,7 @@ def _receiver():
 def _questions(cluster, began):
     since, until = (f"{each:%FT%T.%fZ}" for each in (began - timedelta(hours=1), datetime.now(UTC)))
     yield from ("/jobs", "/queues", "/configuration", "/nodes?all=true", "/users", "/tokens", "/settings")
-    yield from ("/limits", "/audit", "/copies", "/preemptions", "/users/ana/webhook-secret")
+    yield from ("/limits", "/audit", "/copies", "/preemptions", "/users/ana/webhook-secret", "/pools")
     yield f"/report?since={since}&until={until}"
     for job in cluster.items("/jobs"):
         path = f"/jobs/{job['id']}"

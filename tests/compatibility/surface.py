@@ -17,7 +17,13 @@ from fairgrant.cli import main
 from fairgrant.protocol import views
 
 RECORDING = Path(__file__).with_name("surface.txt")
-MODULES = ("fairgrant", "fairgrant.gang", "fairgrant.client.driver", "fairgrant.queuefiles")
+MODULES = (
+    "fairgrant",
+    "fairgrant.gang",
+    "fairgrant.client.driver",
+    "fairgrant.providers",
+    "fairgrant.queuefiles",
+)
 # Programs are handed these, so their constructors are not public.
 HANDED_OUT = {
     "Command",
@@ -29,6 +35,7 @@ HANDED_OUT = {
     "Imported",
     "Job",
     "Member",
+    "Order",
     "Request",
     "Step",
 }

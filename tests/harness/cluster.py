@@ -116,10 +116,11 @@ class Cluster:
         wait_until(lambda: listens() and self.is_ready(), "the server to be ready")
         return self
 
-    def add_standby(self, *, wait=True):
+    def add_standby(self, *, wait=True, env=None):
         """Another server on the same PostgreSQL and data folder. The process has a `url`."""
         port = free_port()
-        standby = self.spawn(f"server-{port}", *self.server_arguments(port=port), env=self._server_env())
+        env = self._server_env(**env or {})
+        standby = self.spawn(f"server-{port}", *self.server_arguments(port=port), env=env)
         standby.url = f"http://127.0.0.1:{port}"
         if wait:
             wait_until(lambda: self.status(standby.url, "/healthz") == 200, "the standby to serve")
@@ -138,7 +139,8 @@ class Cluster:
 
     def _server_env(self, **extra):
         tokens = {"FAIRGRANT_ADMIN_TOKEN": self.admin_token, "FAIRGRANT_AGENT_TOKEN": self.agent_token}
-        return self.bare_env(**{**tokens, **extra})
+        # A pool that a test makes in passing must reach no real Slurm, nor ask DNS for one.
+        return self.bare_env(**{**tokens, "SLURM_CONF": os.devnull, **extra})
 
     def restart(self):
         """kill -9 the server and start it again."""

@@ -58,6 +58,12 @@ ROUTES = {
     "POST /nodes/*/drain": ADMIN,
     "POST /nodes/*/resume": ADMIN,
     "DELETE /nodes/*": ADMIN,
+    "GET /pools": USER,
+    "GET /pools/*": USER,
+    "PUT /pools/*": ADMIN,
+    "PATCH /pools/*": ADMIN,
+    "POST /pools/*/retry": ADMIN,
+    "DELETE /pools/*": ADMIN,
     "POST /drivers": USER,
     "GET /drivers/*": OWNER,
     "POST /drivers/*/requests": OWNER,
@@ -129,6 +135,9 @@ PAGES = {
     "POST /queues/*/edit": ADMIN,
     "POST /queues/*/remove": ADMIN,
     "POST /nodes/*/*": ADMIN,
+    "GET /pools/*": USER,
+    **{f"{method} /{path}": ADMIN for method in ("GET", "POST") for path in ("new-pool", "pools/*/edit")},
+    "POST /pools/*/*": ADMIN,
     "GET /operations": ADMIN,
     "POST /operations": ADMIN,
     "GET /operations/audit": ADMIN,
@@ -157,7 +166,12 @@ API_DOCS = {"GET /docs", "GET /docs/oauth2-redirect", "GET /static-offline-docs"
 
 # What is checked before a job's owner is.
 BODIES = {"files": {"pieces": []}, "hand-back": {"replacement": 1}, "run": {"key": "k", "command": ["true"]}}
-LAST_WORDS = {"/jobs/*/*": "cancel", "/nodes/*/*": "resume", "/users/*/webhook-secret/*": "show"}
+LAST_WORDS = {
+    "/jobs/*/*": "cancel",
+    "/nodes/*/*": "resume",
+    "/pools/*/*": "retry",
+    "/users/*/webhook-secret/*": "show",
+}
 
 
 def test_every_route_has_an_entry_in_a_table(tmp_path):

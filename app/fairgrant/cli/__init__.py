@@ -40,6 +40,7 @@ _SECTIONS = {
         ("dashboard", "dashboard", "Print a link that signs you in to the dashboard."),
         ("queues", "queues", "List and configure queues."),
         ("nodes", "nodes", "List, drain and resume nodes."),
+        ("pools", "pools", "Start agents as Slurm jobs while work waits."),
         ("users", "users", "Manage users and their tokens."),
         ("report", "report", "Sum up use and waits by queue and user."),
         ("history", "dashboard", "List use, waiting work and shares over time."),

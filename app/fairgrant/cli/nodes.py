@@ -10,7 +10,8 @@ import click
 from fairgrant.cli import words
 from fairgrant.cli.options import connect, json_option, url_option
 from fairgrant.cli.output import note, print_items, print_table, say
-from fairgrant.protocol.units import format_amount
+from fairgrant.cli.pools import print_failure, seconds_until
+from fairgrant.protocol.units import format_amount, format_duration
 
 if TYPE_CHECKING:
     from fairgrant.protocol.views import DeviceInfo, NodeInfo
@@ -35,20 +36,27 @@ def nodes(ctx: click.Context, all: bool, as_json: bool) -> None:
     """
     if ctx.invoked_subcommand:
         return
-    found = connect().nodes(all=all)
+    client = connect()
+    found = client.nodes(all=all)
     if as_json:
         print_items(found)
         return
+    pools = client.pools()
+    any_ends = any(node["ends_at"] for node in found)
     print_table(
-        ["NAME", "STATE", "CPU", "MEMORY", "GPU", "GRANTS", "SEEN", "ACCOUNTS", "LIMITS", "OTHER", "LABELS"],
-        map(_row, found),
-        right=["CPU", "MEMORY", "GPU", "GRANTS", "SEEN"],
+        ["NAME", "STATE", "CPU", "MEMORY", "GPU", "GRANTS", "SEEN", "ACCOUNTS", "LIMITS", "OTHER", "LABELS"]
+        + ["LEFT"] * any_ends,
+        (_row(node) + [_time_left(node)] * any_ends for node in found),
+        right=["CPU", "MEMORY", "GPU", "GRANTS", "SEEN", "LEFT"],
         wrap=["OTHER", "LABELS"],
         optional=["SEEN", "GRANTS", "ACCOUNTS", "LIMITS", "LABELS", "OTHER"],
-        empty="No nodes. Start one with `fairgrant agent`.",
+        empty="No nodes. "
+        + ("A pool starts some when work waits." if pools else "Start one with `fairgrant agent`."),
     )
     for node in found:
         _print_troubles(node)
+    for pool in pools:
+        print_failure(pool)
 
 
 def _row(node: NodeInfo) -> list[object]:
@@ -64,6 +72,12 @@ def _row(node: NodeInfo) -> list[object]:
         ", ".join(others),
         " ".join(f"{key}={value}" for key, value in node["labels"].items()),
     ]
+
+
+def _time_left(node: NodeInfo) -> str | None:
+    if not node["ends_at"] or node["state"] == "offline":
+        return None
+    return format_duration(round(seconds_until(node["ends_at"])))
 
 
 def _use(node: NodeInfo, resource: str) -> str | None:

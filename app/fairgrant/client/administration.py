@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
     from fairgrant.protocol import operations, views
+    from fairgrant.protocol.pools import PoolInfo
 
     Span = float | str | timedelta
 
@@ -41,6 +42,24 @@ class Administration:
         """What signs the webhooks of a user's jobs. `renew` replaces it first."""
         call = self._transport.call_once if renew else self._transport.call
         return str(call("POST" if renew else "GET", route("users", user, "webhook-secret"))["secret"])
+
+    def pools(self) -> list[PoolInfo]:
+        return self._transport.items("/pools")
+
+    def pool(self, name: str) -> PoolInfo:
+        return cast("PoolInfo", self._transport.get(route("pools", name)))
+
+    def set_pool(self, name: str, /, **settings: Any) -> PoolInfo:
+        """Create a pool, or change the named settings and keep the rest. None restores a default."""
+        return cast("PoolInfo", self._transport.call("PATCH", route("pools", name), settings))
+
+    def retry_pool(self, name: str) -> PoolInfo:
+        """Forget its failures, so that it submits without waiting."""
+        return cast("PoolInfo", self._transport.call("POST", route("pools", name, "retry")))
+
+    def remove_pool(self, name: str, *, force: bool = False) -> None:
+        """It is `removing` until its running tasks have finished, unless `force` cuts them off."""
+        self._transport.call("DELETE", route("pools", name), query={"force": force}, repeatable=False)
 
     def settings(self) -> operations.SettingsInfo:
         return cast("operations.SettingsInfo", self._transport.get("/settings"))

@@ -15,6 +15,8 @@ from fairgrant.core.nodes import Node, Offer
 from fairgrant.core.ranges import Ranges
 from fairgrant.core.resources import Room
 
+DEPARTED_SECONDS = 600.0
+
 
 @dataclass(slots=True)
 class Running:
@@ -206,3 +208,12 @@ def forget(cluster: Cluster, node: Node) -> None:
         raise Refusal("conflict", "node_present", f"node {node.name!r} is connected; stop its agent first")
     del cluster.nodes.by_name[node.name]
     cluster.changes.nodes[node.name] = None
+
+
+def forget_departed(cluster: Cluster) -> None:
+    """Nodes that were to end do not come back, and would pile up. A drain is kept in case one does."""
+    for node in list(cluster.nodes.by_name.values()):
+        if node.ends_at is not None and node.presence != "present" and not node.drained:
+            gone_at = node.seen_at if node.presence == "offline" else node.ends_at
+            if cluster.now > gone_at + DEPARTED_SECONDS:
+                forget(cluster, node)

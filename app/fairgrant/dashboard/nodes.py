@@ -17,6 +17,7 @@ from fairgrant.protocol.units import to_outer
 from fairgrant.server import cluster_views
 from fairgrant.server.parameters import NameInPath
 from fairgrant.server.routes import nodes as api
+from fairgrant.server.routes.pools import list_pools
 from fairgrant.store import pages
 
 router = APIRouter()
@@ -84,6 +85,7 @@ async def nodes_page(visit: Visitor, search: Word = "", state: Word = "", page: 
     return await visit.page(
         "nodes.html",
         **await visit.look(_listing, search.strip().lower(), state, page),
+        pools=(await list_pools(visit.server, visit.caller))["items"],
         state=state,
         page=page,
         server_url=str(visit.request.base_url).rstrip("/"),

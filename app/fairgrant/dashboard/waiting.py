@@ -10,6 +10,7 @@ from fairgrant.core.jobs import Job
 from fairgrant.protocol.views import WaitReason
 from fairgrant.server import wording
 from fairgrant.server.context import Server
+from fairgrant.server.pools.views import with_pools
 
 # Explaining takes the scheduler's time, so a list goes without the reasons that do not fit in this.
 _LIST_SECONDS = 0.03
@@ -23,6 +24,7 @@ def all_reasons(
     if job is None:
         return []
     worded = [(stage, wording.word(reason, job_id)) for stage, reason in why.explain(cluster, job, fair)]
+    worded = with_pools(server.pools, cluster, job, worded)
     if overflow := server.operations.quotas.overflow(job.owner):
         worded.insert(0, (None, ("storage_limit", overflow)))
     return [{"code": code, "message": message, "stage": stage} for stage, (code, message) in worded]

@@ -28,6 +28,7 @@ from fairgrant.server.routes import (
     metrics,
     nodes,
     operations,
+    pools,
     queues,
     records,
     relay,
@@ -51,6 +52,7 @@ _API = (
     logs,
     queues,
     nodes,
+    pools,
     records,
     drivers,
     users,
@@ -77,7 +79,9 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
             asyncio.create_task(app.state.pulse.run()),
         )
         upkeep = asyncio.create_task(server.operations.run())
+        pooling = asyncio.create_task(server.pools.run())
         yield
+        pooling.cancel()
         upkeep.cancel()
         silence.cancel()
         pulse.cancel()

@@ -18,6 +18,7 @@ from fairgrant.server.keys import Keys
 from fairgrant.server.log_files import LogFiles
 from fairgrant.server.loop import OUTAGES, Loop
 from fairgrant.server.operations import Operations
+from fairgrant.server.pools.service import Pools
 from fairgrant.server.problems import unavailable
 from fairgrant.server.recorder import Recorder
 from fairgrant.server.relay import Relays
@@ -53,6 +54,7 @@ class Server:
         self.shipments = Shipments(self)
         self.operations = Operations(self)
         self.keys = Keys(self)
+        self.pools = Pools(self)
         # Requests in flight that a repeat of the same one must wait for.
         self.in_flight: dict[Hashable, asyncio.Event] = {}
         self._remembered: OrderedDict[Hashable, Any] = OrderedDict()

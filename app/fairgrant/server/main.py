@@ -131,6 +131,7 @@ def start(options: Options) -> Iterator[Process]:
             tokens = _tokens(options.data)
             server = Server(database, options.data, tokens, options.node_timeout)
             server.loop.on_load.append(lambda: _announce(options.data, _url(listener, tls)))
+            server.pools.url = _url(listener, tls, socket.gethostname())
             server.loop.start()
         except StoreError as error:
             raise CannotStart(str(error)) from None
@@ -191,9 +192,10 @@ def _tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
     return context
 
 
-def _url(listener: socket.socket, tls: ssl.SSLContext | None) -> str:
+def _url(listener: socket.socket, tls: ssl.SSLContext | None, name: str | None = None) -> str:
+    """A server that listens on every address is reached by `name`, or else on loopback."""
     host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    host = {"0.0.0.0": name or "127.0.0.1", "::": name or "::1"}.get(host, host)
     scheme = "https" if tls else "http"
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 

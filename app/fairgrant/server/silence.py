@@ -12,6 +12,7 @@ from fairgrant.server.problems import Problem
 
 # How long agents and drivers may take to find the server that has taken over.
 _FAILOVER_SECONDS = 10.0
+_SWEEP_SECONDS = 60.0
 
 
 class Silence:
@@ -19,7 +20,7 @@ class Silence:
         self._loop = loop
         self._node_timeout = node_timeout
         self._tick = min(node_timeout / 8, 1.0)
-        self._served = 0.0
+        self._served = self._swept = 0.0
         self._epoch = 0
         self._nodes: dict[str, float] = {}
         self._drivers: dict[int, float] = {}
@@ -43,6 +44,9 @@ class Silence:
         cluster = batch.cluster
         if self._epoch != self._loop.epoch:
             self._start_afresh(cluster)
+        if self._served >= self._swept + _SWEEP_SECONDS:
+            self._swept = self._served
+            sync.forget_departed(cluster)
         for name, heard in list(self._nodes.items()):
             if self._served - heard > self._node_timeout:
                 del self._nodes[name]

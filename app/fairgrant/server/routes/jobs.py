@@ -37,6 +37,7 @@ from fairgrant.server.parameters import (
     Wait,
     page_by_place,
 )
+from fairgrant.server.pools.views import with_pools
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes.submit import named_queue
 from fairgrant.server.signals import after
@@ -137,6 +138,7 @@ async def get_why(server: TheServer, caller: Person, job_id: JobId) -> Why:
         worded = [
             (stage, wording.word(each, job_id)) for stage, each in why.explain(cluster, cluster.jobs[job_id])
         ]
+        worded = with_pools(server.pools, cluster, cluster.jobs[job_id], worded)
         if overflow := server.operations.quotas.overflow(cluster.jobs[job_id].owner):
             worded.insert(0, (None, ("storage_limit", overflow)))
         return [{"code": code, "message": message, "stage": stage} for stage, (code, message) in worded]

@@ -1,0 +1,1 @@
+"""Pools: agents that the server starts through another scheduler while work waits."""

@@ -1,0 +1,37 @@
+"""The Bash script that makes an allocation into an agent."""
+
+import os
+import shlex
+import sys
+
+from fairgrant.protocol.pools import LABEL, PoolSettings
+
+_FROM_THE_ALLOCATION = ("cpu", "memory", "gpu")
+
+
+def write(pool: str, settings: PoolSettings, node: str, own_url: str, token: str) -> str:
+    program = [settings.program] if settings.program else [sys.executable, "-P", "-m", "fairgrant"]
+    others = {name: n for name, n in settings.resources.items() if name not in _FROM_THE_ALLOCATION}
+    command = [
+        *program,
+        "agent",
+        f"--url={settings.server_url or own_url}",
+        f"--name={node}",
+        "--token-file=-",
+        f"--idle-timeout={max(settings.idle_timeout, 0.001):.3f}s",
+        *(f"--resource={name}={amount}" for name, amount in others.items()),
+        *(f"--label={key}={value}" for key, value in (settings.labels | {LABEL: pool}).items()),
+        *["--trust-everyone"] * settings.trust_everyone,
+    ]
+    lifetime = f'"--lifetime=$(({settings.time_limit:.0f} - SECONDS))s"'
+    lines = [
+        "#!/bin/bash -l",  # a login shell, as that is where sites define `module`
+        "set -e",  # sbatch reads no directive after a command, so nothing below can be one
+        f'export PATH={shlex.quote(os.environ.get("PATH", os.defpath))}:"$PATH"',
+        # Through eval, so that an open quote or here-document cannot take in the token.
+        f"eval {shlex.quote(settings.setup)}",
+        f"exec {shlex.join(command)} {lifetime} <<'TOKEN'",
+        token,
+        "TOKEN",
+    ]
+    return "\n".join(lines) + "\n"
