@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta
 from datetime import time as clock_time
+from functools import lru_cache
 from typing import Any, SupportsIndex
 from urllib.parse import quote
 
@@ -30,6 +31,8 @@ _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, http
 _TRY_AGAIN = (502, 503, 504)
 
 Query = Mapping[str, Any]
+
+_address = lru_cache(maxsize=16)(httpx.URL)
 
 logger = logging.getLogger("fairgrant.client")
 
@@ -57,8 +60,8 @@ class Transport:
             raise Refused(str(error), "tls") from None
         # A client that is given its transport reads no proxy from the environment.
         is_direct = direct or any(is_loopback(url.host) for url in parsed)
+        self._headers = {"User-Agent": "fairgrant"} | ({"Authorization": f"Bearer {token}"} if token else {})
         self._http = httpx.Client(
-            headers={"Authorization": f"Bearer {token}"} if token else {},
             verify=verify,
             transport=httpx.HTTPTransport(verify=verify) if is_direct else None,
         )
@@ -118,7 +121,11 @@ class Transport:
         A `slow` one may take any time to come.
         """
         content = body if body is None or isinstance(body, bytes) else _encode(body)
-        headers = {**(headers or {}), **({"Content-Type": "application/json"} if content else {})}
+        headers = {
+            **self._headers,
+            **(headers or {}),
+            **({"Content-Type": "application/json"} if content else {}),
+        }
         params = {name: _parameter(value) for name, value in (query or {}).items() if value is not None}
         timeout = httpx.Timeout(
             None if slow else _REPLY_SECONDS + params.get("wait", 0), connect=_CONNECT_SECONDS
@@ -126,10 +133,10 @@ class Transport:
         outage = _Outage(self.patience if patience is None else patience, extend=patience is None)
         while True:
             url = self.url
-            request = self._http.build_request(
-                method, url + path, content=content, params=params, headers=headers, timeout=timeout
-            )
-            request.extensions.update(self._lookout.extensions(url, self.urls))
+            # Not `build_request`, whose merging of settings takes a fifth of a call.
+            address = _address(f"{url}{path}?{httpx.QueryParams(params)}" if params else url + path)
+            extensions = {"timeout": timeout.as_dict(), **self._lookout.extensions(url, self.urls)}
+            request = httpx.Request(method, address, content=content, headers=headers, extensions=extensions)
             try:
                 response = self._http.send(request, stream=stream)
                 if response.is_success:

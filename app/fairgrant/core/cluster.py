@@ -10,7 +10,7 @@ from fairgrant.core.habits import Habits
 from fairgrant.core.jobs import Job, Request, Stage
 from fairgrant.core.nodes import Node, Nodes
 from fairgrant.core.queues import Queue
-from fairgrant.core.resources import Kind
+from fairgrant.core.resources import Amounts, Kind
 from fairgrant.core.settings import ClusterRules, QueueRules
 
 if TYPE_CHECKING:
@@ -89,6 +89,7 @@ class Cluster:
         self.starving = False
         self.shares_fresh_until = -1e18
         self.shares_review_at: float | None = None
+        self.shown_demands: tuple[float, dict[Queue, Amounts]] = -1e18, {}  # and until when they will do
         self.fade_at: float | None = None
 
         self._timers: list[tuple[float, int, Callable[..., None] | None, tuple[Any, ...]]] = []

@@ -31,7 +31,7 @@ def review(cluster: Cluster) -> None:
     if cluster.now < cluster.shares_fresh_until:
         _review_at(cluster, cluster.shares_fresh_until)
         return
-    lanes = sum(len(member.lanes) for queue in cluster.queues.values() for member in queue.members.values())
+    lanes = shares.count_lanes(cluster)
     cluster.shares_fresh_until = cluster.now + max(REVIEW_SECONDS, (len(cluster.queues) + lanes) / 1000)
     plan = _Plan(cluster)
     cluster.starving = False
@@ -66,7 +66,7 @@ class _Plan:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._shares = shares.fair_shares(cluster)
+        self._shares = shares.split(cluster.root, cluster.nodes.capacity, shares.real_demands(cluster))
         self._usage = {queue: dict(queue.usage) for queue in cluster.queues.values()}
         self._claims_left = CLAIMS_PER_REVIEW
         self._settled = False

@@ -8,6 +8,8 @@ from fairgrant.core.cluster import Cluster
 from fairgrant.core.queues import Queue
 from fairgrant.core.resources import Amounts, add, ratio
 
+_FEW_LANES, _LANES_A_SECOND = 500, 5000
+
 
 class Stake(NamedTuple):
     weight: int
@@ -82,8 +84,21 @@ def real_demands(cluster: Cluster) -> dict[Queue, Amounts]:
     return demands
 
 
+def recent_demands(cluster: Cluster) -> dict[Queue, Amounts]:
+    """For showing. A long waiting line is gone through only so often: every second, for 5,000 lanes."""
+    if cluster.now >= cluster.shown_demands[0]:
+        lanes = count_lanes(cluster)
+        seconds = lanes / _LANES_A_SECOND if lanes > _FEW_LANES else 0
+        cluster.shown_demands = cluster.now + seconds, real_demands(cluster)
+    return cluster.shown_demands[1]
+
+
+def count_lanes(cluster: Cluster) -> int:
+    return sum(len(member.lanes) for queue in cluster.queues.values() for member in queue.members.values())
+
+
 def fair_shares(cluster: Cluster) -> dict[Queue, Amounts]:
-    return split(cluster.root, cluster.nodes.capacity, real_demands(cluster))
+    return split(cluster.root, cluster.nodes.capacity, recent_demands(cluster))
 
 
 def steady_shares(cluster: Cluster) -> dict[Queue, Amounts]:

@@ -38,7 +38,7 @@ def queues_if(cluster: Cluster, tree: Mapping[str, QueueRules]) -> list[QueueInf
 
 def _describe(cluster: Cluster, root: Queue) -> list[QueueInfo]:
     capacity, tree = cluster.nodes.capacity, list(root.walk())
-    real = {queue.path: demand for queue, demand in shares.real_demands(cluster).items()}
+    real = {queue.path: demand for queue, demand in shares.recent_demands(cluster).items()}
     fair = shares.split(root, capacity, {queue: real[queue.path] for queue in tree if queue.path in real})
     steady = shares.split(root, capacity, None)
     nothing = dict.fromkeys(sorted({"cpu", "memory", *capacity}), 0)

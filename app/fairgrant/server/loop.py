@@ -256,14 +256,16 @@ class Loop:
             except Exception:
                 # The batch has landed, so it must be answered, and the loop must go on.
                 log.exception("an observer of a batch failed")
+        answers = {}
         for event in events:
             if event.refusal:
                 event.fail(event.refusal)
             elif not event.future.done():
                 try:
-                    event.future.set_result(event.finish(batch, event.made))
+                    answers[event] = event.finish(batch, event.made)
                 except Exception as error:
                     event.future.set_exception(error)
+        # Held requests go first: the next step of a task waits for them, and not for an acknowledgement.
         for name in batch.changes.ordered:
             self._signals.send("orders", name)
         for job in batch.changes.jobs:
@@ -272,6 +274,8 @@ class Loop:
                 self._signals.send("ended", job.id)
         if batch.changes:
             self._signals.send("commit")
+        for event, answer in answers.items():
+            event.future.set_result(answer)
 
     def _isolate(self, events: list[_Event[Any, Any]]) -> None:
         """Refuse the event that broke a batch, or else replay the batch singly to find it."""

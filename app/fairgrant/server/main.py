@@ -5,6 +5,7 @@ import errno
 import gc
 import logging
 import os
+import resource
 import secrets
 import signal
 import socket
@@ -115,6 +116,7 @@ def start(options: Options) -> Iterator[Process]:
     _set_up_logging()
     # A load makes millions of objects and no garbage. Searching them would take a third of its time.
     gc.disable()
+    _allow_many_connections()
     # A request without the prefix is taken to have lost it to the proxy, so the two must not look alike.
     if (first := options.path_prefix[1:].partition("/")[0]) in FIRST_SEGMENTS:
         raise CannotStart(f"--path-prefix cannot start with /{first}, which Fairgrant uses; choose another")
@@ -152,6 +154,12 @@ def start(options: Options) -> Iterator[Process]:
 def _set_up_logging() -> None:
     # Breaking off a followed log is how the server tells a client that it is not complete.
     logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing" not in str(record.msg))
+
+
+def _allow_many_connections() -> None:
+    """Each agent keeps two open, so the usual limit of 1,024 files would admit only about 500."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
 
 
 def _listen(host: str, port: int) -> socket.socket:

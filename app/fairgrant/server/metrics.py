@@ -163,7 +163,7 @@ def _of_cluster(cluster: Cluster) -> Iterator[Metric]:
     shown = sorted(cluster.queues.values(), key=lambda queue: (queue.path.count("."), queue.path))[
         :MOST_QUEUES
     ]
-    fair = shares.split(cluster.root, capacity, shares.real_demands(cluster))
+    fair = shares.fair_shares(cluster)
     for name, meaning, amounts in (
         ("used", "What a queue holds.", [queue.usage for queue in shown]),
         ("demand", "What a queue holds and asks for.", [plus(queue.usage, queue.pending) for queue in shown]),
