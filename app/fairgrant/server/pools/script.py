@@ -6,12 +6,12 @@ import sys
 
 from fairgrant.protocol.pools import LABEL, PoolSettings
 
-_FROM_THE_ALLOCATION = ("cpu", "memory", "gpu")
-
 
 def write(pool: str, settings: PoolSettings, node: str, own_url: str, token: str) -> str:
     program = [settings.program] if settings.program else [sys.executable, "-P", "-m", "fairgrant"]
-    others = {name: n for name, n in settings.resources.items() if name not in _FROM_THE_ALLOCATION}
+    # Slurm may hand out more than was asked for, such as a whole node, and the agent can see how much.
+    detected = ("cpu", "memory", "gpu") if settings.provider == "slurm" else ()
+    told = {name: amount for name, amount in settings.resources.items() if name not in detected}
     command = [
         *program,
         "agent",
@@ -19,7 +19,7 @@ def write(pool: str, settings: PoolSettings, node: str, own_url: str, token: str
         f"--name={node}",
         "--token-file=-",
         f"--idle-timeout={max(settings.idle_timeout, 0.001):.3f}s",
-        *(f"--resource={name}={amount}" for name, amount in others.items()),
+        *(f"--resource={name}={amount}" for name, amount in told.items()),
         *(f"--label={key}={value}" for key, value in (settings.labels | {LABEL: pool}).items()),
         *["--trust-everyone"] * settings.trust_everyone,
     ]

@@ -55,6 +55,12 @@ def describe(keeper: Keeper, pool: Pool, *, admin: bool) -> PoolInfo:
     return cast(PoolInfo, info)
 
 
+def states(_: Cluster, pools: Pools) -> set[PoolState]:
+    """Of the pools that may start agents."""
+    keeper = pools.keeper
+    return {_state(each, _failure(keeper, each)) for each in keeper.pools.values() if each.limit}
+
+
 def _failure(keeper: Keeper, pool: Pool) -> Backoff | None:
     site = keeper.sites.get(pool.settings.provider)
     return next((each for each in (site and site.trouble, pool.backoff) if each and each.message), None)
