@@ -80,6 +80,8 @@ def equip(command: click.Command, group: str | None = None) -> None:
             answer = partial(_ask, _queues)
         elif word == "NODE" or "--node" in parameter.opts:
             answer = partial(_ask, _nodes)
+        elif (group, word) == ("pools", "NAME") and is_argument:
+            answer = partial(_ask, _pools)
         elif word == "DIR":
             answer = partial(_path, "dir")
         elif word in ("FILE", "PATH", "GLOB") or (is_argument and command.name in ("submit", "run")):
@@ -131,3 +133,7 @@ def _queues(client: Client, ctx: click.Context) -> Iterable[tuple[str, str | Non
 
 def _nodes(client: Client, ctx: click.Context) -> Iterable[tuple[str, str | None]]:
     return [(node["name"], node["state"]) for node in client.nodes(all=ctx.command.name == "remove")]
+
+
+def _pools(client: Client, ctx: click.Context) -> Iterable[tuple[str, str | None]]:
+    return [(pool["name"], pool["state"]) for pool in client.pools()]

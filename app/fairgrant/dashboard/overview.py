@@ -13,6 +13,7 @@ from fairgrant.core.cluster import Cluster
 from fairgrant.dashboard import charts, formats, tree, waiting
 from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.server.context import Server
+from fairgrant.server.pools.views import states
 from fairgrant.server.standings import fairness_index
 from fairgrant.store import pages
 from fairgrant.store.history import Point
@@ -145,6 +146,7 @@ async def overview(visit: Visitor, span: Word = "", resource: Word = "") -> Resp
     named = (*(job["id"] for job in waiters), *(job for job, _ in health["failing"]))
     return await visit.page(
         "overview.html",
+        pools=await visit.look(states, visit.server.pools),
         tree=queues,
         health=health,
         waiters=waiters,

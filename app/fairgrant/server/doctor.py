@@ -11,6 +11,8 @@ from fairgrant.protocol.operations import Check, Verdict
 from fairgrant.protocol.units import format_duration, format_size
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
+from fairgrant.server.pools.keeper import Keeper
+from fairgrant.server.pools.views import describe
 from fairgrant.server.sign_ins import UNGUESSABLE_CHARACTERS
 from fairgrant.store import settings, webhooks
 
@@ -22,7 +24,7 @@ _LITTLE_BYTES, _NO_BYTES = 2**30, 2**26
 
 async def examine(server: Server, caller: Caller) -> list[Check]:
     """Admins hear of the whole server, and users of what bears on their own jobs."""
-    found = await server.loop.inspect(lambda cluster: list(_nodes(cluster)))
+    found = await server.loop.inspect(lambda cluster: list(_nodes(cluster, server.pools.keeper)))
     found += _limits(server, list(server.accounts.users) if caller.admin else [caller.name])
     failing = await server.read(webhooks.failing)
     if count := failing.total() if caller.admin else failing[caller.name]:
@@ -42,12 +44,17 @@ def _some(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
-def _nodes(cluster: Cluster) -> Iterator[Check]:
+def _nodes(cluster: Cluster, keeper: Keeper) -> Iterator[Check]:
+    pools = [describe(keeper, each, admin=False) for each in keeper.pools.values()]
     nodes = cluster.nodes.by_name.values()
     if ready := sum(node.state == "ready" for node in nodes):
         yield _check("nodes", "ok", f"{ready:,} ready")
+    elif any(each["state"] in ("idle", "active") for each in pools):
+        yield _check("nodes", "ok", "none is ready, and a pool starts some when work waits")
     else:
         yield _check("nodes", "failed", "none is ready; start `fairgrant agent`, or see `fairgrant nodes`")
+    if failing := [each["name"] for each in pools if each["state"] == "failing"]:
+        yield _check("pools", "warning", f"failing: {_some(failing)}; `fairgrant pools` says why")
     present, ours = [node for node in nodes if node.presence == "present"], version("fairgrant")
     for names, trouble, remedy in (
         ([node.name for node in nodes if node.state == "lost"], "lost", "check the machine and its agent"),
