@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,10 @@ from tests.harness.slurm import Slurm
 
 DATABASES = ["sqlite", "postgresql"]
 
-Cluster.forks_servers = True
+Cluster.forks = os.environ.get("FORKS") != "no"
+
+# A shell's & starts the tests with Ctrl-C ignored, which every process that they interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def missing(reason):

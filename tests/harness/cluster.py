@@ -4,19 +4,17 @@ import contextlib
 import os
 import secrets
 import subprocess
-import sys
 from pathlib import Path
 from typing import ClassVar
 
 import httpx
 
-from tests.harness.forked import ForkedProcess, can_fork
+from tests.harness import forked
 from tests.harness.gate import Gate
 from tests.harness.link import Link
 from tests.harness.processes import Process, free_port, wait_until
 
 ENDED = ("succeeded", "failed", "cancelled")
-_PROGRAM = [sys.executable, "-m", "fairgrant"]
 _NOT_INHERITED = ("FAIRGRANT_", "XDG_", "CUDA_VISIBLE_DEVICES", "NO_COLOR", "FORCE_COLOR", "COLUMNS")
 # Tests may run as root, and their users have no accounts.
 _TRUSTING = {"FAIRGRANT_AGENT_TRUST_EVERYONE": "1"}
@@ -33,7 +31,7 @@ class Cluster:
     """
 
     open: ClassVar[list["Cluster"]] = []  # a failing test's report shows the logs of these
-    forks_servers = False  # the tests do, to start sooner; benchmarks measure the real thing
+    forks = False  # the tests do, to start sooner; benchmarks measure the real thing
 
     def __init__(self, folder, *, database=None, node_timeout="60s", program=None):
         self.folder = Path(folder).resolve()
@@ -44,7 +42,7 @@ class Cluster:
             path.mkdir(parents=True, exist_ok=True)
         self.database = database
         self.node_timeout = node_timeout
-        self.program = program or list(_PROGRAM)
+        self.program = program or list(forked.PROGRAM)
         self.admin_token = f"admin-{secrets.token_hex(16)}"
         self.agent_token = f"agent-{secrets.token_hex(16)}"
         self.url = self.api = self.server = None
@@ -83,10 +81,8 @@ class Cluster:
         command = [*wrapper, *self.program, *arguments]
         log = self.folder / f"{name}.log"
         env = self.env() if env is None else env
-        # These are read only as an interpreter starts.
-        is_usual = all(env.get(name) == os.environ.get(name) for name in ("PYTHONPATH", "LD_PRELOAD"))
-        forks = self.forks_servers and is_usual and can_fork() and command[:4] == [*_PROGRAM, "server"]
-        process = (ForkedProcess if forks else Process)(name, command, env=env, log=log, cwd=self.work)
+        kind = forked.ForkedProcess if self.forks and forked.can_fork(command, env) else Process
+        process = kind(name, command, env=env, log=log, cwd=self.work)
         self.processes.append(process)
         return process.start()
 
@@ -233,10 +229,14 @@ class Cluster:
 
     def cli(self, *arguments, check=True, env=None, **run_options):
         """Run `fairgrant ARGUMENTS` as the admin. `env` adds variables; the rest goes to subprocess.run."""
-        options = {"text": True, "capture_output": True, "timeout": 120, "cwd": self.work, **run_options}
-        if "input" not in options:
-            options.setdefault("stdin", subprocess.DEVNULL)
-        done = subprocess.run([*self.program, *map(str, arguments)], env=self.env(**env or {}), **options)
+        command, env = [*self.program, *map(str, arguments)], self.env(**env or {})
+        options = {"text": True, "timeout": 120, "cwd": self.work, **run_options}
+        if self.forks and options.keys() == {"text", "timeout", "cwd"} and forked.can_fork(command, env):
+            done = forked.run(command, env=env, **options)
+        else:
+            if "input" not in options:
+                options.setdefault("stdin", subprocess.DEVNULL)
+            done = subprocess.run(command, env=env, **{"capture_output": True, **options})
         assert done.returncode == 0 or not check, f"exit status {done.returncode}:\n{done.stderr}"
         return done
 

@@ -1,42 +1,67 @@
-"""Servers as forks of a process that has done their imports, which are most of what a start costs."""
+"""Servers, agents and commands as forks of a process that has done their imports.
 
+Those are most of what a start costs. Whatever a fork could get wrong starts the usual way.
+"""
+
+import contextlib
+import ctypes
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
 
 from tests.harness.processes import Process
 
+PROGRAM = [sys.executable, "-m", "fairgrant"]
+# These are read as an interpreter starts, or as a module is imported.
+_READ_EARLY = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
+_CLONE_NEWNET = 0x40000000
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["fairgrant.cli.server", "fairgrant.server.main", "httpx", "psycopg", "psutil"]
-)
+_CONTEXT.set_forkserver_preload(["tests.harness.warm"])
 
 
-def _namespaces():
-    return [os.readlink(f"/proc/thread-self/ns/{kind}") for kind in ("net", "mnt")]
+def can_fork(command, env):
+    def read_early(variables):
+        return {name: value for name, value in variables.items() if name.startswith(_READ_EARLY)}
 
-
-_FIRST_NAMESPACES = _namespaces()
-
-
-def can_fork():
-    """Not from a namespace that a test has entered, since a fork would be outside it."""
-    return _namespaces() == _FIRST_NAMESPACES
+    # `up` is how new users start, so its tests take the whole way.
+    return command[:3] == PROGRAM and command[3:4] != ["up"] and read_early(env) == read_early(os.environ)
 
 
 class ForkedProcess(Process):
-    """For a command that starts with `python -m fairgrant`."""
+    """For a command that `can_fork`."""
 
     def _launch(self):
-        return _Fork(self.command[3:], self.env, self.log, self._popen_options["cwd"])
+        self.log.touch()
+        return _Fork(self.command, self.env, self._popen_options.get("cwd"), self.log, self.log)
+
+
+def run(command, *, env, cwd, timeout, text):
+    """Like `subprocess.run`, with no input and the output captured."""
+    mode = "r" if text else "rb"
+    with tempfile.NamedTemporaryFile(mode) as stdout, tempfile.NamedTemporaryFile(mode) as stderr:
+        fork = _Fork(command, env, cwd, stdout.name, stderr.name)
+        try:
+            status = fork.wait(timeout)
+        finally:
+            fork.send_signal(9)
+        return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
 
 
 class _Fork:
     """As much of `subprocess.Popen` as a Process uses."""
 
-    def __init__(self, arguments, env, log, cwd):
-        log.touch()
-        self._child = _CONTEXT.Process(target=_become_fairgrant, args=(arguments, env, log, cwd))
+    def __init__(self, command, env, cwd, stdout, stderr):
+        _start_template()
+        network = f"/proc/{os.getpid()}/task/{threading.get_native_id()}/ns/net"
+        self._command = command
+        self._child = _CONTEXT.Process(
+            target=_become_fairgrant, args=(command[3:], env, cwd or os.getcwd(), stdout, stderr, network)
+        )
         self._child.start()
         self.pid = self._child.pid
 
@@ -45,23 +70,46 @@ class _Fork:
 
     def send_signal(self, number):
         if self.poll() is None:
-            os.kill(self.pid, number)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
 
     def wait(self, timeout):
         self._child.join(timeout)
         if self.poll() is None:
-            raise subprocess.TimeoutExpired("fairgrant", timeout)
+            raise subprocess.TimeoutExpired(self._command, timeout)
         return self.poll()
 
 
-def _become_fairgrant(arguments, env, log, cwd):
+_started = threading.Event()
+
+
+def _start_template():
+    """From the checkout, since it finds what it preloads in its working folder."""
+    if not _started.is_set():
+        with contextlib.chdir(Path(__file__).parents[2]):
+            multiprocessing.forkserver.ensure_running()
+        _started.set()
+
+
+def _become_fairgrant(arguments, env, cwd, stdout, stderr, network):
     from fairgrant.cli import main
 
     os.setsid()
+    _join(network)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    with open(log, "ab") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
+    tempfile.tempdir = None
+    sys.argv[1:] = arguments
+    for number, path, mode in ((0, os.devnull, "rb"), (1, stdout, "ab"), (2, stderr, "ab")):
+        with open(path, mode) as file:
+            os.dup2(file.fileno(), number)
     main(arguments, prog_name="fairgrant")
+
+
+def _join(network):
+    """The network namespace of the thread that asked for this process."""
+    if os.readlink(network) != os.readlink("/proc/self/ns/net"):
+        libc = ctypes.CDLL(None, use_errno=True)
+        with open(network) as namespace:
+            assert not libc.setns(namespace.fileno(), _CLONE_NEWNET), os.strerror(ctypes.get_errno())

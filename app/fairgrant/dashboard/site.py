@@ -106,14 +106,22 @@ async def _events(visit: Visitor) -> Response:
     return EventSourceResponse(visit.pulse.events(), headers={"X-Accel-Buffering": "no"})
 
 
-def install(app: FastAPI, server: Server) -> None:
-    app.state.pulse = Pulse(server)
-    app.state.forecasts = Forecasts(server)
+def _pages() -> APIRouter:
     router = APIRouter(route_class=_PageRoute, include_in_schema=False)
     router.add_api_route("/events", _events)
     for route in _ROUTES:
         router.add_api_route(route.path, route.endpoint, methods=route.methods)
-    app.include_router(router)
+    return router
+
+
+_PAGES = _pages()
+
+
+def install(app: FastAPI, server: Server) -> None:
+    app.state.pulse = Pulse(server)
+    app.state.forecasts = Forecasts(server)
+    # Not `include_router`, which would build each of them again.
+    app.router.routes += _PAGES.routes
     as_problem: Any = app.exception_handlers[HTTPException]
 
     async def unknown_path(request: Request, error: Exception) -> Response:

@@ -6,8 +6,10 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
+from starlette.routing import BaseRoute
 
 from fairgrant.dashboard import site
 from fairgrant.protocol import views
@@ -70,6 +72,22 @@ _PROBLEM: dict[int | str, dict[str, Any]] = {
 }
 
 
+def _routes() -> list[BaseRoute]:
+    router = APIRouter(responses=_PROBLEM, generate_unique_id_function=_operation_id)
+    for module in _API:
+        router.include_router(module.router, prefix=API)
+    router.include_router(metrics.router)
+    return router.routes
+
+
+def _operation_id(route: APIRoute) -> str:
+    return route.name
+
+
+# They belong to no one application, so their validators, which are slow to build, are built once.
+ROUTES = _routes()
+
+
 def create_app(server: Server, prefix: str = "") -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -96,7 +114,7 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
         redoc_url=None,
         # The viewer would otherwise send the document to a public validator.
         swagger_ui_parameters={"validatorUrl": None},
-        generate_unique_id_function=lambda route: route.name,
+        generate_unique_id_function=_operation_id,
         # Metrics are Prometheus's, and looking for an OpenTelemetry provider costs every request.
         telemetry={"tracing": False, "metrics": False, "logs": False},
         lifespan=lifespan,
@@ -108,9 +126,7 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
     problems.install(app)
     if prefix:
         app.add_middleware(Prefix, prefix=prefix)
-    for module in _API:
-        app.include_router(module.router, prefix=API, responses=_PROBLEM)
-    app.include_router(metrics.router, responses=_PROBLEM)
+    app.router.routes += ROUTES
 
     @app.get("/healthz", tags=["health"])
     async def healthz() -> dict[str, str]:
