@@ -12,6 +12,13 @@ from tests.gangs.programs import first_failure, results, said, submit
 pytestmark = pytest.mark.timeout(400)
 
 
+@pytest.fixture
+def lean(tmp_path):
+    """A PYTHONPATH that hides scikit-learn, which is optional and is three quarters of XGBoost's import."""
+    (tmp_path / "sklearn.py").write_text("raise ImportError")
+    return {"PYTHONPATH": str(tmp_path)}
+
+
 def test_pytorch_ends_with_equal_weights(pair, frameworks):
     _, found = example(pair, [frameworks], "torch_ddp.py", 2, per_node=1)
     assert_weights_were_learnt_together(found, 2)
@@ -25,13 +32,14 @@ def test_pytorch_under_torchrun_ends_with_equal_weights(pair, frameworks):
 
 
 @pytest.mark.parametrize(("count", "cpu"), [(3, 3), (12, 1)])
-def test_xgboost_gives_one_model_and_its_ranks_are_ours(pair, frameworks, count, cpu):
-    fields = {"tracker": "xgboost", "resources": {"cpu": cpu}, "env": {"OMP_NUM_THREADS": "1"}}
+def test_xgboost_gives_one_model_and_its_ranks_are_ours(pair, frameworks, lean, count, cpu):
+    env = {"OMP_NUM_THREADS": "1", **(lean if count > 3 else {})}
+    fields = {"tracker": "xgboost", "resources": {"cpu": cpu}, "env": env}
     _, found = example(pair, [frameworks], "xgboost_trees.py", count, **fields)
     assert_one_model_was_learnt_together(found)
 
 
-def test_the_helper_gives_xgboosts_arguments_and_rank_0_may_leave_first(pair, frameworks):
+def test_the_helper_gives_xgboosts_arguments_and_rank_0_may_leave_first(pair, frameworks, lean):
     source = """
 from fairgrant import gang
 from xgboost import collective
@@ -43,24 +51,24 @@ with gang.join() as group, collective.CommunicatorContext(**group.xgboost_args()
 print(said)
 """
     # Through `env`, the tracker gets the same interpreter, and the members get no hook.
-    command = ["env", "-u", "PYTHONPATH", frameworks, "-c", source]
-    assert results(pair, pair.submit(command, gang=True, count=2, tracker="xgboost")) == [41, 41]
+    command = ["env", f"PYTHONPATH={lean['PYTHONPATH']}", frameworks, "-c", source]
+    assert results(pair, pair.submit(command, gang=True, count=2, tracker="xgboost", env=lean)) == [41, 41]
 
 
-def test_xgboost_never_trains_alone_in_silence(pair, frameworks):
+def test_xgboost_never_trains_alone_in_silence(pair, frameworks, lean):
     source = """
         import xgboost
         xgboost.train({}, xgboost.DMatrix([[0]], label=[0]), 1)
         xgboost.collective.init()
     """
-    job = submit(pair, source, 2)
+    job = submit(pair, source, 2, env=lean)
     rank, _, _ = first_failure(pair, job)
     log = pair.logs(job, task=rank, stream="stderr").decode()
     assert "UserWarning: this member of a gang is training alone" in log
     assert "RuntimeError: XGBoost has no tracker" in log
 
 
-def test_what_would_hang_or_crash_xgboost_is_named(pair, frameworks):
+def test_what_would_hang_or_crash_xgboost_is_named(pair, frameworks, lean):
     source = """
         import xgboost
         def refusal():
@@ -74,7 +82,7 @@ def test_what_would_hang_or_crash_xgboost_is_named(pair, frameworks):
         xgboost.__version__ = real
         say([older, refusal(), refusal()])
     """
-    ((older, first, second),) = results(pair, submit(pair, source, 1, tracker="xgboost"))
+    ((older, first, second),) = results(pair, submit(pair, source, 1, tracker="xgboost", env=lean))
     assert "this member has XGBoost 2.1.4" in older
     assert first is None
     assert "one session" in second
