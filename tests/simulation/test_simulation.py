@@ -12,6 +12,8 @@ from tests.simulation import bugs
 from tests.simulation.scenario import Simulation
 from tests.simulation.users import KINDS
 
+pytestmark = pytest.mark.timeout(900)
+
 FAULTS = {
     "lost",
     "doubled",
