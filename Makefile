@@ -12,14 +12,15 @@ help: ## List these targets
 
 install: $(VENV)/.dev ## Install Fairgrant and the development tools into .venv
 
-frameworks: $(VENV)/.dev ## Add PyTorch, XGBoost, scikit-learn and Snakemake, for their tests
-	$(INSTALL) --editable '.[frameworks]'
+frameworks: | $(BIN)/pip ## Install as above, with PyTorch, XGBoost, scikit-learn and Snakemake, for their tests
+	$(INSTALL) --editable '.[dev,frameworks]'
+	@touch $(VENV)/.dev $(VENV)/.installed
 
 up: $(VENV)/.installed ## Start a server and a local agent; ARGS goes to `fairgrant up`
 	$(BIN)/fairgrant up $(ARGS)
 
 test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
-	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and the import rules
 	$(BIN)/ruff check .
