@@ -35,7 +35,7 @@ def train_all(driver, rates, steps):
         elif event.kind == "finished" and event.command.attempt["state"] == "failed":
             failures[rate] += 1
             if failures[rate] == TRIES:
-                raise RuntimeError(event.command.logs("stderr").decode())
+                raise RuntimeError(event.command.logs(stream="stderr").decode())
             driver.hand_back(request)
     return losses
 

@@ -30,7 +30,7 @@ def register_installed_policies() -> None:
         try:
             policy = entry.load()
             if not isinstance(policy(), Policy):
-                raise TypeError("it is not a subclass of fairgrant.Policy")
+                raise TypeError("it is not a subclass of fairgrant.policies.Policy")
             register_policy(policy, entry.name)
         except Exception as error:
             # A broken package stops the server only if a queue needs it.

@@ -141,7 +141,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                     cause = f"exit code {attempt['exit_code']}"
                 yield f"On {attempt['node']}: {cause}. `fairgrant logs {job.id}` prints all of its output."
                 for stream in streams:
-                    yield from _excerpt(f"its {stream}", job.logs(stream=stream, tail=_LOG_BYTES))
+                    yield from _excerpt(f"its {stream}", job.logs(stream=stream, tail_bytes=_LOG_BYTES))
         # With that option, Snakemake prints them itself.
         for path in () if self.workflow.output_settings.show_failed_logs else submitted.job.log:
             with suppress(OSError), open(path, "rb") as file:

@@ -75,9 +75,9 @@ def test_fractions_pack_onto_one_device_and_the_node_shows_who_holds_each(cluste
     quarters, large, late = submit(0.25, 3), submit(0.6, 1), submit(0.5, 1)
     gate.wait_for_starts(4)
     assert cluster.job(late)["state"] == "waiting"
-    wait_until(lambda: cluster.get("/nodes/g")["devices"][0]["model"], "a reading")
-    first, second = cluster.get("/nodes/g")["devices"]
-    assert first["holders"] == [{"job": quarters, "user": "admin", "tasks": 3, "granted": 0.75}]
+    wait_until(lambda: cluster.get("/nodes/g")["gpus"][0]["model"], "a reading")
+    first, second = cluster.get("/nodes/g")["gpus"]
+    assert first["holders"] == [{"job": quarters, "owner": "admin", "tasks": 3, "granted": 0.75}]
     assert (first["busy"], first["memory_used"]) == (0.73, 12 * GIB)
     assert (second["granted"], second["busy"], second["memory_used"]) == (0.6, None, 13 * GIB)
 

@@ -181,7 +181,7 @@ def test_a_token_can_be_changed_under_running_work(server):
 
 @pytest.mark.parametrize(
     ("status", "code", "remedy"),
-    [(409, "name_taken", "--name"), (409, "stale_run", "--state"), (400, "protocol", "version")],
+    [(409, "name_taken", "--name"), (409, "stale_run", "--state"), (400, "wrong_protocol", "version")],
 )
 def test_a_refusal_that_cannot_pass_ends_the_agent(server, status, code, remedy):
     server.refusal = problem(status, code)

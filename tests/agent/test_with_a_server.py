@@ -31,7 +31,7 @@ def test_small_and_pushed_logs_of_a_sweep_reach_their_own_tasks(cluster):
 def test_a_1_gb_log_is_cut_and_keeps_its_end(cluster):
     job = cluster.submit(["sh", "-c", "head -c 1G /dev/zero; printf end"])
     assert cluster.wait(job)["state"] == "succeeded"
-    tail = cluster.logs(job, tail=2 << 20)
+    tail = cluster.logs(job, tail_bytes=2 << 20)
     assert b"bytes were cut" in tail
     assert tail.endswith(b"\0end")
 

@@ -43,8 +43,8 @@ def test_show_gives_running_tasks_progress_and_why_others_wait(live, fairgrant):
     assert reason["message"] in fairgrant("show", job).stdout
     assert fairgrant("why", job).stdout == reason["message"] + "\n"
     assert [grant["job"] for grant in items(fairgrant("grants", "--json"))] == [job]
-    assert re.search(rf"\d +{job} +main +root.default +[ab] +held +1 cpu", fairgrant("grants").stdout)
-    assert re.search(rf"\d +{job} +main +root.default +first +1 +1 cpu", fairgrant("requests").stdout)
+    assert re.search(rf"\d +{job} +main +default +[ab] +held +1 cpu", fairgrant("grants").stdout)
+    assert re.search(rf"\d +{job} +main +default +first +1 +1 cpu", fairgrant("requests").stdout)
     assert re.search(r"running .* 42%", fairgrant("attempts", job).stdout)
 
 
@@ -117,9 +117,9 @@ def test_users_and_their_tokens_can_be_managed(fairgrant):
     fairgrant("users", code=1, token=first)
     fairgrant("users", "set", "bo", "--role", "admin", "--group", "")
     assert re.search(r"bo +admin +-", fairgrant("users", token=first).stdout)
-    second = json.loads(fairgrant("users", "token", "--user", "bo", "add", "--json").stdout)
-    assert len(items(fairgrant("users", "token", "--json", token=second["token"]))) == 2
-    fairgrant("users", "token", "remove", second["id"], token=first)
+    second = json.loads(fairgrant("tokens", "--user", "bo", "add", "--json").stdout)
+    assert len(items(fairgrant("tokens", "--json", token=second["token"]))) == 2
+    fairgrant("tokens", "remove", second["id"], token=first)
     assert "token" in fairgrant("jobs", code=1, token=second["token"]).stderr
     fairgrant("users", "remove", "bo")
     fairgrant("jobs", code=1, token=first)
@@ -132,7 +132,7 @@ def test_the_report_agrees_in_all_its_forms(live, fairgrant):
     lines = fairgrant("report", *period, "--csv").stdout.splitlines()
     [line] = [line for line in csv.DictReader(lines) if line["user"] == "cy"]
     assert (row["jobs"], row["attempts"], line["attempts"]) == (1, 3, "3")
-    assert float(line["cpu_hours"]) == row["resource_hours"]["cpu"] > 0
+    assert float(line["cpu_hours_granted"]) == row["granted_hours"]["cpu"] > 0
     assert re.search(r"cy +1 +3 ", fairgrant("report", *period).stdout)
     assert items(fairgrant("report", "--since", "2020-01-01", "--until", "2 days ago", "--json")) == []
 

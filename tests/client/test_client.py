@@ -21,7 +21,7 @@ def test_a_sweep_runs_in_the_current_folder(client, tmp_path, monkeypatch):
     job = client.submit(["sh", "-c", "echo $0 $PWD", "{index}"], count=3).wait()
     assert (job.state, job.tasks["succeeded"]) == ("succeeded", 3)
     assert job.logs(2) == f"2 {tmp_path}\n".encode()
-    assert job.logs(2, tail=1) == b"\n"
+    assert job.logs(2, tail_bytes=1) == b"\n"
 
 
 def test_paths_numbers_iterables_and_jobs_are_accepted(client):

@@ -87,7 +87,7 @@ def test_commands_run_one_after_another_under_one_grant(driver, tmp_path):
     script = "echo $WORD $FAIRGRANT_NODE $PWD; echo oh >&2; exit 3"
     first = driver.run(request, ["sh", "-c", script], env={"WORD": "hi"}, cwd=tmp_path)
     assert first.wait(60)["exit_code"] == 3
-    assert (first.logs(), first.logs("stderr")) == (f"hi b {tmp_path}\n".encode(), b"oh\n")
+    assert (first.logs(), first.logs(stream="stderr")) == (f"hi b {tmp_path}\n".encode(), b"oh\n")
     second = driver.run(request, ["sleep", 60], time_limit=0.1)
     assert second.wait(60)["reason"] == "time_limit"
     assert first.attempt["grant"] == second.attempt["grant"]

@@ -20,8 +20,8 @@ def seconds(item, start, end):
 
 def hours(rows):
     return [
-        sum(row["resource_hours"].get("cpu", 0) for row in rows),
-        sum(row["cpu_hours_used"] for row in rows),
+        sum(row["granted_hours"].get("cpu", 0) for row in rows),
+        sum(row["used_hours"]["cpu"] for row in rows),
     ]
 
 
@@ -44,12 +44,12 @@ def test_the_report_adds_up_to_the_work_that_was_done(make_cluster, database_url
     ]
     grants = cluster.items("/grants", job=burning, all=True)
     held = sum(seconds(grant, "granted_at", "ended_at") for grant in grants) / HOUR
-    assert rows[0]["resource_hours"] == pytest.approx(
-        {"cpu": 2 * held, "memory": held / 2, "gpu": held / 2}, rel=0.01
+    assert rows[0]["granted_hours"] == pytest.approx(
+        {"cpu": 2 * held, "memory": held * 2**29, "gpu": held / 2}, rel=0.01
     )
-    assert 0.6 <= rows[0]["cpu_hours_used"] * HOUR < 1.2
+    assert 0.6 <= rows[0]["used_hours"]["cpu"] * HOUR < 1.2
     ran = sum(seconds(attempt, "started_at", "ended_at") for attempt in cluster.attempts(burning)) / HOUR
-    assert 100 < rows[0]["memory_hours_used"] / ran * 1024 < 150
+    assert 100 < rows[0]["used_hours"]["memory"] / ran / 2**20 < 150
 
     waits = [seconds(job, "submitted_at", "started_at") for job in jobs[:2]]
     _, hers = report(by="user")
@@ -71,5 +71,5 @@ def test_running_work_counts_up_to_now_and_no_further(cluster):
 
     (row,) = cluster.client.report(until=tomorrow)
 
-    assert 0 < row["resource_hours"]["cpu"] < 0.1
+    assert 0 < row["granted_hours"]["cpu"] < 0.1
     assert cluster.client.report(since=tomorrow, until=tomorrow + timedelta(days=1)) == []

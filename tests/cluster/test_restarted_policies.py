@@ -13,7 +13,9 @@ MANUAL = Path(__file__).parents[2] / "docs" / "fairness.md"
 @pytest.fixture
 def installed(tmp_path):
     """The environment of a server with the manual's example installed, beside a policy that is broken."""
-    (source,) = re.findall(r"```python\n(from fairgrant import .*?Policy.*?)```", MANUAL.read_text(), re.S)
+    (source,) = re.findall(
+        r"```python\n(from fairgrant.policies import .*?Policy.*?)```", MANUAL.read_text(), re.S
+    )
     (tmp_path / "lab_policies.py").write_text(source)
     record = tmp_path / "lab_policies-1.0.dist-info"
     record.mkdir()

@@ -78,7 +78,7 @@ def test_the_record_of_a_copy_reads_the_same_everywhere_and_survives_a_restart(m
     assert (job.wait(60).state, counts()) == ("succeeded", (0, 0, 2))
 
     (record,) = cluster.items("/copies", job=job.id)
-    assert [record] == job.copies() == listed(cluster, "copies", "--job", job.id)
+    assert [record] == cluster.client.copies(job=job) == listed(cluster, "copies", "--job", job.id)
     assert [record[key] for key in ("cause", "outcome", "original_node", "node", "attempt")] == [
         *("small_stage", "won", "a", "b", 2)
     ]

@@ -186,7 +186,7 @@ def _half_deleted_job(cluster):
     (log,) = set(cluster.data.rglob("*.stdout")) - before
     aside = log.rename(cluster.folder / "aside")
     log.mkdir()
-    job.delete()
+    job.remove()
     yield
     log.rmdir()
     aside.rename(log)

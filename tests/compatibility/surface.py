@@ -14,15 +14,16 @@ import httpx
 from typing_extensions import is_typeddict
 
 from fairgrant.cli import main
-from fairgrant.protocol import views
 
 RECORDING = Path(__file__).with_name("surface.txt")
 MODULES = (
     "fairgrant",
+    "fairgrant.drivers",
     "fairgrant.gang",
-    "fairgrant.client.driver",
+    "fairgrant.policies",
     "fairgrant.providers",
     "fairgrant.queuefiles",
+    "fairgrant.replies",
 )
 # Programs are handed these, so their constructors are not public.
 HANDED_OUT = {
@@ -49,8 +50,7 @@ def current(server_url):
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             lines.update(of_python(f"python {module.__name__}.{name}", getattr(module, name)))
-    # Their keys are the fields of REST's replies.
-    return lines | {f"python {views.__name__}.{name}" for name, _ in inspect.getmembers(views, is_typeddict)}
+    return lines
 
 
 def breaks(old, new):
@@ -197,7 +197,9 @@ def of_command(path, command):
 
 def of_python(path, value):
     yield path
-    if inspect.isclass(value):
+    if is_typeddict(value):
+        yield from (f"{path} > key {key}" for key in value.__annotations__)
+    elif inspect.isclass(value):
         yield from _of_class(path, value)
     elif callable(value):
         yield from _of_parameters(path, inspect.signature(value).parameters.values())

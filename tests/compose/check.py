@@ -185,7 +185,7 @@ def test_down_then_up_keeps_everything(stack, ana):
 
 
 def test_a_machine_outside_joins_with_a_token_of_its_own(stack, ana, make_cluster):
-    token = stack.run("server", "fairgrant", "users", "token", "add", "--node", "gpu1")
+    token = stack.run("server", "fairgrant", "tokens", "add", "--node", "gpu1")
     make_cluster().add_agent("gpu1", gpu=1, url=stack.url, env={"FAIRGRANT_TOKEN": token}, wait=False)
     job = ana.submit(["printenv", "FAIRGRANT_NODE"], resources={"gpu": 1}).wait(120)
     assert (job.state, job.logs()) == ("succeeded", b"gpu1\n")

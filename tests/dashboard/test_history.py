@@ -106,6 +106,6 @@ def test_history_and_colours_survive_a_restart(make_cluster, database_url):
     busy = next(point for point in cluster.client.history(since=recent) if point["waiting"] == 3)
     assert (busy["used"]["cpu"], busy["capacity"]["cpu"], busy["fairness_index"]) == (2, 2, 1)
     assert {"admin": 2} in [point["used"] for point in cluster.client.share_history(by="user", since=recent)]
-    assert re.search(r"root.ant +2 +2", cluster.cli("history", "--by", "queue", "--last", "5m").stdout)
+    assert re.search(r" ant +2 +2", cluster.cli("history", "--by", "queue", "--since", "5m").stdout)
     assert max(point["running"] for point in json.loads(cluster.cli("history", "--json").stdout)["items"]) > 0
     assert re.findall(r'class="queue (q\d)"', admin.text("queues")) == colours

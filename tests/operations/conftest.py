@@ -24,7 +24,7 @@ def cluster(_one_for_the_module):
         }
     )
     for job in cluster.client.jobs():
-        job.delete()
+        job.remove()
     for user in cluster.client.users():
         if user["name"] not in ("admin", "agent"):
             cluster.client.remove_user(user["name"])

@@ -47,19 +47,19 @@ def test_every_route_by_which_only_an_admin_changes_something_leaves_one_entry(c
 
 def test_what_an_admin_does_to_anothers_jobs_and_tokens_is_recorded_without_secrets(cluster, ana):
     start = cluster.client.audit(limit=1)[0]["id"]
-    ana.submit(["true"]).wait().delete()
+    ana.submit(["true"]).wait().remove()
     ana.add_token("ana")
     cluster.client.submit(["true"], held=True).cancel()
 
     job = cluster.client.job(ana.submit(["false"], resources={"absent": 1}).id)
-    job.hold().release().cancel().retry().cancel().wait().delete()
+    job.hold().release().cancel().retry().cancel().wait().remove()
     token = cluster.client.add_token("ana", label="laptop")
     cluster.client.remove_token("ana", token["id"])
     secret = cluster.client.webhook_secret("ana", renew=True)
 
     entries = [each for each in cluster.client.audit()[::-1] if each["id"] > start]
     assert [each["action"] for each in entries] == [
-        *(f"job.{action}" for action in ("hold", "release", "cancel", "retry", "cancel", "delete")),
+        *(f"job.{action}" for action in ("hold", "release", "cancel", "retry", "cancel", "remove")),
         *("token.add", "token.revoke", "webhook_secret.renew"),
     ]
     assert (entries[0]["subject"], entries[0]["detail"]) == (str(job.id), {"owner": "ana"})

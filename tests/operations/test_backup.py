@@ -31,7 +31,7 @@ def test_a_backup_taken_under_load_restores_whole(make_cluster, postgres, source
     token = old.add_user("ana", groups=["bio"])
     old.put_queue("bio", weight=3)
     old.client.set_settings(keep_jobs="90d")
-    old.client.submit(["true"]).wait().delete()
+    old.client.submit(["true"]).wait().remove()
     ended = old.wait(old.submit(SWEEP, count=6, queue="bio", env={"K": "é"}, api=old.api_for(token)))
     gate = old.gate()
     running = old.submit(gate.command(before="echo attempt $FAIRGRANT_ATTEMPT; seq 5000"))

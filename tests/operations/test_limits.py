@@ -57,7 +57,7 @@ def test_a_sweep_that_logs_too_much_is_held_with_its_logs_whole_until_there_is_r
     assert [len(sweep.logs(task)) for task in range(done)] == [350_000] * done
     assert sweep.why()["reasons"][0]["code"] == "storage_limit"
     for action in (sweep.release, lambda: ana.submit(["true"])):
-        with pytest.raises(Refused, match=r"limit is 700 KiB.*fairgrant delete"):
+        with pytest.raises(Refused, match=r"limit is 700 KiB.*fairgrant remove"):
             action()
     assert cluster.client.submit(["true"]).wait().state == "succeeded"
 

@@ -96,7 +96,7 @@ def test_an_agent_cannot_sign_a_tasks_token(cluster):
 
 
 def test_a_nodes_own_token_serves_it_alone_and_reserves_its_name(cluster):
-    token = cluster.cli("users", "token", "add", "--node", "gpu1").stdout.strip()
+    token = cluster.cli("tokens", "add", "--node", "gpu1").stdout.strip()
     assert "token of its own" in problem(FirstAgent(cluster, "gpu1", "x").sync(), 403)
     problem(FirstAgent(cluster, "gpu1", "x").push(1, b"forged"), 403)
     misnamed = cluster.add_agent("gpu2", env={"FAIRGRANT_TOKEN": token}, wait=False)
@@ -106,7 +106,7 @@ def test_a_nodes_own_token_serves_it_alone_and_reserves_its_name(cluster):
     assert cluster.logs(job["id"]).endswith(b"\n9000\n")
 
     agent.stop()
-    cluster.cli("users", "token", "remove", cluster.client.tokens("agent")[-1]["id"])
+    cluster.cli("tokens", "remove", cluster.client.tokens("agent")[-1]["id"])
     problem(FirstAgent(cluster, "gpu1", "x", token).sync(), 401)
     assert FirstAgent(cluster, "gpu1", "x").sync().status_code == 200
     problem(cluster.api.post("/users/admin/tokens", json={"node": "gpu1"}), 422)

@@ -43,7 +43,7 @@ def test_an_admin_runs_the_cluster_from_its_pages(cluster, chromium):
             assert archive.getnames() == ["fairgrant.db"]
 
         page.goto(f"{cluster.url}/jobs/{first.id}")
-        page.get_by_role("button", name="Delete", exact=True).click()
+        page.get_by_role("button", name="Remove", exact=True).click()
         page.get_by_role("button", name="Yes, delete").click()
         page.wait_for_url(f"{cluster.url}/jobs")
         assert [job.id for job in cluster.client.jobs()] == [second.id]

@@ -33,7 +33,9 @@ def flat(rows):
     return {
         (row["queue"], row["user"], name): value
         for row in rows
-        for name, value in (row | row["resource_hours"]).items()
+        for name, value in (
+            row | row["granted_hours"] | {f"used {k}": v for k, v in row["used_hours"].items()}
+        ).items()
         if isinstance(value, int | float)
     }
 
@@ -94,7 +96,7 @@ def test_pruned_work_that_crossed_hours_is_reported_in_each_as_it_was(cluster, a
 
     before = reports()
     assert [each.get(("root.default", "ana", "cpu")) for each in before] == [None, 2, 8, 5, 11, None]
-    job.delete()
+    job.remove()
     assert reports() == [pytest.approx(each) for each in before]
 
 
@@ -117,7 +119,7 @@ def test_retention_takes_logs_first_then_jobs_and_never_what_is_live_or_awaited(
     assert live.logs().endswith(b"9000\n")
     for job, code in ((failed, "job_awaited"), (live, "job_live")):
         with pytest.raises(Refused) as refusal:
-            job.delete()
+            job.remove()
         assert refusal.value.code == code
 
     cluster.client.set_settings(keep_jobs=None)

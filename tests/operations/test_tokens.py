@@ -34,7 +34,7 @@ def guess_until_refused(ask):
 
 def test_a_token_expires_with_its_sessions_and_all_that_it_has_made(cluster):
     cluster.add_user("ana")
-    token = cluster.cli("users", "token", "add", "--user=ana", "--label=ci", "--expires-in=1h").stdout.strip()
+    token = cluster.cli("tokens", "add", "--user=ana", "--label=ci", "--expires-in=1h").stdout.strip()
     with Client(cluster.url, token) as ana:
         ends = ana.me()["token_expires_at"]
         assert [ana.add_token("ana", expires_in=life)["expires_at"] for life in (None, "9d")] == [ends, ends]
@@ -54,7 +54,7 @@ def test_a_token_expires_with_its_sessions_and_all_that_it_has_made(cluster):
     assert "expired at" in words(
         browser.post("sign-in", data={"proof": browser.proof("sign-in"), "token": brief})
     )
-    assert cluster.cli("users", "token", "--all").stdout.split()[-1] == "expired"
+    assert cluster.cli("tokens", "--all").stdout.split()[-1] == "expired"
 
 
 def test_guessing_is_limited_and_locks_nobody_out(cluster):

@@ -161,8 +161,8 @@ def test_the_tree_shows_settings_and_demand(queues, server):
     queues("set", "bio", "--weight", 2, "--min", "gpu=4")
     server.submit(["true"], queue="bio", count=3)
     wait_until(lambda: server.get("/queues/bio")["waiting_jobs"], "the job to be counted")
-    row = next(line for line in queues().stdout.splitlines() if line.startswith("root.bio"))
-    assert row.split()[:4] == ["root.bio", "2", "drf", "gpu=4"]
+    row = next(line for line in queues().stdout.splitlines() if line.startswith("bio"))
+    assert row.split()[:4] == ["bio", "2", "drf", "gpu=4"]
     assert row.split()[-3:] == ["0", "1", "-"]
     assert json.loads(queues("--json").stdout) == {"items": server.items("/queues")}
     assert ["min", "gpu=4"] in [line.split() for line in queues("show", "bio").stdout.splitlines()]

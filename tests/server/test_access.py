@@ -128,7 +128,7 @@ PAGES = {
     "GET /jobs/*/outputs": OWNER,
     "POST /jobs/*/clone": OWNER,
     "POST /jobs/*/*": OWNER,
-    "POST /jobs/*/delete": OWNER,
+    "POST /jobs/*/remove": OWNER,
     "GET /queues/new": ADMIN,
     "POST /queues/new": ADMIN,
     "GET /queues/*/edit": ADMIN,

@@ -150,7 +150,7 @@ def test_logs_are_the_exact_bytes_from_any_offset(cluster):
     assert cluster.logs(job, stream="stderr") == b"e"
     assert cluster.logs(job, offset=2) == whole[2:]
     assert cluster.logs(job, offset=1000) == b""
-    reply = cluster.api.get(f"/jobs/{job}/logs", params={"tail": 8})
+    reply = cluster.api.get(f"/jobs/{job}/logs", params={"tail_bytes": 8})
     assert reply.content == b"<script>"
     assert (reply.headers["Fairgrant-Offset"], reply.headers["Fairgrant-Attempt"]) == ("5", "1")
     assert "html" not in reply.headers["content-type"]
@@ -302,5 +302,5 @@ def test_the_report_counts_granted_hours_by_queue_and_user(cluster):
     cluster.wait(cluster.submit(["sleep", "0.3"], count=2, queue="reported", resources={"cpu": 2}))
     (row,) = [row for row in cluster.items("/report") if row["queue"] == "root.reported"]
     assert (row["user"], row["jobs"], row["attempts"]) == ("admin", 1, 2)
-    assert row["cpu_hours_used"] < 1.2 / 3600 <= row["resource_hours"]["cpu"] < 1
+    assert row["used_hours"]["cpu"] < 1.2 / 3600 <= row["granted_hours"]["cpu"] < 1
     assert cluster.items("/report", since="2001-01-01T00:00:00Z", until="2002-01-01T00:00:00Z") == []

@@ -35,7 +35,7 @@ def test_what_was_acknowledged_survives_kills_and_a_backup_and_goes_with_its_job
         succeeds(held.release())
         offered = second.client.ship(write(folder, {"a": "3"}))
 
-        job.delete()
+        job.remove()
         wait_until(lambda: second.stored() == sorted(map(digest, ["2", "22", "3", "c"])), "the sweep")
         (mark,) = second.data.glob(f"shipped/*/*/offers/{offered}")
         os.utime(mark, (0, 0))

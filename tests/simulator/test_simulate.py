@@ -91,9 +91,9 @@ def test_the_command_prints_a_table_and_writes_a_page_in_which_names_stay_text(l
         log(TEAMS, "<i>x.csv"), "--nodes", "2:cpu=2", "--queues", queues, "--html", tmp_path / "page.html"
     )
     assert "24 jobs over 10m, on 2 nodes with 4 cpu" in done.stdout
-    assert [line.split()[:3] for line in done.stdout.splitlines() if "root." in line] == [
-        ["root.bio", "12", "2m30s"],
-        ["root.ml", "12", "5m50s"],
+    assert [line.split()[:3] for line in done.stdout.splitlines() if line.startswith(("bio", "ml"))] == [
+        ["bio", "12", "2m30s"],
+        ["ml", "12", "5m50s"],
     ]
     with sync_playwright() as playwright:
         page, asked = playwright.chromium.launch(executable_path=chromium).new_page(), []

@@ -46,7 +46,7 @@ def test_the_command_adds_and_removes_nodes_and_takes_a_queue_file(cluster):
     options = ["--queues", "queues.toml", "--set", "a:max_running_jobs=0", "--since", "1h"]
     printed = cluster.cli("whatif", *options).stdout
     assert "4 jobs never end" in printed
-    assert "root.b" in printed
+    assert "\nb " in printed
     assert cluster.client.whatif(remove_nodes=["n"])["changed"]["unfinished"] == 8
 
 

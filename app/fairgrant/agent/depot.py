@@ -188,7 +188,7 @@ class Depot:
             is_full = answer.status == 507
             if answer.status not in _PASSING or (is_full and path.startswith("/workspace")):
                 raise _Failure(
-                    answer.detail, "bad_cwd" if answer.code == "unfit" else "launch_error", answer.code
+                    answer.detail, "bad_cwd" if answer.code == "bad_outputs" else "launch_error", answer.code
                 )
             if is_full:
                 self._trouble.say(f"the server is not taking outputs, so they wait: {answer.detail}")

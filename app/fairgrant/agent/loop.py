@@ -32,7 +32,7 @@ _PARENT_CHECK_SECONDS = 0.5
 _REMEDIES = {
     "name_taken": "Give this agent another --name, or the --state folder that the name was used with",
     "stale_run": "Another agent has a copy of this state folder; give each a --state of its own",
-    "protocol": "Install the same version of Fairgrant as the server has",
+    "wrong_protocol": "Install the same version of Fairgrant as the server has",
 }
 
 

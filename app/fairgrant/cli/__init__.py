@@ -32,7 +32,7 @@ _SECTIONS = {
         ("retry", "jobs", "Run the unsuccessful tasks of jobs again."),
         ("hold", "jobs", "Start no more tasks of jobs."),
         ("release", "jobs", "Let held jobs go on."),
-        ("delete", "upkeep", "Remove ended jobs and their logs."),
+        ("remove", "jobs", "Remove ended jobs and their logs."),
         ("webhooks", "webhooks", "Say what became of a job's webhooks."),
     ],
     "Inspect and manage the cluster": [
@@ -41,7 +41,8 @@ _SECTIONS = {
         ("queues", "queues", "List and configure queues."),
         ("nodes", "nodes", "List, drain and resume nodes."),
         ("pools", "pools", "Start agents as Slurm jobs while work waits."),
-        ("users", "users", "Manage users and their tokens."),
+        ("users", "users", "List and manage users."),
+        ("tokens", "tokens", "List, add and revoke tokens."),
         ("report", "report", "Sum up use and waits by queue and user."),
         ("history", "dashboard", "List use, waiting work and shares over time."),
         ("attempts", "records", "List the attempts of a job."),

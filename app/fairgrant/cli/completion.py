@@ -16,6 +16,7 @@ from click.shell_completion import CompletionItem
 from fairgrant.cli import COMPLETE_VARIABLE
 from fairgrant.cli.options import JOB, connect
 from fairgrant.cli.output import printable
+from fairgrant.protocol.units import format_queue
 
 if TYPE_CHECKING:
     from fairgrant import Client
@@ -30,9 +31,9 @@ _LIVE: list[JobState] = ["waiting", "running"]
 _STATES_FOR: dict[str | None, list[JobState]] = {
     **dict.fromkeys(("cancel", "hold", "release", "wait", "why"), _LIVE),
     "retry": ["failed", "cancelled"],
-    "delete": ["succeeded", "failed", "cancelled"],
+    "remove": ["succeeded", "failed", "cancelled"],
 }
-_FOR_OWNERS = ("cancel", "hold", "release", "retry", "delete", "logs", "fetch", "webhooks")
+_FOR_OWNERS = ("cancel", "hold", "release", "retry", "remove", "logs", "fetch", "webhooks")
 
 
 @click.command()
@@ -128,7 +129,7 @@ def _queues(client: Client, ctx: click.Context) -> Iterable[tuple[str, str | Non
     takes_jobs = ctx.command.name in ("submit", "run")
     for queue in client.queues():
         if queue["leaf"] or not takes_jobs:
-            yield queue["path"].removeprefix("root."), None
+            yield format_queue(queue["path"]), None
 
 
 def _nodes(client: Client, ctx: click.Context) -> Iterable[tuple[str, str | None]]:

@@ -1,14 +1,14 @@
 """`fairgrant dashboard` and `fairgrant history`."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
 import click
 
 from fairgrant.cli import words
-from fairgrant.cli.options import DURATION, connect, json_option, url_option
+from fairgrant.cli.options import MOMENT, connect, json_option, url_option
 from fairgrant.cli.output import print_items, print_table, say
-from fairgrant.protocol.units import format_amount
+from fairgrant.protocol.units import format_amount, format_queue
 
 
 @click.command()
@@ -28,20 +28,28 @@ def dashboard(launch: bool) -> None:
 
 
 @click.command()
-@click.option("--last", type=DURATION, default="1h", show_default=True, help="Longer gives coarser steps.")
-@click.option("--by", type=click.Choice(["queue", "user"]), help="List use against fair share instead.")
+@click.option(
+    "--since", type=MOMENT, help="A date, a time, or how long ago; 1h by default. Longer is coarser."
+)
+@click.option(
+    "--by",
+    type=click.Choice(["queue", "user"], case_sensitive=False),
+    help="List use against fair share instead.",
+)
 @click.option("--resource", metavar="NAME", default="cpu", show_default=True, help="The one to list.")
 @json_option
 @url_option
-def history(last: float, by: Literal["queue", "user"] | None, resource: str, as_json: bool) -> None:
+def history(
+    since: datetime | None, by: Literal["queue", "user"] | None, resource: str, as_json: bool
+) -> None:
     """List use, waiting work and the fairness index over time, oldest first.
 
     \b
     Examples:
-      fairgrant history --last 1d
+      fairgrant history --since 1d
       fairgrant history --by queue --resource gpu
     """
-    since, resource = datetime.now(UTC) - timedelta(seconds=last), resource.strip().lower()
+    resource = resource.strip().lower()
 
     def amount(value: float) -> str:
         return format_amount(resource, round(value, 1))
@@ -51,7 +59,12 @@ def history(last: float, by: Literal["queue", "user"] | None, resource: str, as_
         if as_json:
             return print_items(shares)
         rows = [
-            [words.local_time(point["at"]), name, amount(used), amount(point["fair_share"][name])]
+            [
+                words.local_time(point["at"]),
+                format_queue(name) if by == "queue" else name,
+                amount(used),
+                amount(point["fair_share"][name]),
+            ]
             for point in shares
             for name, used in sorted(point["used"].items())
         ]

@@ -115,7 +115,7 @@ def _change_each(job_ids: Sequence[int], change: Callable[[Job], str]) -> None:
     """One job that is refused does not keep the change from the others."""
     client = connect()
     refused = False
-    for job_id in job_ids:
+    for job_id in dict.fromkeys(job_ids):
         try:
             note(change(client.job(job_id)))
         except Refused as error:
@@ -197,3 +197,21 @@ def release(job_ids: Sequence[int]) -> None:
       fairgrant release 7
     """
     _change_each(job_ids, lambda job: f"Job {job.id} is {words.job_state(job.release().info)}.")
+
+
+@click.command()
+@_job_ids
+@url_option
+def remove(job_ids: Sequence[int]) -> None:
+    """Remove jobs that have ended, for good, with their logs and any outputs that the server holds.
+
+    \b
+    Example:
+      fairgrant remove 7 8
+    """
+
+    def change(job: Job) -> str:
+        job.remove()
+        return f"Job {job.id} is removed."
+
+    _change_each(job_ids, change)

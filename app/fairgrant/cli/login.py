@@ -60,7 +60,7 @@ def login(url: str | None, ca_file: Path | None) -> None:
 
 @click.command()
 def logout() -> None:
-    """Forget the stored address and token. The token stays valid: `users token remove` revokes it.
+    """Forget the stored address and token. The token stays valid: `tokens remove` revokes it.
 
     \b
     Example:

@@ -117,7 +117,7 @@ def _numbered(job: Job, stages: list[StageInfo], task: int | None, number: int) 
 def last_lines(job: Job, attempt: AttemptInfo, stream: Stream, count: int) -> bytes:
     size = (count + 1) * _BYTES_PER_LINE
     while True:
-        content = job.logs(**_address(attempt, stream), tail=min(size, 1 << 30))
+        content = job.logs(**_address(attempt, stream), tail_bytes=min(size, 1 << 30))
         tail = _tail(content, count)
         if len(content) < size or len(tail) < len(content):
             return tail

@@ -14,7 +14,7 @@ from fairgrant.cli.pools import print_failure, seconds_until
 from fairgrant.protocol.units import format_amount, format_duration
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import DeviceInfo, NodeInfo
+    from fairgrant.protocol.views import GpuInfo, NodeInfo
 
 _USUAL = ("cpu", "memory", "gpu")
 
@@ -114,7 +114,7 @@ def gpus(as_json: bool) -> None:
     Example:
       fairgrant nodes gpus
     """
-    found = [(node["name"], device) for node in connect().nodes() for device in node["devices"]]
+    found = [(node["name"], device) for node in connect().nodes() for device in node["gpus"]]
     if as_json:
         print_items([{"node": name, **device} for name, device in found])
         return
@@ -128,7 +128,7 @@ def gpus(as_json: bool) -> None:
     )
 
 
-def _device_cells(device: DeviceInfo) -> list[object]:
+def _device_cells(device: GpuInfo) -> list[object]:
     sizes = [
         format_amount("memory", size)
         for size in (device["memory_used"], device["memory"])
@@ -140,7 +140,7 @@ def _device_cells(device: DeviceInfo) -> list[object]:
         f"{device['granted']:g}",
         None if device["busy"] is None else f"{device['busy']:.0%}",
         "/".join(sizes),
-        ", ".join(f"{each['job']} ({each['user']}, {each['granted']:g})" for each in device["holders"]),
+        ", ".join(f"{each['job']} ({each['owner']}, {each['granted']:g})" for each in device["holders"]),
     ]
 
 

@@ -39,7 +39,7 @@ def _amounts(amounts: Mapping[str, Any], *, zeros: bool = True) -> str:
 def print_tree(queues: Sequence[QueueInfo]) -> None:
     rows = [
         [
-            queue["path"],
+            units.format_queue(queue["path"]),
             f"{queue['weight']:g}",
             queue["policy"],
             _amounts(queue["min"]),

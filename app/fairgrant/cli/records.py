@@ -11,7 +11,7 @@ import click
 from fairgrant.cli import words
 from fairgrant.cli.options import JOB, connect, json_option, limit_option, url_option
 from fairgrant.cli.output import print_items, print_limited, print_table
-from fairgrant.protocol.units import format_duration, format_resources, format_size
+from fairgrant.protocol.units import format_duration, format_queue, format_resources, format_size
 
 # A heading, and the field or the function that fills its column.
 Columns = Mapping[str, str | Callable[[Any], object]]
@@ -109,7 +109,7 @@ def requests(**options: Any) -> None:
         "ID": "id",
         "JOB": "job",
         "STAGE": "stage",
-        "QUEUE": "queue",
+        "QUEUE": _formatted("queue", format_queue),
         "KIND": "kind",
         "COUNT": "count",
         "RESOURCES": _formatted("resources", format_resources),
@@ -137,7 +137,7 @@ def grants(**options: Any) -> None:
         "ID": "id",
         "JOB": "job",
         "STAGE": "stage",
-        "QUEUE": "queue",
+        "QUEUE": _formatted("queue", format_queue),
         "NODE": "node",
         "STATE": "state",
         "RESOURCES": _formatted("resources", format_resources),
@@ -185,11 +185,11 @@ def preemptions(**options: Any) -> None:
     columns: Columns = {
         "AGE": _formatted("at", words.lasted),
         "JOB": "job",
-        "QUEUE": "queue",
+        "QUEUE": _formatted("queue", format_queue),
         "NODE": "node",
         "RESOURCES": _formatted("resources", format_resources),
         "LOST": _formatted("lost_seconds", format_duration),
-        "FOR-QUEUE": "for_queue",
+        "FOR-QUEUE": _formatted("for_queue", format_queue),
         "FOR-JOB": "for_job",
         "CAUSE": "cause",
     }

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fairgrant.cli.output import counted, print_table, say
-from fairgrant.protocol.units import format_duration, format_resources
+from fairgrant.protocol.units import format_duration, format_queue, format_resources
 
 if TYPE_CHECKING:
     from fairgrant.protocol.replays import SimulationResult, WhatIfResult
@@ -43,7 +43,10 @@ def print_simulation(result: SimulationResult) -> None:
     rows = {_ALL: result, **(result["queues"] if len(result["queues"]) > 1 else {})}
     print_table(
         ["QUEUE", *headings],
-        [[path, *(_cell(figures, heading) for heading in headings)] for path, figures in rows.items()],
+        [
+            [format_queue(path), *(_cell(figures, heading) for heading in headings)]
+            for path, figures in rows.items()
+        ],
         right=headings,
         wrap=["QUEUE"],
         optional=["MEDIAN", "P95", "SHARE"],
@@ -80,7 +83,10 @@ def print_whatif(result: WhatIfResult) -> None:
         ["QUEUE", "JOBS", *headings],
         [
             row(_ALL, before, after),
-            *(row(path, before["queues"].get(path), after["queues"].get(path)) for path in paths),
+            *(
+                row(format_queue(path), before["queues"].get(path), after["queues"].get(path))
+                for path in paths
+            ),
         ],
         right=["JOBS", *headings],
         wrap=["QUEUE"],

@@ -216,7 +216,7 @@ def whatif(
             add_nodes=[{"count": count, "resources": size or None} for count, size in add_nodes],
             remove_nodes=int(fewer[:18]) if fewer.isdecimal() else fewer.replace(",", " ").split(),
             speculate=speculate,
-            progress=lambda part: show(part, f"{part:.0%}"),
+            progress=lambda done, total: show(done / total, f"{done / total:.0%}"),
         )
     if as_json:
         print_json(result)

@@ -11,10 +11,12 @@ import click
 
 from fairgrant.cli.options import MOMENT, connect, json_option, url_option
 from fairgrant.cli.output import print_items, print_table
-from fairgrant.protocol.units import format_duration
+from fairgrant.protocol.units import format_duration, format_queue
 
 if TYPE_CHECKING:
     from fairgrant.protocol.views import ReportRow
+
+_GIB = 2**30
 
 
 @click.command()
@@ -53,22 +55,22 @@ def report(
         print_items(rows)
         return
     keys: list[str] = ["queue", "user"] if by == "both" else [by]
-    others = sorted({name for row in rows for name in row["resource_hours"]} - {"cpu", "memory"})
+    others = sorted({name for row in rows for name in row["granted_hours"]} - {"cpu", "memory"})
     (_print_csv if as_csv else _print_text)(rows, keys, others)
 
 
 def _hours(row: ReportRow, others: list[str]) -> list[float]:
-    granted = row["resource_hours"]
-    usual = [granted.get("cpu", 0), row["cpu_hours_used"], granted.get("memory", 0), row["memory_hours_used"]]
+    granted, used = row["granted_hours"], row["used_hours"]
+    usual = [granted.get("cpu", 0), used["cpu"], granted.get("memory", 0) / _GIB, used["memory"] / _GIB]
     return usual + [granted.get(name, 0) for name in others]
 
 
 def _print_csv(rows: list[ReportRow], keys: list[str], others: list[str]) -> None:
     # Names of queues, users and resources start with a letter, a digit or _, so no cell is a formula.
     fields = [*keys, "jobs", "attempts", "mean_wait", "max_wait"]
-    hours = ["cpu_hours", "cpu_hours_used", "memory_hours", "memory_hours_used"]
+    hours = ["cpu_hours_granted", "cpu_hours_used", "memory_gib_hours_granted", "memory_gib_hours_used"]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*fields, *hours, *(f"{name}_hours" for name in others)])
+    writer.writerow([*fields, *hours, *(f"{name}_hours_granted" for name in others)])
     writer.writerows([*map(row.get, fields), *_hours(row, others)] for row in rows)
     sys.stdout.flush()
 
@@ -80,7 +82,7 @@ def _print_text(rows: list[ReportRow], keys: list[str], others: list[str]) -> No
         [*map(str.upper, keys), *figures],
         [
             [
-                *map(row.get, keys),
+                *(name for name in (row["queue"] and format_queue(row["queue"]), row["user"]) if name),
                 row["jobs"],
                 row["attempts"],
                 *(

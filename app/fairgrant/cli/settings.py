@@ -103,8 +103,11 @@ def _print_settings(found: SettingsInfo) -> None:
     "--allow-webhook", metavar="HOST[:PORT]", multiple=True, help="Let webhooks go there. Repeatable."
 )
 @click.option("--forbid-webhook", metavar="HOST[:PORT]", multiple=True, help="Undo that. Repeatable.")
+@json_option
 @url_option
-def set_settings(allow_webhook: Sequence[str], forbid_webhook: Sequence[str], **given: Any) -> None:
+def set_settings(
+    allow_webhook: Sequence[str], forbid_webhook: Sequence[str], as_json: bool, **given: Any
+) -> None:
     """Change the settings that are named. They hold at once, and through restarts.
 
     \b
@@ -133,7 +136,7 @@ def set_settings(allow_webhook: Sequence[str], forbid_webhook: Sequence[str], **
         changes["webhook_hosts"] = [host for host in hosts if host not in forbidden] + split_names(
             allow_webhook
         )
-    _print_settings(client.set_settings(**changes))
+    (print_json if as_json else _print_settings)(client.set_settings(**changes))
 
 
 @click.command()

@@ -18,7 +18,7 @@ from fairgrant.cli.logs import is_empty, last_lines
 from fairgrant.cli.options import JOB, connect, json_option, url_option
 from fairgrant.cli.output import coloured, counted, print_json, print_table, printable, say
 from fairgrant.client.errors import Refused
-from fairgrant.protocol.units import format_duration, format_resources, format_size
+from fairgrant.protocol.units import format_duration, format_queue, format_resources, format_size
 
 if TYPE_CHECKING:
     from fairgrant import Client, Job
@@ -72,7 +72,7 @@ def show(job_id: int, as_json: bool) -> None:
             _print_facts(_use(job, stage))
     _print_waits(job, why["reasons"] if why else [])
     _print_running(job)
-    _print_speculation(job)
+    _print_speculation(client, job)
     _print_failures(job)
 
 
@@ -103,7 +103,7 @@ def _job_facts(job: JobInfo) -> Facts:
     yield "Owner", job["owner"]
     yield (
         "Queue",
-        job["queue"].removeprefix("root.") + (f", priority {job['priority']}" if job["priority"] else ""),
+        format_queue(job["queue"]) + (f", priority {job['priority']}" if job["priority"] else ""),
     )
     if job["after_jobs"]:
         notes = {"any": " (however it ends)", "failure": " (if it fails)"}
@@ -230,10 +230,10 @@ def _print_running(job: Job) -> None:
         say(f"  For the rest: fairgrant attempts {job.id} --state running")
 
 
-def _print_speculation(job: Job) -> None:
+def _print_speculation(client: Client, job: Job) -> None:
     if any(stage["speculate"] for stage in job.info["stages"]):
         _heading("Speculation")
-        _print_facts(_speculation_facts(job))
+        _print_facts(_speculation_facts(client, job))
 
 
 def _speculating(info: JobInfo | StageInfo) -> str:
@@ -241,8 +241,8 @@ def _speculating(info: JobInfo | StageInfo) -> str:
     return f"{counted(info['speculating'], 'task')} being speculated, {waiting}"
 
 
-def _speculation_facts(job: Job) -> Facts:
-    info, copies = job.info, job.copies()
+def _speculation_facts(client: Client, job: Job) -> Facts:
+    info, copies = job.info, client.copies(job=job)
     if not job.ended:
         yield "Now", _speculating(info)
     outcomes = Counter(copy["outcome"] for copy in copies)

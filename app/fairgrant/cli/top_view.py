@@ -12,7 +12,7 @@ from rich.text import Text
 
 from fairgrant.cli import words
 from fairgrant.cli.output import counted, fitted_table, printable
-from fairgrant.protocol.units import format_amount, format_resources
+from fairgrant.protocol.units import format_amount, format_queue, format_resources
 
 if TYPE_CHECKING:
     from fairgrant import Job
@@ -99,7 +99,7 @@ def _busy_queues(queues: Sequence[QueueInfo]) -> list[QueueInfo]:
 def _queue_table(queues: Sequence[QueueInfo], width: int) -> RenderableType:
     rows = [
         [
-            queue["path"].removeprefix("root."),
+            format_queue(queue["path"]),
             queue["running_jobs"],
             queue["waiting_jobs"],
             *(_amounts(amounts) for amounts in (queue["used"], queue["fair_share"], queue["demand"])),

@@ -69,7 +69,7 @@ def has_outputs_to_fetch(job: Job) -> bool:
 @click.argument("job_id", type=JOB, metavar="JOB")
 @click.option("--to", metavar="DIR", default=".", help="By default, the current folder.")
 @click.option("--stage", metavar="NAME", help="Only this stage's outputs.")
-@click.option("--task", type=click.IntRange(0), metavar="N", help="Only this task's output.")
+@click.option("--task", "-t", type=click.IntRange(0), metavar="N", help="Only this task's output.")
 @click.option("--overwrite", is_flag=True, help="Replace files that differ from the outputs.")
 @click.option("--list", "only_list", is_flag=True, help="Print the outputs' paths, and download nothing.")
 @json_option

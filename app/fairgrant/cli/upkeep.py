@@ -1,11 +1,10 @@
-"""`fairgrant doctor`, `backup`, `restore`, `prune` and `delete`."""
+"""`fairgrant doctor`, `backup`, `restore` and `prune`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from fairgrant.cli.options import JOB, LONG_DURATION, connect, json_option, url_option
+from fairgrant.cli.options import LONG_DURATION, connect, json_option, url_option
 from fairgrant.cli.output import counted, note, print_items, print_json, print_table, printable
 from fairgrant.client.errors import Refused
 from fairgrant.protocol import local
@@ -113,25 +112,3 @@ def prune(older_than: float, logs_only: bool, dry_run: bool, as_json: bool) -> N
         return
     what = f"{'the logs of ' if logs_only else ''}{counted(gone['jobs'], 'job')}"
     note(f"{'Would prune' if dry_run else 'Pruned'} {what} ({format_size(gone['bytes'])}).")
-
-
-@click.command()
-@click.argument("job_ids", metavar="JOB...", type=JOB, nargs=-1, required=True)
-@url_option
-def delete(job_ids: Sequence[int]) -> None:
-    """Remove jobs that have ended, with their logs, for good. Their outputs stay.
-
-    \b
-    Example:
-      fairgrant delete 7 8
-    """
-    client, failed = connect(), False
-    for job_id in dict.fromkeys(job_ids):
-        try:
-            client.job(job_id).delete()
-            note(f"Job {job_id} is deleted.")
-        except Refused as error:
-            note(f"Error: {error.detail}")
-            failed = True
-    if failed:
-        raise SystemExit(1)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 
 from fairgrant.cli import words
-from fairgrant.cli.options import LONG_DURATION, connect, json_option, split_names, url_option
+from fairgrant.cli.options import connect, json_option, split_names, url_option
 from fairgrant.cli.output import note, print_items, print_json, print_table, say
+from fairgrant.cli.tokens import expiry_option, hand_over
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import NewToken, NewUser, Role, UserInfo
+    from fairgrant.protocol.views import Role, UserInfo
 
 _ROLE = click.Choice(["user", "admin", "agent"], case_sensitive=False)
 
@@ -23,12 +23,6 @@ _groups_option = click.option(
 _account_option = click.option(
     "--account", metavar="NAME", help="The account that their tasks run as, where an agent is root."
 )
-_expiry_option = click.option(
-    "--expires-in",
-    type=LONG_DURATION,
-    help="How long the token lasts, like 90d. [default: for ever]",
-)
-_user_option = click.option("--user", metavar="NAME", help="Whose token, if not yours. For admins.")
 
 
 @click.group(invoke_without_command=True)
@@ -36,7 +30,7 @@ _user_option = click.option("--user", metavar="NAME", help="Whose token, if not 
 @url_option
 @click.pass_context
 def users(ctx: click.Context, as_json: bool) -> None:
-    """List users, or manage them and their tokens.
+    """List users, or add, change and remove them.
 
     \b
     Examples:
@@ -50,6 +44,13 @@ def users(ctx: click.Context, as_json: bool) -> None:
         print_items(found)
     else:
         _print_users(found)
+
+
+def _print_user(user: UserInfo, as_json: bool) -> None:
+    if as_json:
+        print_json(user)
+    else:
+        _print_users([user])
 
 
 def _print_users(found: list[UserInfo]) -> None:
@@ -66,16 +67,6 @@ def _print_users(found: list[UserInfo]) -> None:
     print_table(["NAME", "ROLE", "GROUPS", "ACCOUNT", "CREATED"], rows, wrap=["GROUPS"])
 
 
-def _hand_over(secret: NewUser | NewToken, user: str, as_json: bool) -> None:
-    if as_json:
-        print_json(secret)
-        return
-    say(secret["token"])
-    note(f"This token is shown only once. {user} gives it to `fairgrant login`, or as FAIRGRANT_TOKEN.")
-    if expires_at := secret.get("expires_at"):
-        note(f"It expires at {words.local_time(str(expires_at))}.")
-
-
 @users.command()
 @json_option
 @url_option
@@ -86,11 +77,7 @@ def me(as_json: bool) -> None:
     Example:
       fairgrant users me
     """
-    user = connect().me()
-    if as_json:
-        print_json(user)
-    else:
-        _print_users([user])
+    _print_user(connect().me(), as_json)
 
 
 @users.command()
@@ -98,7 +85,7 @@ def me(as_json: bool) -> None:
 @click.option("--role", type=_ROLE, default="user", show_default=True)
 @_groups_option
 @_account_option
-@_expiry_option
+@expiry_option
 @json_option
 @url_option
 def add(
@@ -113,7 +100,7 @@ def add(
     user = connect().add_user(
         name, role=role, groups=split_names(groups), account=account or None, expires_in=expires_in
     )
-    _hand_over(user, name, as_json)
+    hand_over(user, name, as_json)
 
 
 @users.command("set")
@@ -121,8 +108,9 @@ def add(
 @click.option("--role", type=_ROLE)
 @_groups_option
 @_account_option
+@json_option
 @url_option
-def set_user(name: str, role: Role | None, groups: Sequence[str], account: str | None) -> None:
+def set_user(name: str, role: Role | None, groups: Sequence[str], account: str | None, as_json: bool) -> None:
     """Change a user's role or account, or replace their groups. An empty value takes those away.
 
     \b
@@ -131,11 +119,14 @@ def set_user(name: str, role: Role | None, groups: Sequence[str], account: str |
       fairgrant users set ana --account ana
       fairgrant users set ana --group ''
     """
-    if not (role or groups) and account is None:
+    changes: dict[str, object] = {"role": role} if role else {}
+    if groups:
+        changes["groups"] = split_names(groups)
+    if account is not None:
+        changes["account"] = account or None
+    if not changes:
         raise click.UsageError("say what to change, with --role, --group or --account")
-    _print_users(
-        [connect().set_user(name, role=role, groups=split_names(groups) if groups else None, account=account)]
-    )
+    _print_user(connect().set_user(name, **changes), as_json)
 
 
 @users.command()
@@ -150,84 +141,6 @@ def remove(name: str) -> None:
     """
     connect().remove_user(name)
     note(f"User {name} is removed.")
-
-
-@users.group("token", invoke_without_command=True)
-@_user_option
-@click.option("--all", "everyone", is_flag=True, help="List every user's. For admins.")
-@json_option
-@url_option
-@click.pass_context
-def tokens(ctx: click.Context, user: str | None, everyone: bool, as_json: bool) -> None:
-    """List a user's tokens, or add and remove them.
-
-    \b
-    Example:
-      fairgrant users token --user ana
-    """
-    if ctx.invoked_subcommand:
-        ctx.default_map = {ctx.invoked_subcommand: {"user": user}}
-        return
-    client = connect()
-    found = client.tokens(None if everyone else user or client.me()["name"])
-    if as_json:
-        print_items(found)
-        return
-    rows = [
-        [
-            *(token["id"], token["user"], "built in" if token["built_in"] else token["label"], token["node"]),
-            *(words.local_time(token["created_at"]), _expiry(token["expires_at"])),
-        ]
-        for token in found
-    ]
-    headings = ["ID", "USER", "LABEL", "NODE", "CREATED", "EXPIRES"]
-    print_table(headings, rows, right=["ID"], wrap=["LABEL"], optional=["CREATED"], empty="No tokens.")
-
-
-def _expiry(moment: str | None) -> str:
-    if moment is None:
-        return "never"
-    return "expired" if datetime.fromisoformat(moment) < datetime.now(UTC) else words.local_time(moment)
-
-
-@tokens.command("add")
-@_user_option
-@click.option("--label", metavar="TEXT", help="What it is for.")
-@_expiry_option
-@click.option("--node", metavar="NAME", help="Make an agent's token that serves this node alone. For admins.")
-@json_option
-@url_option
-def add_token(
-    user: str | None, label: str | None, expires_in: float | None, node: str | None, as_json: bool
-) -> None:
-    """Make another token, and print it.
-
-    \b
-    Examples:
-      fairgrant users token add --user ana --label laptop --expires-in 90d
-      fairgrant users token add --node gpu1 > gpu1.token
-    """
-    client = connect()
-    owner = user or ("agent" if node else client.me()["name"])
-    token = client.add_token(owner, label=label, expires_in=expires_in, node=node)
-    _hand_over(token, node or owner, as_json)
-
-
-@tokens.command("remove")
-@click.argument("token_id", metavar="ID", type=click.IntRange(1))
-@_user_option
-@url_option
-def remove_token(token_id: int, user: str | None) -> None:
-    """Revoke a token, by the id that `users token` lists.
-
-    \b
-    Example:
-      fairgrant users token remove 4 --user ana
-    """
-    client = connect()
-    owner = user or next((each["user"] for each in client.tokens() if each["id"] == token_id), None)
-    client.remove_token(owner or client.me()["name"], token_id)
-    note(f"Token {token_id} is revoked.")
 
 
 @users.command("webhook-secret")

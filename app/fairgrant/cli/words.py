@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from fairgrant.protocol.units import format_duration
+from fairgrant.protocol.units import format_duration, format_queue
 
 if TYPE_CHECKING:
     from fairgrant.protocol.views import AttemptInfo, JobInfo, TaskCounts, WaitReason, Why
@@ -60,7 +60,7 @@ def job_row(job: JobInfo) -> list[object]:
         job["id"],
         job["name"],
         job["owner"],
-        job["queue"].removeprefix("root."),
+        format_queue(job["queue"]),
         job_state(job),
         f"{tasks['succeeded']}/{total(tasks)}",
         tasks["running"],

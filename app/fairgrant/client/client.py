@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 _IDS_IN_A_URL = 500
 
 
+def _id(job: SupportsIndex | None) -> int | None:
+    return None if job is None else int(job)
+
+
 class Client(Administration):
     """A connection to a cluster, which threads may share.
 
@@ -149,7 +153,7 @@ class Client(Administration):
         job = Job(self._transport, self._transport.call("POST", "/drivers", body, headers=headers))
         return Driver(self._transport, job, patience, None if "ship" in body else os.curdir)
 
-    def job(self, id: int) -> Job:
+    def job(self, id: SupportsIndex) -> Job:
         return Job(self._transport, self._transport.get(f"/jobs/{int(id)}"))
 
     def jobs(
@@ -238,24 +242,31 @@ class Client(Administration):
         self._transport.call_once("DELETE", route("nodes", name))
 
     def requests(
-        self, *, job: int | None = None, all: bool = False, limit: int | None = None
+        self, *, job: SupportsIndex | None = None, all: bool = False, limit: int | None = None
     ) -> list[views.RequestInfo]:
         """`all` adds those that have ended."""
-        return self._transport.items("/requests", limit, job=job, all=all)
+        return self._transport.items("/requests", limit, job=_id(job), all=all)
 
     def grants(
-        self, *, job: int | None = None, node: str | None = None, all: bool = False, limit: int | None = None
+        self,
+        *,
+        job: SupportsIndex | None = None,
+        node: str | None = None,
+        all: bool = False,
+        limit: int | None = None,
     ) -> list[views.GrantInfo]:
         """`all` adds those that have ended."""
-        return self._transport.items("/grants", limit, job=job, node=node, all=all)
+        return self._transport.items("/grants", limit, job=_id(job), node=node, all=all)
 
-    def copies(self, *, job: int | None = None, limit: int | None = None) -> list[views.CopyInfo]:
+    def copies(self, *, job: SupportsIndex | None = None, limit: int | None = None) -> list[views.CopyInfo]:
         """Speculative copies, newest first."""
-        return self._transport.items("/copies", limit, job=job)
+        return self._transport.items("/copies", limit, job=_id(job))
 
-    def preemptions(self, *, job: int | None = None, limit: int | None = None) -> list[views.PreemptionInfo]:
+    def preemptions(
+        self, *, job: SupportsIndex | None = None, limit: int | None = None
+    ) -> list[views.PreemptionInfo]:
         """Newest first."""
-        return self._transport.items("/preemptions", limit, job=job)
+        return self._transport.items("/preemptions", limit, job=_id(job))
 
     def report(
         self,
@@ -282,12 +293,10 @@ class Client(Administration):
         path: str = self._transport.call("POST", "/sign-in-links")["path"]
         return self.url + path
 
-    def whatif(
-        self, *, progress: Callable[[float], None] = lambda part: None, **changes: Any
-    ) -> WhatIfResult:
+    def whatif(self, *, progress: Callable[[int, int], None] | None = None, **changes: Any) -> WhatIfResult:
         """Replay a period of history as it was and with `changes`, which are the fields of POST /whatifs.
 
-        An interruption, such as Ctrl-C, cancels it.
+        `progress` hears how many of 100 parts are done. An interruption, such as Ctrl-C, cancels it.
         """
         for name in ("since", "until"):
             if isinstance(changes.get(name), datetime):
@@ -295,7 +304,8 @@ class Client(Administration):
         info = self._transport.call_once("POST", "/whatifs", changes)
         try:
             while info["state"] == "running":
-                progress(info["progress"])
+                if progress:
+                    progress(round(info["progress"] * 100), 100)
                 info = self._transport.get(route("whatifs", info["id"]), wait=0.25)
         except BaseException:
             with suppress(FairgrantError):
@@ -327,21 +337,9 @@ class Client(Administration):
         body = {"name": name, "role": role, "groups": groups, "account": account, "expires_in": expires_in}
         return cast("views.NewUser", self._transport.call_once("POST", "/users", body))
 
-    def set_user(
-        self,
-        name: str,
-        *,
-        role: views.Role | None = None,
-        groups: Sequence[str] | None = None,
-        account: str | None = None,
-    ) -> views.UserInfo:
-        """None leaves a thing as it is. An empty `account` takes theirs away."""
-        body: dict[str, object] = {
-            key: value for key, value in {"role": role, "groups": groups}.items() if value is not None
-        }
-        if account is not None:
-            body["account"] = account or None
-        return cast("views.UserInfo", self._transport.call("PATCH", route("users", name), body))
+    def set_user(self, name: str, /, **settings: Any) -> views.UserInfo:
+        """Change `role`, `groups` or `account`, and keep the rest. None takes the account away."""
+        return cast("views.UserInfo", self._transport.call("PATCH", route("users", name), settings))
 
     def remove_user(self, name: str) -> None:
         self._transport.call_once("DELETE", route("users", name))

@@ -21,8 +21,6 @@ from fairgrant.protocol import limits
 if TYPE_CHECKING:
     from fairgrant.protocol import views
 
-__all__ = ["Command", "Driver", "Event", "Request"]
-
 _RETRY_SECONDS = 0.2
 # Short, since a server that has frozen is noticed only once a poll is overdue.
 _POLL_SECONDS = 10
@@ -51,7 +49,7 @@ class Command:
                 raise driver._failure
             return self.attempt
 
-    def logs(self, stream: views.Stream = "stdout") -> bytes:
+    def logs(self, *, stream: views.Stream = "stdout") -> bytes:
         """What it has written so far."""
         driver, query = self._driver, {"stage": self.request.type, "task": self.index, "stream": stream}
         path = f"{PREFIX}/jobs/{driver.job.id}/logs"
@@ -212,7 +210,7 @@ class Driver:
         return started
 
     def close(
-        self, state: Literal["succeeded", "failed", "cancelled"] = "succeeded", wait: bool = True
+        self, state: Literal["succeeded", "failed", "cancelled"] = "succeeded", *, wait: bool = True
     ) -> None:
         """Return every grant, stop what still runs and end the job. With `wait`, wait until it has ended."""
         with self._changed:

@@ -41,7 +41,7 @@ def fetch(
                 uses[entry.get("hash")] -= 1
                 _put(root, entry, staged, is_last=not uses[entry.get("hash")])
     except folders.Unfit as cause:
-        raise Refused(f"cannot fetch job {job}: {cause}; fetch one task at a time", "unfit") from None
+        raise Refused(f"cannot fetch job {job}: {cause}; fetch one task at a time", "bad_outputs") from None
     except blobs.BadPiece as cause:
         raise FairgrantError(f"cannot fetch job {job}: {cause}; check the server's disk", "damaged") from None
     except OSError as error:
@@ -62,25 +62,25 @@ def _plan(root: str, entries: Sequence[Entry], overwrite: bool) -> list[Entry]:
             wanted.append(entry)
         elif not _is_same(place, entry):
             if stat.S_ISDIR(os.lstat(place).st_mode):
-                raise Refused(f"{place} is a folder, and the output is not; move it away", "conflict")
+                raise Refused(f"{place} is a folder, and the output is not; move it away", "in_the_way")
             wanted.append(entry)
             different.append(place)
             replaced.add(entry["path"])
     if different and not overwrite:
         others = f" and {len(different) - 1:,} more differ" if different[1:] else " differs"
         message = f"{different[0]}{others} from what the job made, so nothing was fetched"
-        raise Refused(f"{message}; fetch to another folder, or use --overwrite", "conflict")
+        raise Refused(f"{message}; fetch to another folder, or use --overwrite", "in_the_way")
     return wanted
 
 
 def _check_folder(root: str, path: str) -> None:
     place = os.path.join(root, path)
     if not folders.is_inside(real := os.path.realpath(place), root):
-        raise Refused(f"{place} leads out of {root}, to {real}; fetch to another folder", "conflict")
+        raise Refused(f"{place} leads out of {root}, to {real}; fetch to another folder", "in_the_way")
     while not os.path.exists(real):
         real = os.path.dirname(real)
     if not os.path.isdir(real):
-        raise Refused(f"{real} is not a folder; move it away, or fetch to another folder", "conflict")
+        raise Refused(f"{real} is not a folder; move it away, or fetch to another folder", "in_the_way")
 
 
 def _is_same(place: str, entry: Entry) -> bool:

@@ -87,7 +87,7 @@ class Job:
         self.info = self._transport.call_once("POST", f"{self._path}/retry")
         return self
 
-    def delete(self) -> None:
+    def remove(self) -> None:
         """Remove the ended job, with its logs and any shipped outputs. Reports keep its usage."""
         self._transport.send("GET", "/readyz")
         self._transport.call("DELETE", self._path, repeatable=False, slow=True)
@@ -124,10 +124,6 @@ class Job:
         """Unsuccessful tasks grouped by cause, largest group first."""
         return self._transport.items(f"{self._path}/failures")
 
-    def copies(self, *, limit: int | None = None) -> list[views.CopyInfo]:
-        """Speculative copies, newest first."""
-        return self._transport.items("/copies", limit, job=self.id)
-
     def outputs(self, *, stage: str | None = None, task: int | None = None) -> list[OutputInfo]:
         """What the successful tasks of a shipped job have sent back so far."""
         found = self._transport.items(f"{self._path}/outputs", stage=stage, task=task)
@@ -161,12 +157,14 @@ class Job:
         stage: str | None = None,
         attempt: int | None = None,
         offset: int | None = None,
-        tail: int | None = None,
+        tail_bytes: int | None = None,
     ) -> bytes:
-        """What the task's winning or latest attempt has written so far, or only the last `tail` bytes."""
+        """What the task's winning or latest attempt has written so far, or only its last `tail_bytes`."""
         query = {"task": task, "stream": stream, "stage": stage, "attempt": attempt}
         path = f"{PREFIX}{self._path}/logs"
-        return self._transport.send("GET", path, query={**query, "offset": offset, "tail": tail}).content
+        return self._transport.send(
+            "GET", path, query={**query, "offset": offset, "tail_bytes": tail_bytes}
+        ).content
 
     def follow(
         self,

@@ -46,7 +46,7 @@ def _enter(cluster: Cluster, user: User, path: str, shapes: Iterable[Shape]) -> 
         raise Refusal("invalid", "not_a_leaf", f"{message}: {below}" if below else message, "queue")
     if queue.path != path and not _may_grow(cluster, queue):
         message = f"{path} cannot be created below {queue.path}; name another queue"
-        raise Refusal("invalid", "unknown_queue", message, "queue")
+        raise Refusal("invalid", "no_such_queue", message, "queue")
     if not may_submit(user, queue):
         message = f"{user.name} may not submit to {path}; choose another queue, or ask an admin for access"
         raise Refusal("forbidden", "queue_forbidden", message)
@@ -97,7 +97,7 @@ def _choose(cluster: Cluster, user: User, named: str | None) -> str:
             named, [path for path, queue in cluster.queues.items() if queue.is_leaf], 1, 0.8
         )
         remedy = f"did you mean {near[0]}?" if near else "`fairgrant queues` lists those that exist"
-        raise Refusal("invalid", "unknown_queue", f"there is no queue {named}; {remedy}", "queue")
+        raise Refusal("invalid", "no_such_queue", f"there is no queue {named}; {remedy}", "queue")
     remedy = f"name {'another' if named else 'one'}, or ask an admin"
     message = f"the placement rules give {user.name} no queue for this job; {remedy}"
     raise Refusal("forbidden", "placement_rejected", message)

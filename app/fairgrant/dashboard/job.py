@@ -148,7 +148,7 @@ async def _log(
 
 async def _tail(visit: Visit, attempt: AttemptInfo, stream: Stream, most: int) -> dict[str, Any]:
     place = (attempt["job"], attempt["task"], stream, attempt["stage"], attempt["number"])
-    reply = await logs.get_log(visit.request, visit.server, visit.caller, *place, tail=most)
+    reply = await logs.get_log(visit.request, visit.server, visit.caller, *place, tail_bytes=most)
     text, skipped = bytes(reply.body).decode(errors="replace"), int(reply.headers["Fairgrant-Offset"])
     whole_lines = text.partition("\n")[2] if skipped else text
     return {"text": _TERMINAL_CODES.sub("", whole_lines or text), "skipped": skipped}
@@ -186,8 +186,8 @@ async def download_outputs(
     return shipping.archive(files, entries, f"job-{job_id}-{'outputs' if task is None else f'task-{task}'}")
 
 
-@router.post("/jobs/{job_id}/delete")
-async def delete(visit: Visitor, job_id: JobId) -> Response:
+@router.post("/jobs/{job_id}/remove")
+async def remove(visit: Visitor, job_id: JobId) -> Response:
     await delete_job(visit.server, visit.caller, job_id)
     return visit.go(visit.url("jobs"))
 

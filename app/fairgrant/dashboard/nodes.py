@@ -97,7 +97,7 @@ async def nodes_page(visit: Visitor, search: Word = "", state: Word = "", page: 
 @router.get("/nodes/{name}")
 async def node_page(visit: Visitor, name: NameInPath) -> Response:
     found = await visit.look(_one, name)
-    holders = [holder for device in found["node"]["devices"] for holder in device["holders"][:_HOLDERS]]
+    holders = [holder for device in found["node"]["gpus"] for holder in device["holders"][:_HOLDERS]]
     names = await visit.read(pages.job_names, tuple({each["job"] for each in (*found["grants"], *holders)}))
     return await visit.page("node.html", **found, names=names, most_holders=_HOLDERS)
 

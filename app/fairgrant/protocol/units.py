@@ -130,5 +130,11 @@ def format_resources(amounts: Mapping[str, float | str]) -> str:
     return ", ".join(f"{format_amount(name, value)} {name}" for name, value in amounts.items()) or "nothing"
 
 
+def format_queue(path: str) -> str:
+    """Without `root.`, unless the rest would then name another queue."""
+    rest = path.removeprefix("root.")
+    return path if rest.partition(".")[0] == "root" else rest
+
+
 def _tidy(number: float) -> float:
     return int(number) if number == int(number) else number

@@ -244,14 +244,14 @@ class QuarantineInfo(TypedDict):
     evidence: list[str]
 
 
-class DeviceHolder(TypedDict):
+class GpuHolder(TypedDict):
     job: int
-    user: str
+    owner: str
     tasks: int
     granted: float
 
 
-class DeviceInfo(TypedDict):
+class GpuInfo(TypedDict):
     """One GPU. What its driver does not tell is null."""
 
     name: str  # as in CUDA_VISIBLE_DEVICES
@@ -260,7 +260,7 @@ class DeviceInfo(TypedDict):
     memory_used: int | None
     busy: float | None  # from 0 to 1
     granted: float
-    holders: list[DeviceHolder]
+    holders: list[GpuHolder]
 
 
 class NodeInfo(TypedDict):
@@ -269,8 +269,7 @@ class NodeInfo(TypedDict):
     capacity: Amounts
     used: Amounts
     labels: dict[str, str]
-    gpus: list[float]  # the granted part of each device
-    devices: list[DeviceInfo]
+    gpus: list[GpuInfo]
     grants: int
     slow: bool
     quarantines: list[QuarantineInfo]
@@ -306,7 +305,7 @@ class GrantInfo(TypedDict):
     queue: str
     node: str
     resources: Amounts
-    gpus: list[int]
+    gpus: list[int]  # places among its node's
     speculative: bool
     state: Literal["held", "stopping", "released", "revoked"]
     granted_at: str
@@ -334,9 +333,8 @@ class ReportRow(TypedDict):
     attempts: int
     mean_wait: float | None  # from a job's submit to its first grant
     max_wait: float | None
-    resource_hours: dict[str, float]  # granted; memory in GiB-hours
-    cpu_hours_used: float
-    memory_hours_used: float  # each attempt's peak for its whole run, in GiB-hours
+    granted_hours: dict[str, float]  # by resource: core-hours, byte-hours and so on
+    used_hours: dict[str, float]  # cpu, and memory as each attempt's peak for its whole run
 
 
 class DriverGrant(TypedDict):
@@ -344,7 +342,7 @@ class DriverGrant(TypedDict):
     grant: int
     type: str
     node: str
-    gpus: list[int]
+    gpus: list[int]  # places among its node's
     task: int | None  # of the command that is running under it
 
 

@@ -12,7 +12,7 @@ from fairgrant.core.resources import DEVICE, Amounts, plus
 from fairgrant.core.settings import QueueRules
 from fairgrant.protocol.queues import QueueSettings
 from fairgrant.protocol.units import to_outer
-from fairgrant.protocol.views import DeviceInfo, NodeInfo, QueueInfo
+from fairgrant.protocol.views import GpuInfo, NodeInfo, QueueInfo
 from fairgrant.store.views import maybe_timestamp, timestamp
 
 _DEFAULTS = QueueSettings().model_dump()
@@ -71,7 +71,7 @@ def _describe(cluster: Cluster, root: Queue) -> list[QueueInfo]:
     return [cast(QueueInfo, infos[queue]) for queue in tree]
 
 
-def _devices(node: Node) -> list[DeviceInfo]:
+def _gpus(node: Node) -> list[GpuInfo]:
     parts: list[dict[Job, list[int]]] = [{} for _ in node.room.devices]
     for grant in node.grants.values() if parts else ():
         for device in grant.devices:
@@ -86,7 +86,7 @@ def _devices(node: Node) -> list[DeviceInfo]:
             "busy": reading.busy,
             "granted": (DEVICE - node.room.devices[place]) / DEVICE,
             "holders": [
-                {"job": job.id, "user": job.owner, "tasks": len(held), "granted": sum(held) / DEVICE}
+                {"job": job.id, "owner": job.owner, "tasks": len(held), "granted": sum(held) / DEVICE}
                 for job, held in by_job.items()
             ],
         }
@@ -103,8 +103,7 @@ def node(node: Node) -> NodeInfo:
         "capacity": to_outer(capacity),
         "used": to_outer({name: amount - node.room.free[name] for name, amount in capacity.items()}),
         "labels": dict(node.offer.labels),
-        "gpus": [(DEVICE - free) / DEVICE for free in node.room.devices],
-        "devices": _devices(node),
+        "gpus": _gpus(node),
         "grants": len(node.grants),
         "slow": node.slow,
         "quarantines": [

@@ -92,7 +92,7 @@ class Quotas:
         adding = f", this job adds {format_size(more)}," if stored <= limit else ","
         return (
             f"{user} has {format_size(stored)} of jobs and files on the server{adding} and the limit is "
-            f"{format_size(limit)}; free some with `fairgrant delete`, or have max_stored_bytes raised"
+            f"{format_size(limit)}; free some with `fairgrant remove`, or have max_stored_bytes raised"
         )
 
     def check_room(self, user: str, more: int = 0) -> None:

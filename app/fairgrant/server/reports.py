@@ -34,7 +34,7 @@ def parse(body: bytes, cluster_id: str) -> sync.SyncRequest:
         raise invalid_input(error.errors()) from None
     if not max(sync.VERSION - 1, 1) <= message["protocol"] <= sync.VERSION:
         detail = f"the agent speaks protocol {message['protocol']} and the server {sync.VERSION}"
-        raise Problem(400, "protocol", f"{detail}; install the same version of Fairgrant on both")
+        raise Problem(400, "wrong_protocol", f"{detail}; install the same version of Fairgrant on both")
     if message["cluster"] not in (None, cluster_id):
         raise Problem(
             409, "other_cluster", "this agent's work belongs to another cluster; drop it and rejoin"

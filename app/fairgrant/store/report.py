@@ -13,7 +13,6 @@ from fairgrant.store.tables import attempts, grants, jobs, requests
 Grouping = Literal["queue", "user", "both"]
 
 _HOUR = 3600
-_GIB = 2**30
 
 
 @dataclass
@@ -62,7 +61,7 @@ def report(connection: Connection, since: float, until: float, by: Grouping) -> 
     sized = select(held, requests.c.resources).join(requests, requests.c.id == held.c[2])
     for queue, owner, _, seconds, resources in connection.execute(sized):
         for name, amount in resources.items():
-            of(queue, owner).granted[name] += amount * seconds / (_GIB if name == "memory" else 1)
+            of(queue, owner).granted[name] += amount * seconds
 
     part, whole = (
         inside(attempts.c.started_at, attempts.c.ended_at),
@@ -88,7 +87,7 @@ def report(connection: Connection, since: float, until: float, by: Grouping) -> 
 def _add_pruned(total: _Totals, measure: str, amount: float) -> None:
     if measure.startswith(usage.GRANTED):
         name = measure.removeprefix(usage.GRANTED)
-        total.granted[name] += amount / (_GIB if name == "memory" else 1)
+        total.granted[name] += amount
     elif measure in ("attempts", "carried"):
         total.attempts += round(amount)
     elif measure == "jobs":
@@ -107,7 +106,6 @@ def _row(queue: str | None, user: str | None, total: _Totals) -> ReportRow:
         "attempts": total.attempts,
         "mean_wait": total.waited / total.jobs if total.jobs else None,
         "max_wait": total.longest_wait if total.jobs else None,
-        "resource_hours": {name: seconds / _HOUR for name, seconds in sorted(total.granted.items())},
-        "cpu_hours_used": total.cpu_seconds / _HOUR,
-        "memory_hours_used": total.byte_seconds / _GIB / _HOUR,
+        "granted_hours": {name: seconds / _HOUR for name, seconds in sorted(total.granted.items())},
+        "used_hours": {"cpu": total.cpu_seconds / _HOUR, "memory": total.byte_seconds / _HOUR},
     }

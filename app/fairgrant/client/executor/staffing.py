@@ -17,7 +17,8 @@ from fairgrant.client.transport import logger
 
 if TYPE_CHECKING:
     from fairgrant.client.client import Client
-    from fairgrant.client.driver import Command, Driver, Event, Request
+    from fairgrant.client.driver import Command, Driver, Event
+    from fairgrant.client.driver_ledger import Request
     from fairgrant.protocol.views import Amounts
 
 STAGE = "workers"
@@ -139,11 +140,11 @@ class Staffing:
         cause = pickling.load_outcome(worker.flaw)[1] if worker.flaw else None
         if cause:
             how = f"its initializer failed: {type(cause).__name__}: {cause}"
-        elif lines := command.logs("stderr").decode(errors="replace").strip().splitlines():
+        elif lines := command.logs(stream="stderr").decode(errors="replace").strip().splitlines():
             how = lines[-1]
             if how.startswith("ModuleNotFoundError"):
                 how += f"; install Fairgrant for {self._terms.python}, or name another with python="
-        error = FairgrantError(f"a worker cannot start on {command.request.node}: {how}", "unfit")
+        error = FairgrantError(f"a worker cannot start on {command.request.node}: {how}", "cannot_start")
         error.__cause__ = cause
         return error
 

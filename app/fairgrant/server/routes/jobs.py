@@ -204,7 +204,7 @@ async def reopen(server: Server, caller: Caller, row: RowMapping) -> None:
         if row["driver"]:
             raise Problem(409, "driver_job", f"job {job_id} belongs to a driver; run the driver again")
         if job and job.cancelling:
-            raise Problem(409, "cancelling", f"job {job_id} is still being cancelled; wait, then retry")
+            raise Problem(409, "job_cancelling", f"job {job_id} is still being cancelled; wait, then retry")
         if job is None:
             if stored.row.state == "succeeded":
                 raise Problem(

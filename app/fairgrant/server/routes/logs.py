@@ -88,7 +88,9 @@ async def get_log(
     stage: NameFilter = None,
     attempt: Annotated[int | None, Query(ge=1, le=10**9, description="Its number.")] = None,
     offset: Position = 0,
-    tail: Annotated[int | None, Query(ge=0, le=2**40, description="Only the last so many bytes.")] = None,
+    tail_bytes: Annotated[
+        int | None, Query(ge=0, le=2**40, description="Only the last so many bytes.")
+    ] = None,
     follow: bool = False,
 ) -> Response:
     """The exact bytes of the winning or latest attempt."""
@@ -108,7 +110,7 @@ async def get_log(
         return Response(b"", headers=headers, media_type=MEDIA_TYPE)
     log = _Log(server, job_id, row, stream)
     size = log.size
-    start = offset if tail is None else max(offset, size - tail)
+    start = offset if tail_bytes is None else max(offset, size - tail_bytes)
     headers |= {"Fairgrant-Attempt": str(row["number"]), "Fairgrant-Offset": str(start)}
     if follow and row["ended_at"] is None:
         return StreamingResponse(log.follow(start), headers=headers, media_type=MEDIA_TYPE)

@@ -88,7 +88,7 @@ async def delete_job(server: TheServer, caller: Person, job_id: JobId) -> None:
         raise Problem(
             403, "not_owner", f"job {job_id} belongs to {row['owner']}; only they and admins may delete it"
         )
-    entries = audit.of_job(caller, "delete", row)
+    entries = audit.of_job(caller, "remove", row)
     if await server.operations.pruner.remove(await server.read(pruning.summaries, [job_id]), *entries):
         server.operations.pruner.wake()
         return

@@ -135,7 +135,9 @@ async def published(server: Server, job_id: int, stage: str | None, task: int | 
         entries = await asyncio.to_thread(folders.overlay, [], layers)
         await asyncio.to_thread(folders.check, entries, limits.WORKSPACE_ENTRIES, math.inf)
     except folders.Unfit as error:
-        raise Problem(409, "unfit", f"{error}; ask for one stage or task, or use `fairgrant fetch`") from None
+        raise Problem(
+            409, "bad_outputs", f"{error}; ask for one stage or task, or use `fairgrant fetch`"
+        ) from None
     return entries
 
 

@@ -79,7 +79,7 @@ async def _entries(server: Server, turn: _Turn) -> list[Entry]:
             entries = await asyncio.to_thread(folders.overlay, entries, layers)
             await asyncio.to_thread(folders.check, entries, limits.WORKSPACE_ENTRIES, math.inf)
         except folders.Unfit as error:
-            raise Problem(409, "unfit", f"with the earlier stages' outputs, {error}") from None
+            raise Problem(409, "bad_outputs", f"with the earlier stages' outputs, {error}") from None
     return entries
 
 

@@ -1,0 +1,6 @@
+"""What `Client.driver` hands out. docs/drivers.md is the guide."""
+
+from fairgrant.client.driver import Command, Driver, Event
+from fairgrant.client.driver_ledger import Request
+
+__all__ = ["Command", "Driver", "Event", "Request"]

@@ -1,0 +1,5 @@
+"""What a queue's policy is written with. docs/fairness.md shows how."""
+
+from fairgrant.core.policies import Contender, Depth, Policy
+
+__all__ = ["Contender", "Depth", "Policy"]
