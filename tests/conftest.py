@@ -14,6 +14,14 @@ from tests.harness import Cluster, Postgres
 from tests.harness.slurm import Slurm
 
 DATABASES = ["sqlite", "postgresql"]
+# Files start in this order, then the rest, so that no worker is left alone with a long one at the end.
+LONGEST = [
+    "gangs/test_frameworks.py",
+    "cluster/test_install.py",
+    "server/test_schema.py",
+    "faults/test_fault_run.py",
+    "simulation/test_simulation.py",
+]
 
 Cluster.forks = os.environ.get("FORKS") != "no"
 
@@ -26,6 +34,11 @@ def missing(reason):
     if os.environ.get("CI") == "true":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+def pytest_collection_modifyitems(items):
+    places = {Path(__file__).parent / name: place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 @pytest.hookimpl(wrapper=True)
