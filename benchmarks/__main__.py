@@ -2,6 +2,7 @@ import contextlib
 import os
 import pkgutil
 import resource
+import signal
 import sys
 import tempfile
 import time
@@ -115,6 +116,7 @@ def run(name, database, folder, options):
 def main(names, databases, folder, **options):
     """Print the table of docs/performance.md, or the named benchmarks. Exits 1 if one fails or misses."""
     folder.mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the servers would be left running
     # Each agent has two connections, and the usual limit is 1,024 files.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -35,7 +35,7 @@ def restart(cluster, options):
     stored.fill(cluster, past)
     jobs = stored.add_waiting(cluster, live, ["sleep", "1"], count=1000)
     with scale.fleet(cluster.start(), agents=100, slots=2):
-        times = [once() for _ in range(options.rounds)]
+        times = [once() for _ in range(options.rounds // 2 + 1)]
         before = ask(scale.COMPLETIONS)
         with observe.reading(cluster, jobs) as reader, observe.profiled(cluster, options):
             time.sleep(2 * observe.WINDOW_SECONDS)

@@ -112,14 +112,13 @@ def idle_agents(cluster, options):
     ]
 
 
-def core_grants(_cluster, options):
-    """The core alone, at full size and at a tenth of it."""
+def core_grants(_cluster, _options):
+    """The core alone, at full size and at a tenth of it. Any smaller has too few queues to judge fairness."""
     from benchmarks.core import cost_of_a_grant
 
-    large, small = cost_of_a_grant(options.scale), cost_of_a_grant(options.scale / 10)
-    sizes = f"{options.scaled(100_000):,} jobs, {options.scaled(1000):,} queues and nodes"
+    large, small = cost_of_a_grant(1), cost_of_a_grant(0.1)
     return [
-        Figure(f"The core with {sizes}", "grants/s", [1 / large], at_least=2000),
+        Figure("The core with 100,000 jobs, 1,000 queues and nodes", "grants/s", [1 / large], at_least=2000),
         Figure("  with a tenth of each", "grants/s", [1 / small]),
         Figure("  a grant's cost against that at a tenth", "times", [large / small], at_most=2),
     ]
