@@ -115,7 +115,7 @@ def _load_work(connection: Connection, cluster: Cluster) -> None:
     }
     _load_histories(connection, cluster, stages, requests)
     for row in _live(connection, tables.copies):
-        fields = {name: value for name, value in row._mapping.items() if name not in ("job_id", "stage_id")}
+        fields = {name: value for name, value in row._asdict().items() if name not in ("job_id", "stage_id")}
         requests[row.request_id].copy = Copy(stage=stages[row.stage_id], **fields)
     _load_grants(connection, cluster, requests)
     for request in requests.values():
