@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fairgrant.core.cluster import Cluster
+from fairgrant.core.resources import Kind
 from fairgrant.dashboard import formats
 from fairgrant.protocol.units import to_outer
 from fairgrant.protocol.views import QueueInfo
@@ -17,6 +18,9 @@ class Tree:
     def __init__(self, cluster: Cluster) -> None:
         self.capacity = to_outer(cluster.nodes.capacity)
         self.queues = {queue["path"]: queue for queue in cluster_views.queues(cluster)}
+        for path, queue in self.queues.items():
+            if queue["starved_since"] and _is_nearly_served(queue, cluster.queues[path].limits):
+                queue["starved_since"] = None
         self.children: dict[str, list[str]] = defaultdict(list)
         for path in self.queues:
             self.children[path.rpartition(".")[0]].append(path)
@@ -62,6 +66,16 @@ def is_busy(queue: QueueInfo) -> bool:
 def served(queue: QueueInfo) -> float | None:
     parts = [queue["used"].get(name, 0) / amount for name, amount in queue["fair_share"].items() if amount]
     return max(parts, default=None)
+
+
+def _is_nearly_served(queue: QueueInfo, waiting: Iterable[Kind]) -> bool:
+    """Short only because tasks come whole, as at 7 of 7.5 CPUs. That comes and goes, and is no alarm."""
+
+    def would_pass_share(kind: Kind) -> bool:
+        used, share, task = queue["used"], queue["fair_share"], to_outer(dict(kind.shape))
+        return any(used.get(name, 0) + amount > share.get(name, 0) for name, amount in task.items())
+
+    return (served(queue) or 0) > 0.5 and all(map(would_pass_share, waiting))
 
 
 def verdict(queue: QueueInfo) -> tuple[str, str]:
