@@ -29,7 +29,7 @@ from fairgrant.dashboard import (
 )
 from fairgrant.dashboard.forecasts import Forecasts
 from fairgrant.dashboard.live import Pulse
-from fairgrant.dashboard.visit import SignedOut, Visitor, visit_of
+from fairgrant.dashboard.visit import REFRESH_HEADER, SignedOut, Visitor, visit_of
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem, invalid_input
 
@@ -102,6 +102,20 @@ async def _error_page(request: Request, problem: Problem) -> Response:
     )
 
 
+def _wants_a_page(request: Request) -> bool:
+    is_browser = "text/html" in request.headers.get("accept", "") or REFRESH_HEADER in request.headers
+    return is_browser and visit_of(request).path.partition("/")[0] not in ("api", "metrics")
+
+
+async def refuse(request: Request, problem: Problem) -> Response:
+    """For a request that reaches no route: a page for a browser, and for others a problem document."""
+    if not _wants_a_page(request):
+        return problem.response()
+    page = await _error_page(request, problem)
+    page.headers.update(problem.headers or {})
+    return page
+
+
 async def _events(visit: Visitor) -> Response:
     return EventSourceResponse(visit.pulse.events(), headers={"X-Accel-Buffering": "no"})
 
@@ -126,8 +140,7 @@ def install(app: FastAPI, server: Server) -> None:
 
     async def unknown_path(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
-        is_browser = "text/html" in request.headers.get("accept", "") and "caller" not in request.scope
-        if error.status_code == 404 and is_browser:
+        if error.status_code == 404 and _wants_a_page(request):
             return await _error_page(request, Problem(404, "not_found", "there is no page at this address"))
         response: Response = await as_problem(request, error)
         return response

@@ -122,7 +122,7 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
     app.state.server = server
     app.add_middleware(Express, server=server)
     app.add_middleware(Gate, operations=server.operations)
-    app.add_middleware(Standby, loop=server.loop)
+    app.add_middleware(Standby, loop=server.loop, refuse=site.refuse)
     problems.install(app)
     if prefix:
         app.add_middleware(Prefix, prefix=prefix)
