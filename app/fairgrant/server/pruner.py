@@ -16,7 +16,7 @@ from fairgrant import logs
 from fairgrant.protocol.operations import Pruned
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
-from fairgrant.store import pruning, usage
+from fairgrant.store import pruning, shipments, usage
 
 if TYPE_CHECKING:
     from fairgrant.server.context import Server
@@ -87,7 +87,10 @@ class Pruner:
 
     async def remove(self, seen: Sequence[Row[Any]], *also: Write) -> list[Row[Any]]:
         """Returns those that went. One that has been retried meanwhile stays, as does one that is awaited."""
-        used = await self._server.read(usage.measure, [row.id for row in seen])
+        job_ids = [row.id for row in seen]
+        used = await self._server.read(usage.measure, job_ids)
+        # A sweep reads the lists of all that an owner has shipped, so other jobs do not cause one.
+        shipped = await self._server.read(shipments.shipped_jobs, job_ids)
         gone: list[Row[Any]] = []
 
         def apply(batch: Batch) -> None:
@@ -102,7 +105,7 @@ class Pruner:
             batch.additions.writes.append(write)
 
         def finish(*_: object) -> None:
-            self._server.shipments.note_removed(row.owner for row in gone)
+            self._server.shipments.note_removed(row.owner for row in gone if row.id in shipped)
             for row in gone:
                 self._server.operations.quotas.stored[row.owner] -= row.record_bytes + row.log_bytes
 

@@ -65,6 +65,11 @@ def of_job(connection: Connection, job_id: int) -> Sequence[str]:
     return connection.scalars(select(shipments.c.shipment).where(shipments.c.job_id == job_id)).all()
 
 
+def shipped_jobs(connection: Connection, job_ids: Sequence[int]) -> set[int]:
+    """Those of these jobs that were shipped."""
+    return set(connection.scalars(select(shipments.c.job_id).where(shipments.c.job_id.in_(job_ids))))
+
+
 def _is(key: Key) -> tuple[Any, ...]:
     return tuple(column == value for column, value in zip(outputs.primary_key, key, strict=True))
 
