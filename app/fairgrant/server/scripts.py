@@ -10,15 +10,19 @@ from sqlalchemy import Connection, select
 
 from fairgrant.core.cluster import Cluster
 from fairgrant.protocol import limits
-from fairgrant.protocol.jobs import JobSpec
+from fairgrant.protocol.jobs import JobSpec, StageSpec
 from fairgrant.protocol.queues import full_path
 from fairgrant.protocol.sbatch import batch
 from fairgrant.protocol.sbatch.directives import Directives
+from fairgrant.protocol.sync import Batch
 from fairgrant.server.context import Server
 from fairgrant.server.parameters import one_at_a_time
 from fairgrant.store.tables import jobs
 
 _MODEL = "gpu.model"
+_SHARED_FILES = (
+    "a speculative copy writes over its original's output file; read the winner's with `fairgrant logs`"
+)
 
 
 @asynccontextmanager
@@ -27,14 +31,21 @@ async def settled(server: Server, owner: str, spec: JobSpec) -> AsyncIterator[di
     assert spec.stages[0].script
     directives = spec.stages[0].script.directives()
     await server.loop.inspect(lambda cluster: _fit(cluster, spec, directives))
-    gained = {"batch": batch.describe(spec, directives), "warnings": batch.warnings(spec, directives)}
+    described, warnings = batch.describe(spec, directives), batch.warnings(spec, directives)
+    if _copies_share_files(spec.stages[0], described):
+        warnings.append(_SHARED_FILES)
     async with AsyncExitStack() as stack:
         if directives.dependencies and directives.dependencies.singleton:
             await stack.enter_async_context(one_at_a_time(server, (owner, "singleton", spec.title)))
             for other in sorted(await server.read(_namesakes, owner, spec.title) - set(spec.after_jobs)):
                 spec.after_jobs.append(other)
                 spec.after_outcomes[other] = "any"
-        yield gained
+        yield {"batch": described, "warnings": warnings}
+
+
+def _copies_share_files(stage: StageSpec, described: Batch) -> bool:
+    files = {described["output"], described["error"]} - {"", "none", "/dev/null"}
+    return bool(stage.speculate and files and not stage.ship)
 
 
 def _namesakes(connection: Connection, owner: str, name: str) -> set[int]:
