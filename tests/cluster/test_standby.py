@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fairgrant import Client, Executor
+from tests.dashboard.visitor import Visitor, words
 from tests.harness import wait_until
 from tests.harness.sql import connect, freeze_in_a_commit
 
@@ -33,6 +34,11 @@ def test_a_standby_refuses_until_the_scheduler_is_killed_and_then_knows_all_that
     refused = cluster.api_for(token).get(f"{standby.url}/api/v1/jobs")
     assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
     assert "standby" in refused.json()["detail"]
+    with Visitor(standby.url) as visitor:
+        page = visitor.get("jobs/1", headers={"Accept": "text/html"})
+        assert (page.status_code, page.headers["Retry-After"]) == (503, "1")
+        assert "is a standby" in words(page)
+        assert visitor.get("static/any/base.css").status_code == 200
     assert (cluster.data / "url").read_text().strip() == first.url
 
     with Client(both(cluster, standby), token) as client:

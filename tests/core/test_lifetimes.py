@@ -1,5 +1,5 @@
 from fairgrant.core import lifetimes
-from tests.core.world import World
+from tests.core.world import Run, World
 
 
 def ending(seconds, **others):
@@ -46,3 +46,13 @@ def test_no_room_is_reserved_on_a_node_that_will_have_ended_by_then():
     small = world.submit(140, time_limit=140)
     assert world.nodes_of(small) == {"brief": 1}
     assert "lasting" in world.why(wide)["reservation"]
+
+
+def test_room_freed_by_preemption_is_not_given_once_the_node_would_end_too_soon():
+    world = World({"brief": {"cpu": 2}}, {"hog": {}, "meek": {"preempt_after": 0}})
+    world.do(lifetimes.note_end, world.node("brief"), 100)
+    world.submit(Run(1000, stops_in=30), queue="hog", count=2)
+    late = world.submit(80, queue="meek", time_limit=90, rerun=False)
+    world.advance(50)
+    assert world.preemptions
+    assert late.started_at is None

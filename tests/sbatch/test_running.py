@@ -250,3 +250,13 @@ def test_a_shipped_script_runs_in_its_copy_and_its_output_comes_back(site, fairg
     fairgrant("fetch", job["id"])
     assert sorted(map(str, Path().glob("[!c]*/*"))) == ["sub/0.txt", "sub/1.txt", "sub/data"]
     assert (Path("sub/1.txt").read_text(), Path("stray").exists()) == ("shipped\n", False)
+
+
+def test_a_script_that_may_be_copied_is_warned_that_copies_share_its_file(site):
+    def warnings(directives):
+        return site.client.submit_script(script(directives, "true"), speculate=True, held=True).info[
+            "warnings"
+        ]
+
+    assert "writes over its original's output file" in warnings("--array=0-9")[0]
+    assert warnings("--array=0-9 -o /dev/null") == []

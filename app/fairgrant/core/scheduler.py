@@ -144,6 +144,7 @@ class Round:
             if (
                 request.wanted <= kept
                 or node.state != "ready"
+                or placement.objection(cluster, request, node)
                 or limits.job_limit(cluster, request.stage.job)
             ):
                 continue
