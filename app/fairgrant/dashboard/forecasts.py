@@ -5,7 +5,10 @@ import time
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from statistics import median
 
+from fairgrant.core.cluster import Cluster
+from fairgrant.core.jobs import Stage
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem
 from fairgrant.simulator.forecast import Forecast
@@ -44,3 +47,37 @@ class Forecasts:
         with suppress(Problem):
             kept.forecast = await self._server.estimates.of(job_id)
         kept.due = time.monotonic() + _REST * (time.process_time() - began)
+
+
+def time_left(cluster: Cluster, job_id: int) -> tuple[float, bool] | None:
+    """Seconds at the present pace, and whether that covers every stage.
+
+    It stands in where there is no forecast: for a driver's job, and while the server is busy.
+    """
+    job = cluster.jobs.get(job_id)
+    if job is None or job.cancelling or job.held:
+        return None
+    left = [_stage_left(stage, cluster.now) for stage in job.stages.values() if stage.ending is None]
+    known = [seconds for seconds in left if seconds is not None]
+    return (max(known), len(known) == len(left) and not job.driver) if known else None
+
+
+def _stage_left(stage: Stage, now: float) -> float | None:
+    typical = stage.timing.typical if stage.timing else None
+    remainders, projected = [], []
+    for live in stage.running.values():
+        estimates = []
+        for attempt in live:
+            age = now - attempt.started_at
+            if attempt.progress:
+                projected.append((attempt.progressed_at - attempt.started_at) / attempt.progress)
+                estimates.append(max(projected[-1] - age, 0))
+            elif typical is not None:
+                estimates.append(max(typical - age, 0))
+        remainders += [min(estimates)] if estimates else []
+    if typical is None and projected:
+        typical = median(projected)
+    if typical is None or not stage.grants:
+        return None
+    spread = (sum(remainders) + stage.waiting * typical) / len(stage.grants)
+    return max(spread, *remainders, typical if stage.waiting else 0)

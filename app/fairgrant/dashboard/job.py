@@ -1,24 +1,19 @@
-"""One job: its page, its logs, and the buttons that control it."""
+"""One job: its page, and the buttons that control it."""
 
-import re
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from fastapi import APIRouter, Query, Response
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, Response
 
 from fairgrant.core import access
 from fairgrant.core.cluster import Cluster
-from fairgrant.dashboard import charts, fields, job_views, waiting
+from fairgrant.dashboard import charts, fields, forecasts, job_files, job_views, waiting
 from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
-from fairgrant.protocol.views import AttemptInfo, AttemptState, FailureGroup, JobInfo, Stream
+from fairgrant.protocol.views import AttemptState, FailureGroup, JobInfo, Stream
 from fairgrant.server.accounts import Caller
 from fairgrant.server.parameters import JobId
-from fairgrant.server.problems import Problem
 from fairgrant.server.routes import jobs as api
-from fairgrant.server.routes import logs
-from fairgrant.server.routes import shipments as shipping
 from fairgrant.server.routes.operations import delete_job
-from fairgrant.store import attempts, jobs, pages, shipments, webhooks
+from fairgrant.store import jobs, pages, shipments, webhooks
 from fairgrant.store.paging import Window
 
 router = APIRouter()
@@ -26,21 +21,14 @@ router = APIRouter()
 ROWS = 12
 _SLOT_ROWS = 6
 TIMELINE_ATTEMPTS = 300
-LOG_BYTES = 64 * 1024
 _FAILURE_GROUPS = 8
 _EXCERPTS = 3
-_LAST_TASK = 10**9
 _ACTIONS = {
     "cancel": api.cancel_job,
     "hold": api.hold_job,
     "release": api.release_job,
     "retry": api.retry_job,
 }
-# Colours and cursor movements, and whatever a carriage return has written over.
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]|^.*\r(?=.)|\r", re.MULTILINE)
-
-Task = Annotated[int, Query(ge=0, le=_LAST_TASK)]
-Number = Annotated[int | None, Query(ge=1, le=10**9)]
 
 
 @router.get("/jobs/{job_id}")
@@ -49,7 +37,7 @@ async def job_page(
     job_id: JobId,
     stage: Word = "",
     task: Word = "",
-    attempt: Number = None,
+    attempt: job_files.Number = None,
     stream: Stream | None = None,
     state: AttemptState | Literal[""] = "",
     before: Before = None,
@@ -66,7 +54,7 @@ async def job_page(
     index = fields.read({"task": fields.WHOLE}, {"task": task}).get("task")
     if index is None:
         index = example["task"] if example and chosen is usual else 0
-    index = min(max(index, 0), _LAST_TASK)
+    index = min(max(index, 0), job_files.LAST_TASK)
     listed = await visit.read(pages.latest_attempts, job_id, state, before, ROWS + 1)
     is_moving = not (job["ended_at"] or job["held"] or job["cancelling"])
     may_read = jobs.may_read(caller, job["owner"])
@@ -76,17 +64,17 @@ async def job_page(
         stage=chosen,
         reasons=await visit.look(waiting.all_reasons, server, job_id),
         forecast=await visit.forecasts.of(job_id, job["state"]) if is_moving else None,
-        left=await visit.look(job_views.time_left, job_id),
+        left=await visit.look(forecasts.time_left, job_id),
         stage_map=job_views.stage_map(job["stages"]),
         failures=failures,
         excerpts=[
-            await _tail(visit, group["example"], "stderr", 600) for group in failures[:_EXCERPTS] if may_read
+            await job_files.excerpt(visit, group["example"]) for group in failures[:_EXCERPTS] if may_read
         ],
         attempts=listed[:ROWS],
         older=listed[ROWS - 1]["id"] if listed[ROWS:] else None,
         state=state,
         page=page,
-        log=await _log(visit, job_id, chosen["name"], index, attempt, stream)
+        log=await job_files.log(visit, job_id, chosen["name"], index, attempt, stream)
         if chosen and may_read
         else None,
         usage=job_views.usage(chosen, await visit.read(pages.measures, job_id, chosen["name"]))
@@ -122,68 +110,6 @@ async def _failures(visit: Visit, job: JobInfo) -> list[FailureGroup]:
     if job["state"] == "succeeded" or not await visit.read(pages.any_fell_short, job["id"]):
         return []
     return (await api.list_failures(visit.server, visit.caller, job["id"], Window(_FAILURE_GROUPS)))["items"]
-
-
-async def _log(
-    visit: Visit, job_id: int, stage: str, task: int, number: int | None, stream: Stream | None
-) -> dict[str, Any]:
-    """The numbered attempt, or else the one that the API would choose."""
-    found = (await visit.read(attempts.list_attempts, job_id, Window(100), stage, task))["items"]
-    shown = max(
-        found,
-        key=lambda each: (
-            *(each["number"] == number, each["state"] == "succeeded"),
-            *(each["state"] != "superseded", each["number"]),
-        ),
-        default=None,
-    )
-    if stream is None:
-        telling = (
-            shown and shown["stderr_bytes"] and (shown["state"] == "failed" or not shown["stdout_bytes"])
-        )
-        stream = "stderr" if telling else "stdout"
-    tail = await _tail(visit, shown, stream, LOG_BYTES) if shown else {"text": "", "skipped": 0}
-    return {"task": task, "stream": stream, "attempt": shown, "attempts": found[-8:], **tail}
-
-
-async def _tail(visit: Visit, attempt: AttemptInfo, stream: Stream, most: int) -> dict[str, Any]:
-    place = (attempt["job"], attempt["task"], stream, attempt["stage"], attempt["number"])
-    reply = await logs.get_log(visit.request, visit.server, visit.caller, *place, tail_bytes=most)
-    text, skipped = bytes(reply.body).decode(errors="replace"), int(reply.headers["Fairgrant-Offset"])
-    whole_lines = text.partition("\n")[2] if skipped else text
-    return {"text": _TERMINAL_CODES.sub("", whole_lines or text), "skipped": skipped}
-
-
-@router.get("/jobs/{job_id}/log")
-async def download_log(
-    visit: Visitor,
-    job_id: JobId,
-    stage: Word = "",
-    task: Task = 0,
-    attempt: Number = None,
-    stream: Stream = "stdout",
-) -> Response:
-    reply = await logs.get_log(
-        visit.request, visit.server, visit.caller, job_id, task, stream, stage or None, attempt
-    )
-    reply.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}-task-{task}-{stream}.log"'
-    return reply
-
-
-@router.get("/jobs/{job_id}/outputs")
-async def download_outputs(
-    visit: Visitor, job_id: JobId, stage: Word = "", task: shipping.TaskFilter = None
-) -> Response:
-    """One task's file as it is, and anything else as an archive."""
-    server = visit.server
-    files = server.shipments.store((await server.read(api.readable, job_id, visit.caller))["owner"]).files
-    entries = await shipping.published(server, job_id, stage or None, task)
-    if not entries:
-        raise Problem(404, "not_found", f"job {job_id} has no such outputs")
-    if task is not None and entries[0]["kind"] == "file" and not entries[1:]:
-        name = entries[0]["path"].rpartition("/")[2]
-        return FileResponse(files.path(entries[0]["hash"]), media_type=shipping.BYTES, filename=name)
-    return shipping.archive(files, entries, f"job-{job_id}-{'outputs' if task is None else f'task-{task}'}")
 
 
 @router.post("/jobs/{job_id}/remove")

@@ -1,47 +1,14 @@
-"""What a job's page works out: its expected end, the map of its stages, and what its tasks used."""
+"""What a job's page works out: the map of its stages, and what its tasks used."""
 
 from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 from statistics import median
 from typing import Any
 
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.jobs import Stage
 from fairgrant.protocol.views import StageInfo
 
 _MAPPED_STAGES = 24
 _BOX_WIDTH, _BOX_HEIGHT, _COLUMN_GAP, _ROW_GAP = 180, 66, 48, 14
-
-
-def time_left(cluster: Cluster, job_id: int) -> tuple[float, bool] | None:
-    """For a job with no forecast: seconds at the present pace, and whether that covers every stage."""
-    job = cluster.jobs.get(job_id)
-    if job is None or job.cancelling or job.held:
-        return None
-    left = [_stage_left(stage, cluster.now) for stage in job.stages.values() if stage.ending is None]
-    known = [seconds for seconds in left if seconds is not None]
-    return (max(known), len(known) == len(left) and not job.driver) if known else None
-
-
-def _stage_left(stage: Stage, now: float) -> float | None:
-    typical = stage.timing.typical if stage.timing else None
-    remainders, projected = [], []
-    for live in stage.running.values():
-        estimates = []
-        for attempt in live:
-            age = now - attempt.started_at
-            if attempt.progress:
-                projected.append((attempt.progressed_at - attempt.started_at) / attempt.progress)
-                estimates.append(max(projected[-1] - age, 0))
-            elif typical is not None:
-                estimates.append(max(typical - age, 0))
-        remainders += [min(estimates)] if estimates else []
-    if typical is None and projected:
-        typical = median(projected)
-    if typical is None or not stage.grants:
-        return None
-    spread = (sum(remainders) + stage.waiting * typical) / len(stage.grants)
-    return max(spread, *remainders, typical if stage.waiting else 0)
 
 
 def stage_map(stages: Sequence[StageInfo]) -> dict[str, Any] | None:
