@@ -15,7 +15,7 @@ from tests.harness.link import Link
 from tests.harness.processes import Process, free_port, wait_until
 
 ENDED = ("succeeded", "failed", "cancelled")
-_NOT_INHERITED = ("FAIRGRANT_", "XDG_", "CUDA_VISIBLE_DEVICES", "NO_COLOR", "FORCE_COLOR", "COLUMNS")
+_NOT_INHERITED = ("FAIRGRANT_", "XDG_", "CUDA_VISIBLE_DEVICES", "NO_COLOR", "FORCE_COLOR", "COLUMNS", "LINES")
 # Tests may run as root, and their users have no accounts.
 _TRUSTING = {"FAIRGRANT_AGENT_TRUST_EVERYONE": "1"}
 
