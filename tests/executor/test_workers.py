@@ -136,7 +136,7 @@ def test_a_trickle_of_calls_keeps_only_the_worker_that_it_needs(cluster, executo
 
 def test_a_busy_pool_lets_a_waiting_job_have_its_share(cluster, executor, latch):
     pool = executor(3, yield_after=0.1)
-    futures = [pool.submit(lambda n: (latch.mark(n), time.sleep(0.05)), n) for n in range(10_000)]
+    futures = [pool.submit(lambda n: (latch.mark(n), time.sleep(0.25)), n) for n in range(2000)]
     wait_until(lambda: len(grants(cluster, pool)) == 3)
     cluster.put_queue("other")
 
