@@ -76,7 +76,7 @@ def restore(file: Path, data: Path | None, database: str | None, hold: bool) -> 
     Example:
       fairgrant restore fairgrant.tar.gz --data /var/lib/fairgrant
     """
-    from fairgrant.server import backups
+    from fairgrant.server.operations import backups
     from fairgrant.store.database import StoreError
 
     data = (data or local.default_data_folder()).absolute()

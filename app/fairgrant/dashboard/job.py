@@ -6,9 +6,10 @@ from fastapi import APIRouter, Response
 
 from fairgrant.core import access
 from fairgrant.core.cluster import Cluster
-from fairgrant.dashboard import charts, fields, forecasts, job_files, job_views, waiting
+from fairgrant.dashboard import charts, fields, forecasts, job_files, job_views
 from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
 from fairgrant.protocol.views import AttemptState, FailureGroup, JobInfo, Stream
+from fairgrant.server import waiting
 from fairgrant.server.accounts import Caller
 from fairgrant.server.parameters import JobId
 from fairgrant.server.routes import jobs as api
@@ -62,7 +63,7 @@ async def job_page(
         "job.html",
         job=job,
         stage=chosen,
-        reasons=await visit.look(waiting.all_reasons, server, job_id),
+        reasons=await visit.look(waiting.reasons, server, job_id),
         forecast=await visit.forecasts.of(job_id, job["state"]) if is_moving else None,
         left=await visit.look(forecasts.time_left, job_id),
         stage_map=job_views.stage_map(job["stages"]),

@@ -10,7 +10,7 @@ from fairgrant.dashboard import fields
 from fairgrant.dashboard.visit import Before, Visit, Visitor, Word
 from fairgrant.protocol import units
 from fairgrant.protocol.settings import Pruning, SettingsChange
-from fairgrant.server import doctor
+from fairgrant.server.operations import doctor
 from fairgrant.server.problems import Problem, invalid_input
 from fairgrant.server.routes import operations as api
 from fairgrant.server.routes.backup import take_backup

@@ -1,4 +1,4 @@
-"""Why jobs wait: in full for a job's page, and in short for lists."""
+"""Why jobs wait, in short, for lists."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -7,34 +7,18 @@ from typing import Any
 from fairgrant.core import why
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Job
-from fairgrant.protocol.views import WaitReason
-from fairgrant.server import wording
+from fairgrant.server import waiting
 from fairgrant.server.context import Server
-from fairgrant.server.pools.views import with_pools
 
 # Explaining takes the scheduler's time, so a list goes without the reasons that do not fit in this.
 _LIST_SECONDS = 0.03
-
-
-def all_reasons(
-    cluster: Cluster, server: Server, job_id: int, fair: why.Shares | None = None
-) -> list[WaitReason]:
-    """As `GET /jobs/{id}/why` gives them, which also waits for a forecast."""
-    job = cluster.jobs.get(job_id)
-    if job is None:
-        return []
-    worded = [(stage, wording.word(reason, job_id)) for stage, reason in why.explain(cluster, job, fair)]
-    worded = with_pools(server.pools, cluster, job, worded)
-    if overflow := server.operations.quotas.overflow(job.owner):
-        worded.insert(0, (None, ("storage_limit", overflow)))
-    return [{"code": code, "message": message, "stage": stage} for stage, (code, message) in worded]
 
 
 def explained(cluster: Cluster, server: Server, jobs: Iterable[Job]) -> Iterator[tuple[Job, dict[str, Any]]]:
     """What stops each job's ready tasks. Stages that wait their turn are no news."""
     deadline, fair = time.thread_time() + _LIST_SECONDS, why.shares_once(cluster)
     for job in jobs:
-        found = all_reasons(cluster, server, job.id, fair)
+        found = waiting.reasons(cluster, server, job.id, fair)
         if reasons := [each for each in found if each["code"] not in ("stage_dependency", "backlog")]:
             # Who is ahead says more than that the nodes are full.
             message = min(reasons, key=lambda reason: reason["code"] == "no_room")["message"]

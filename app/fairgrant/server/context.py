@@ -13,11 +13,11 @@ from fairgrant.core.accounts import assign
 from fairgrant.protocol.views import Role
 from fairgrant.server.accounts import Accounts
 from fairgrant.server.estimates import Estimates
-from fairgrant.server.gangs import Gangs
+from fairgrant.server.gangs.service import Gangs
 from fairgrant.server.keys import Keys
 from fairgrant.server.log_files import LogFiles
 from fairgrant.server.loop import OUTAGES, Loop
-from fairgrant.server.operations import Operations
+from fairgrant.server.operations.service import Operations
 from fairgrant.server.pools.service import Pools
 from fairgrant.server.problems import unavailable
 from fairgrant.server.recorder import Recorder

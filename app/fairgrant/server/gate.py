@@ -4,7 +4,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairgrant.protocol import limits
-from fairgrant.server.operations import Operations
+from fairgrant.server.operations.service import Operations
 from fairgrant.server.problems import Problem
 from fairgrant.server.sign_ins import origin
 

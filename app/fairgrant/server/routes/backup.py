@@ -13,9 +13,10 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import iterate_in_threadpool
 from starlette.types import Receive, Scope, Send
 
-from fairgrant.server import audit, backups
+from fairgrant.server import audit
 from fairgrant.server.context import Server
 from fairgrant.server.loop import OUTAGES
+from fairgrant.server.operations import backups
 from fairgrant.server.parameters import Admin, TheServer
 from fairgrant.server.problems import Problem
 from fairgrant.store import copying, settings

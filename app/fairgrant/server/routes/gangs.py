@@ -10,11 +10,11 @@ from fairgrant.protocol.gang_calls import Abort, Call, FromMember, InStep
 from fairgrant.protocol.gangs import CallReply, GroupInfo
 from fairgrant.protocol.units import format_duration
 from fairgrant.server.context import Server
-from fairgrant.server.gang_board import Board, Mismatch, Slot, where
-from fairgrant.server.gangs import Incarnation
+from fairgrant.server.gangs.board import Board, Mismatch, Slot, where
+from fairgrant.server.gangs.rosters import name_ranks
+from fairgrant.server.gangs.service import Incarnation
 from fairgrant.server.parameters import JobId, OwnTask, TheServer, Wait
 from fairgrant.server.problems import Problem, unavailable
-from fairgrant.server.rosters import name_ranks
 from fairgrant.server.signals import after
 
 router = APIRouter(prefix="/jobs/{job_id}/gang", tags=["gangs"])

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from sqlalchemy import Connection, RowMapping
 
-from fairgrant.core import access, lifecycle, why
+from fairgrant.core import access, lifecycle
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Job
 from fairgrant.protocol import limits
@@ -20,10 +20,9 @@ from fairgrant.protocol.views import (
     JobInfo,
     JobState,
     Page,
-    WaitReason,
     Why,
 )
-from fairgrant.server import audit, wording
+from fairgrant.server import audit, waiting
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
@@ -37,7 +36,6 @@ from fairgrant.server.parameters import (
     Wait,
     page_by_place,
 )
-from fairgrant.server.pools.views import with_pools
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes.submit import named_queue
 from fairgrant.server.signals import after
@@ -131,23 +129,11 @@ async def list_failures(
 @router.get("/{job_id}/why")
 async def get_why(server: TheServer, caller: Person, job_id: JobId) -> Why:
     """Why a job's tasks wait, and when it should start and end, where that can be known."""
-
-    def look(cluster: Cluster) -> list[WaitReason] | None:
-        if job_id not in cluster.jobs:
-            return None
-        worded = [
-            (stage, wording.word(each, job_id)) for stage, each in why.explain(cluster, cluster.jobs[job_id])
-        ]
-        worded = with_pools(server.pools, cluster, cluster.jobs[job_id], worded)
-        if overflow := server.operations.quotas.overflow(cluster.jobs[job_id].owner):
-            worded.insert(0, (None, ("storage_limit", overflow)))
-        return [{"code": code, "message": message, "stage": stage} for stage, (code, message) in worded]
-
-    reasons = await server.loop.inspect(look)
-    if reasons is None:
+    reasons = await server.loop.inspect(lambda cluster: waiting.reasons(cluster, server, job_id))
+    if not reasons:
         await server.read(existing, job_id)
     start, end = await server.estimates.of(job_id)
-    return {"reasons": reasons or [], "estimated_start": _estimate(start), "estimated_end": _estimate(end)}
+    return {"reasons": reasons, "estimated_start": _estimate(start), "estimated_end": _estimate(end)}
 
 
 def _estimate(times: tuple[float, float] | None) -> Estimate | None:

@@ -8,7 +8,8 @@ from fairgrant.protocol.fields import Title
 from fairgrant.protocol.operations import AuditEntry, Check, DeliveryInfo, LimitInfo, Pruned, SettingsInfo
 from fairgrant.protocol.settings import Pruning, SettingsChange
 from fairgrant.protocol.views import Page
-from fairgrant.server import audit, doctor
+from fairgrant.server import audit
+from fairgrant.server.operations import doctor
 from fairgrant.server.parameters import (
     Admin,
     JobId,

@@ -12,9 +12,9 @@ from fairgrant.core.jobs import Stage
 from fairgrant.protocol.gang_calls import FromMember
 from fairgrant.protocol.sync import Arrival, Release, Roster, SyncRequest
 from fairgrant.protocol.units import format_duration
-from fairgrant.server import rosters
-from fairgrant.server.gang_board import Board
-from fairgrant.server.gang_journal import Journal
+from fairgrant.server.gangs import rosters
+from fairgrant.server.gangs.board import Board
+from fairgrant.server.gangs.journal import Journal
 from fairgrant.server.loop import Batch, Loop
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.signals import Signals

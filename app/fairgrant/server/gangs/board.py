@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fairgrant.protocol import gangs
 from fairgrant.protocol.gang_calls import Call, InStep
 from fairgrant.protocol.units import format_size
-from fairgrant.server.gang_journal import Journal
+from fairgrant.server.gangs.journal import Journal
 from fairgrant.server.problems import Problem
 from fairgrant.store import gangs as store
 

@@ -1,4 +1,4 @@
-"""What keeps a cluster in order beside scheduling: settings, limits, pruning, webhooks and metrics."""
+"""Holding the settings in force, and running the limits, pruning, webhooks and metrics that they govern."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from fairgrant.protocol.operations import SettingsInfo
 from fairgrant.protocol.settings import SettingsChange
-from fairgrant.server import audit, settings
+from fairgrant.server import audit
 from fairgrant.server.accounts import Caller
 from fairgrant.server.loop import OUTAGES, Batch
-from fairgrant.server.metrics import Metrics
-from fairgrant.server.pruner import Pruner
-from fairgrant.server.quotas import Quotas
+from fairgrant.server.operations import settings
+from fairgrant.server.operations.metrics import Metrics
+from fairgrant.server.operations.pruner import Pruner
+from fairgrant.server.operations.quotas import Quotas
+from fairgrant.server.operations.webhooks import Webhooks
 from fairgrant.server.sign_ins import SignIns
-from fairgrant.server.webhooks import Webhooks
 from fairgrant.store import settings as stored
 
 if TYPE_CHECKING:
