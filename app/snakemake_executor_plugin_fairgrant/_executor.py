@@ -16,7 +16,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 import fairgrant
-from fairgrant.client.errors import FairgrantError, Unavailable
+from fairgrant import FairgrantError, Unavailable
 from snakemake_executor_plugin_fairgrant import _rules
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
     def _account(self, submitted: Any, job: fairgrant.Job | None) -> Iterator[str]:
         """Why it failed, and the ends of its logs."""
         if job is None:
-            yield f"Fairgrant's job {_id(submitted)} has been deleted."
+            yield f"Fairgrant's job {_id(submitted)} has been removed."
             return
         yield f"Fairgrant's job {job.id} {'was cancelled' if job.state == 'cancelled' else 'failed'}."
         streams: tuple[Stream, ...] = ("stdout", "stderr")

@@ -119,6 +119,7 @@ def test_users_and_their_tokens_can_be_managed(fairgrant):
     assert re.search(r"bo +admin +-", fairgrant("users", token=first).stdout)
     second = json.loads(fairgrant("tokens", "--user", "bo", "add", "--json").stdout)
     assert len(items(fairgrant("tokens", "--json", token=second["token"]))) == 2
+    assert "put --json after me" in fairgrant("users", "--json", "me", code=2).stderr
     fairgrant("tokens", "remove", second["id"], token=first)
     assert "token" in fairgrant("jobs", code=1, token=second["token"]).stderr
     fairgrant("users", "remove", "bo")

@@ -203,3 +203,9 @@ def test_the_example_job_files_run(live):
     assert live.cli("run", "--file", EXAMPLES / "pipeline.toml").stdout == "7837\n"
     lines = live.cli("run", "--file", EXAMPLES / "grid.toml").stdout.splitlines()
     assert (len(lines), lines[-1]) == (6, "rate=0.4 steps=100 loss=0.000000")
+
+
+def test_a_gang_that_the_cluster_could_never_hold_is_accepted_with_a_warning(live):
+    done = live.cli("submit", "--gang", "--count", 500, "--", "true")
+    live.cli("cancel", done.stdout.strip())
+    assert "cannot start as things stand: The gang needs" in done.stderr

@@ -19,9 +19,13 @@ def test_every_route_by_which_only_an_admin_changes_something_leaves_one_entry(c
         "POST /nodes/*/resume": ("a", None, "node.resume"),
         "DELETE /nodes/*": ("gone", None, "node.remove"),
         "POST /users": ("", {"name": "ben"}, "user.add"),
-        "PATCH /users/*": ("ben", {"role": "admin"}, "user.change"),
+        "PATCH /users/*": ("ben", {"role": "admin"}, "user.set"),
         "DELETE /users/*": ("ben", None, "user.remove"),
-        "PATCH /settings": ("", {"keep_jobs": "90d"}, "settings.change"),
+        "PUT /pools/*": ("hpc", {"max_agents": 0}, "pool.set"),
+        "PATCH /pools/*": ("hpc", {"time_limit": "2h"}, "pool.set"),
+        "POST /pools/*/retry": ("hpc", None, "pool.retry"),
+        "DELETE /pools/*": ("hpc", None, "pool.remove"),
+        "PATCH /settings": ("", {"keep_jobs": "90d"}, "settings.set"),
         "POST /prune": ("", {"older_than": "9d"}, "prune"),
         "POST /backup": ("", None, "backup"),
     }
@@ -42,7 +46,7 @@ def test_every_route_by_which_only_an_admin_changes_something_leaves_one_entry(c
         {"before": {"weight": 2}, "after": {"weight": 3}},
     )
     assert entries[8]["detail"] == {"before": {"role": "user"}, "after": {"role": "admin"}}
-    assert len(cluster.cli("audit", "--action", "queue", "--subject", "root.bio").stdout.splitlines()) == 4
+    assert len(cluster.cli("audit", "--action", "queue", "--subject", "bio").stdout.splitlines()) == 4
 
 
 def test_what_an_admin_does_to_anothers_jobs_and_tokens_is_recorded_without_secrets(cluster, ana):
@@ -60,7 +64,7 @@ def test_what_an_admin_does_to_anothers_jobs_and_tokens_is_recorded_without_secr
     entries = [each for each in cluster.client.audit()[::-1] if each["id"] > start]
     assert [each["action"] for each in entries] == [
         *(f"job.{action}" for action in ("hold", "release", "cancel", "retry", "cancel", "remove")),
-        *("token.add", "token.revoke", "webhook_secret.renew"),
+        *("token.add", "token.remove", "webhook_secret.renew"),
     ]
     assert (entries[0]["subject"], entries[0]["detail"]) == (str(job.id), {"owner": "ana"})
     assert token["token"] not in str(entries)

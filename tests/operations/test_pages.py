@@ -44,7 +44,7 @@ def test_an_admin_runs_the_cluster_from_its_pages(cluster, chromium):
 
         page.goto(f"{cluster.url}/jobs/{first.id}")
         page.get_by_role("button", name="Remove", exact=True).click()
-        page.get_by_role("button", name="Yes, delete").click()
+        page.get_by_role("button", name="Yes, remove").click()
         page.wait_for_url(f"{cluster.url}/jobs")
         assert [job.id for job in cluster.client.jobs()] == [second.id]
 
@@ -72,5 +72,5 @@ def test_an_admin_runs_the_cluster_from_its_pages(cluster, chromium):
 
         page.goto(f"{cluster.url}/operations/audit")
         expect(page.locator("#audit")).to_contain_text("<b>rack 4</b>")
-        page.get_by_role("link", name="settings.change").click()
+        page.get_by_role("link", name="settings.set").click()
         expect(page.locator("#audit tbody tr")).to_have_count(1)

@@ -151,7 +151,7 @@ def test_the_audit_and_the_timeline_lose_only_what_is_old_and_replaced(cluster, 
     with connect(cluster.database) as database:
         database.exec_driver_sql(f"UPDATE audit SET at = {time.time() - 3 * HOUR}")
         cluster.client.set_settings(keep_audit="2h")
-        wait_until(lambda: [each["action"] for each in cluster.client.audit()] == ["settings.change"])
+        wait_until(lambda: [each["action"] for each in cluster.client.audit()] == ["settings.set"])
         cluster.client.prune(0)
         kept = database.exec_driver_sql("SELECT value FROM timeline WHERE subject = 'root.aged'").all()
     assert len(kept) == 1

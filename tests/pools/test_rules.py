@@ -223,7 +223,7 @@ def test_allocations_whose_agents_never_come_are_cancelled_and_count_as_one_fail
     site.pass_time(60)
     failure = site.pool()["failure"]
     assert "its agent did not arrive within 5m" in failure["message"]
-    assert (failure["count"], failure["output"]) == (1, "starting\nno route to head")
+    assert (failure["count"], failure["log"]) == (1, "starting\nno route to head")
     assert (len(site.having("running")), queued(site)) == (0, 1)
 
 

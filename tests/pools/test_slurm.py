@@ -142,9 +142,7 @@ def test_failures_are_shown_with_their_cause(cluster):
 
     broken = {"arguments": "", "setup": "echo '<b>no such module</b>' >&2; false"}
     admin.send_form("pools/hpc/edit", **admin.form("pools/hpc/edit") | broken)
-    failure = wait_until(
-        lambda: (found := cluster.client.pool("hpc")["failure"]) and found["output"] and found
-    )
+    failure = wait_until(lambda: (found := cluster.client.pool("hpc")["failure"]) and found["log"] and found)
     assert "ended before its agent arrived (FAILED" in failure["message"]
     for text in (admin.words("nodes"), admin.words("pools/hpc"), cluster.cli("pools", "show", "hpc").stdout):
         assert "<b>no such module</b>" in text

@@ -184,6 +184,10 @@ def test_fetch_says_why_a_job_has_nothing_to_fetch(apart, project):
         done = apart.cli("fetch", job, check=False)
         assert (done.returncode, done.stdout) == (1, "")
         assert cause in done.stderr
+    with pytest.raises(Refused, match="not submitted with --ship"):
+        apart.client.job(plain).fetch()
+    with pytest.raises(Refused, match="no stage 'mian'"):
+        apart.client.job(waiting).outputs(stage="mian")
 
 
 def test_a_jobs_page_offers_its_outputs_to_its_owner_alone(apart, project, tree, tmp_path):

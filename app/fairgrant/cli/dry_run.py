@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from fairgrant.cli import sweeps
 from fairgrant.cli.output import counted, note, printable
 from fairgrant.client.errors import Refused
-from fairgrant.client.job import placed
+from fairgrant.client.fields import placed
 from fairgrant.protocol import placeholders
 from fairgrant.protocol.fields import describe_errors
 from fairgrant.protocol.jobs import JobSpec, StageSpec

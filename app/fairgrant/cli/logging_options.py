@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import click
 
-from fairgrant.cli.output import note
+from fairgrant.cli.output import note, say
 
 _FORMAT, _LEVEL = "FAIRGRANT_LOG_FORMAT", "FAIRGRANT_LOG_LEVEL"
 
@@ -41,9 +41,9 @@ def set_up(text_level: str, pattern: str, clock: str | None = None) -> None:
     logs.set_up(as_json, os.environ.get(_LEVEL) or ("info" if as_json else text_level), pattern, clock)
 
 
-def announce(line: str) -> None:
+def announce(line: str, *, is_result: bool = False) -> None:
     """A message for whoever started the process, which must not break a log of JSON."""
     if os.environ.get(_FORMAT) == "json":
         logging.getLogger("fairgrant").info("%s", line)
     else:
-        note(line)
+        (say if is_result else note)(line)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fairgrant.cli import words
-from fairgrant.cli.options import connect, json_option, url_option
+from fairgrant.cli.options import connect, has_subcommand, json_option, url_option
 from fairgrant.cli.output import note, print_items, print_table, say
 from fairgrant.cli.pools import print_failure, seconds_until
 from fairgrant.protocol.units import format_amount, format_duration
@@ -25,8 +25,7 @@ _names = click.argument("names", metavar="NODE...", nargs=-1, required=True)
 @click.option("--all", "-a", is_flag=True, help="Also those that are offline.")
 @json_option
 @url_option
-@click.pass_context
-def nodes(ctx: click.Context, all: bool, as_json: bool) -> None:
+def nodes(all: bool, as_json: bool) -> None:
     """List nodes, with what is granted of what they offer, and any quarantines.
 
     \b
@@ -34,7 +33,7 @@ def nodes(ctx: click.Context, all: bool, as_json: bool) -> None:
       fairgrant nodes
       fairgrant nodes drain gpu1
     """
-    if ctx.invoked_subcommand:
+    if has_subcommand(as_json):
         return
     client = connect()
     found = client.nodes(all=all)

@@ -88,6 +88,14 @@ limit_option = click.option(
 )
 
 
+def has_subcommand(as_json: bool) -> bool:
+    """For a group that lists when it stands alone. Its own --json would otherwise be lost."""
+    name = click.get_current_context().invoked_subcommand
+    if name and as_json:
+        raise click.UsageError(f"put --json after {name}")
+    return bool(name)
+
+
 def connect() -> Client:
     """The client of the server that `url_option` or the environment names."""
     from fairgrant.client.client import Client

@@ -13,7 +13,16 @@ import click
 
 from fairgrant.cli import words
 from fairgrant.cli.agent import SPAN
-from fairgrant.cli.options import NUMBER, PAIR, SIZE, connect, json_option, split_names, url_option
+from fairgrant.cli.options import (
+    NUMBER,
+    PAIR,
+    SIZE,
+    connect,
+    has_subcommand,
+    json_option,
+    split_names,
+    url_option,
+)
 from fairgrant.cli.output import counted, note, print_items, print_json, print_table, say
 from fairgrant.client.errors import Refused
 from fairgrant.protocol.units import format_duration, format_resources
@@ -28,8 +37,7 @@ _MAPS = ("resources", "labels")
 @click.group(invoke_without_command=True)
 @json_option
 @url_option
-@click.pass_context
-def pools(ctx: click.Context, as_json: bool) -> None:
+def pools(as_json: bool) -> None:
     """List pools, which start agents as Slurm jobs while work waits.
 
     \b
@@ -37,9 +45,7 @@ def pools(ctx: click.Context, as_json: bool) -> None:
       fairgrant pools
       fairgrant pools set hpc --cpu 16 --memory 64G --time-limit 4h -- --partition=short
     """
-    if ctx.invoked_subcommand:
-        if as_json:
-            raise click.UsageError(f"put --json after {ctx.invoked_subcommand}")
+    if has_subcommand(as_json):
         return
     found = connect().pools()
     if as_json:
@@ -81,7 +87,7 @@ def print_failure(pool: PoolInfo) -> None:
     times = f", {failure['count']} times in a row" * (failure["count"] > 1)
     say()
     say(f"Pool {pool['name']} failed {words.lasted(failure['at'])} ago{times}: {failure['message']}")
-    for line in (failure["output"] or "").splitlines():
+    for line in (failure["log"] or "").splitlines():
         say(f"  | {line}")
     if wait := math.ceil(seconds_until(failure["retry_at"])):
         say(f"  The next try is in {format_duration(wait)}. To try now: fairgrant pools retry {pool['name']}")

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from fairgrant.cli import queue_text
-from fairgrant.cli.options import DURATION, NUMBER, PAIR, Parsed, connect, json_option, url_option
+from fairgrant.cli.options import (
+    DURATION,
+    NUMBER,
+    PAIR,
+    Parsed,
+    connect,
+    has_subcommand,
+    json_option,
+    url_option,
+)
 from fairgrant.cli.output import note, print_items, print_json, printable, say
 from fairgrant.client.errors import Refused, Unavailable
 
@@ -26,8 +35,7 @@ _Command = TypeVar("_Command", bound=Callable[..., None])
 @click.group(invoke_without_command=True)
 @url_option
 @json_option
-@click.pass_context
-def queues(ctx: click.Context, as_json: bool) -> None:
+def queues(as_json: bool) -> None:
     """List the tree of queues, or configure it with a command below.
 
     \b
@@ -35,9 +43,7 @@ def queues(ctx: click.Context, as_json: bool) -> None:
       fairgrant queues
       fairgrant queues set bio --weight 2 --min gpu=4
     """
-    if ctx.invoked_subcommand:
-        if as_json:
-            raise click.UsageError(f"put --json after {ctx.invoked_subcommand}")
+    if has_subcommand(as_json):
         return
     found = connect().queues()
     if as_json:

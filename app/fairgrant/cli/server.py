@@ -167,7 +167,7 @@ def up(ctx: click.Context, /, demo: bool, **node: Any) -> None:
         node["state"] = node["state"] or process.data / "agent"
         announce(f"Fairgrant is up at {process.url}")
         announce("This link signs you in to the dashboard, once and within 10 minutes:")
-        announce(f"  {process.sign_in_link()}")
+        announce(process.sign_in_link(), is_result=True)
         if process.data != local.default_data_folder().absolute():
             token = local.token_file(process.data, "admin")
             announce(f"In another terminal, set FAIRGRANT_URL to {process.url}")

@@ -12,6 +12,7 @@ from fairgrant.cli import words
 from fairgrant.cli.options import (
     Parsed,
     connect,
+    has_subcommand,
     json_option,
     limit_option,
     split_names,
@@ -51,8 +52,7 @@ _KEEP = Parsed("duration", _keep)
 @click.group(invoke_without_command=True)
 @json_option
 @url_option
-@click.pass_context
-def settings(ctx: click.Context, as_json: bool) -> None:
+def settings(as_json: bool) -> None:
     """Show or change retention, users' limits and the hosts for webhooks.
 
     \b
@@ -60,7 +60,7 @@ def settings(ctx: click.Context, as_json: bool) -> None:
       fairgrant settings
       fairgrant settings set --keep-jobs 90d --max-stored-bytes 10G
     """
-    if not ctx.invoked_subcommand:
+    if not has_subcommand(as_json):
         (print_json if as_json else _print_settings)(connect().settings())
 
 

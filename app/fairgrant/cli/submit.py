@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fairgrant import Client, Job
 
 # Reasons that no amount of waiting removes.
-_HOPELESS = ("no_nodes", "no_node_fits", "no_matching_label", "exceeds_queue_max")
+_HOPELESS = ("no_nodes", "no_node_fits", "no_matching_label", "exceeds_queue_max", "gang_too_large")
 
 
 @click.command(cls=JobCommand)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fairgrant.cli import words
-from fairgrant.cli.options import LONG_DURATION, connect, json_option, url_option
+from fairgrant.cli.options import LONG_DURATION, connect, has_subcommand, json_option, url_option
 from fairgrant.cli.output import note, print_items, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -43,10 +43,10 @@ def tokens(ctx: click.Context, user: str | None, everyone: bool, as_json: bool) 
 
     \b
     Example:
-      fairgrant users token --user ana
+      fairgrant tokens --user ana
     """
-    if ctx.invoked_subcommand:
-        ctx.default_map = {ctx.invoked_subcommand: {"user": user}}
+    if has_subcommand(as_json):
+        ctx.default_map = {name: {"user": user} for name in tokens.commands}
         return
     client = connect()
     found = client.tokens(None if everyone else user or client.me()["name"])
@@ -84,8 +84,8 @@ def add_token(
 
     \b
     Examples:
-      fairgrant users token add --user ana --label laptop --expires-in 90d
-      fairgrant users token add --node gpu1 > gpu1.token
+      fairgrant tokens add --user ana --label laptop --expires-in 90d
+      fairgrant tokens add --node gpu1 > gpu1.token
     """
     client = connect()
     owner = user or ("agent" if node else client.me()["name"])
@@ -98,11 +98,11 @@ def add_token(
 @_user_option
 @url_option
 def remove_token(token_id: int, user: str | None) -> None:
-    """Revoke a token, by the id that `users token` lists.
+    """Revoke a token, by the id that `tokens` lists.
 
     \b
     Example:
-      fairgrant users token remove 4 --user ana
+      fairgrant tokens remove 4 --user ana
     """
     client = connect()
     owner = user or next((each["user"] for each in client.tokens() if each["id"] == token_id), None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import click
 
 from fairgrant.cli.options import JOB, connect, json_option, url_option
-from fairgrant.cli.output import counted, note, print_json, say
+from fairgrant.cli.output import counted, note, print_items, say
 from fairgrant.cli.screen import Screen
 from fairgrant.client.errors import Refused
 from fairgrant.protocol.units import format_size
@@ -45,7 +45,7 @@ class _Meter:
 
 def shipped(client: Client, fields: dict[str, Any]) -> dict[str, Any]:
     """The fields, once any folder that they ask to ship has been sent."""
-    from fairgrant.client.job import asks_to_ship
+    from fairgrant.client.fields import asks_to_ship
 
     if not asks_to_ship(fields):
         return fields
@@ -87,20 +87,13 @@ def fetch(
       fairgrant fetch 7
     """
     job = connect().job(job_id)
-    if not has_outputs_to_fetch(job):
-        if any(each["ship"] for each in job.info["stages"]):
-            raise Refused(f"job {job.id} declared no outputs; submit it with --output")
-        raise Refused(f"job {job.id} was not submitted with --ship, so its outputs are where it wrote them")
-    names = [each["name"] for each in job.info["stages"]]
-    if stage is not None and stage not in names:
-        raise Refused(f"job {job.id} has no stage {stage!r}; its stages are {', '.join(names[:20])}")
     with _Meter("Fetching") as meter:
         if only_list:
             outputs = job.outputs(stage=stage, task=task)
         else:
             outputs = job.fetch(to, stage=stage, task=task, overwrite=overwrite, progress=meter)
     if as_json:
-        print_json({"items": outputs, "next": None})
+        print_items(outputs)
     for output in () if as_json else outputs:
         say(output["path"])
     if outputs and not only_list:

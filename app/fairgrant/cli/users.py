@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fairgrant.cli import words
-from fairgrant.cli.options import connect, json_option, split_names, url_option
+from fairgrant.cli.options import connect, has_subcommand, json_option, split_names, url_option
 from fairgrant.cli.output import note, print_items, print_json, print_table, say
 from fairgrant.cli.tokens import expiry_option, hand_over
 
@@ -28,8 +28,7 @@ _account_option = click.option(
 @click.group(invoke_without_command=True)
 @json_option
 @url_option
-@click.pass_context
-def users(ctx: click.Context, as_json: bool) -> None:
+def users(as_json: bool) -> None:
     """List users, or add, change and remove them.
 
     \b
@@ -37,7 +36,7 @@ def users(ctx: click.Context, as_json: bool) -> None:
       fairgrant users
       fairgrant users add ana --group bio
     """
-    if ctx.invoked_subcommand:
+    if has_subcommand(as_json):
         return
     found = connect().users()
     if as_json:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -23,6 +24,35 @@ if TYPE_CHECKING:
 
 class Administration:
     _transport: Transport
+
+    def me(self) -> views.Me:
+        return cast("views.Me", self._transport.get("/me"))
+
+    def users(self) -> list[views.UserInfo]:
+        return self._transport.items("/users")
+
+    def user(self, name: str) -> views.UserInfo:
+        return cast("views.UserInfo", self._transport.get(route("users", name)))
+
+    def add_user(
+        self,
+        name: str,
+        *,
+        role: views.Role = "user",
+        groups: Sequence[str] = (),
+        account: str | None = None,
+        expires_in: Span | None = None,
+    ) -> views.NewUser:
+        """The reply holds the user's first token, which is never shown again."""
+        body = {"name": name, "role": role, "groups": groups, "account": account, "expires_in": expires_in}
+        return cast("views.NewUser", self._transport.call_once("POST", "/users", body))
+
+    def set_user(self, name: str, /, **settings: Any) -> views.UserInfo:
+        """Change `role`, `groups` or `account`, and keep the rest. None takes the account away."""
+        return cast("views.UserInfo", self._transport.call("PATCH", route("users", name), settings))
+
+    def remove_user(self, name: str) -> None:
+        self._transport.call_once("DELETE", route("users", name))
 
     def tokens(self, user: str | None = None) -> list[views.TokenInfo]:
         """Without their secrets. With no user, everyone's for an admin, or else the caller's."""
@@ -59,7 +89,7 @@ class Administration:
 
     def remove_pool(self, name: str, *, force: bool = False) -> None:
         """It is `removing` until its running tasks have finished, unless `force` cuts them off."""
-        self._transport.call("DELETE", route("pools", name), query={"force": force}, repeatable=False)
+        self._transport.call_once("DELETE", route("pools", name), query={"force": force})
 
     def settings(self) -> operations.SettingsInfo:
         return cast("operations.SettingsInfo", self._transport.get("/settings"))

@@ -12,14 +12,13 @@ from urllib.parse import quote
 
 from fairgrant.client.administration import Administration
 from fairgrant.client.errors import FairgrantError, Refused
-from fairgrant.client.job import Job, asks_to_ship, placed, require_list
+from fairgrant.client.fields import asks_to_ship, placed, require_list
+from fairgrant.client.job import Job
 from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport, route
 from fairgrant.protocol.local import find_server, stored_ca_file
 from fairgrant.protocol.tls import CA_VARIABLE
 
 if TYPE_CHECKING:
-    from datetime import timedelta
-
     from fairgrant.client.driver import Driver
     from fairgrant.protocol import views
     from fairgrant.protocol.dashboard import ClusterPoint, SharePoint
@@ -190,8 +189,7 @@ class Client(Administration):
     def _change_all(self, action: str, selection: dict[str, Any]) -> views.BulkResult:
         if isinstance(selection.get("state"), str):
             selection["state"] = [selection["state"]]
-        self._transport.send("GET", "/readyz")
-        result = self._transport.call("POST", f"/jobs/{action}", selection, repeatable=False, slow=True)
+        result = self._transport.call_once("POST", f"/jobs/{action}", selection, slow=True)
         return cast("views.BulkResult", result)
 
     def queues(self) -> list[views.QueueInfo]:
@@ -314,32 +312,3 @@ class Client(Administration):
         if info["result"] is None:
             raise Refused(info["error"] or "the what-if was cancelled")
         return cast("WhatIfResult", info["result"])
-
-    def me(self) -> views.Me:
-        return cast("views.Me", self._transport.get("/me"))
-
-    def users(self) -> list[views.UserInfo]:
-        return self._transport.items("/users")
-
-    def user(self, name: str) -> views.UserInfo:
-        return cast("views.UserInfo", self._transport.get(route("users", name)))
-
-    def add_user(
-        self,
-        name: str,
-        *,
-        role: views.Role = "user",
-        groups: Sequence[str] = (),
-        account: str | None = None,
-        expires_in: float | str | timedelta | None = None,
-    ) -> views.NewUser:
-        """The reply holds the user's first token, which is never shown again."""
-        body = {"name": name, "role": role, "groups": groups, "account": account, "expires_in": expires_in}
-        return cast("views.NewUser", self._transport.call_once("POST", "/users", body))
-
-    def set_user(self, name: str, /, **settings: Any) -> views.UserInfo:
-        """Change `role`, `groups` or `account`, and keep the rest. None takes the account away."""
-        return cast("views.UserInfo", self._transport.call("PATCH", route("users", name), settings))
-
-    def remove_user(self, name: str) -> None:
-        self._transport.call_once("DELETE", route("users", name))

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from fairgrant.client.driver_ledger import Ledger, Request
 from fairgrant.client.errors import FairgrantError, Refused, Unavailable
-from fairgrant.client.job import Job, placed, require_list
+from fairgrant.client.fields import placed, require_list
+from fairgrant.client.job import Job
 from fairgrant.client.transport import PREFIX, Transport
 from fairgrant.protocol import limits
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import httpx
@@ -89,8 +89,7 @@ class Job:
 
     def remove(self) -> None:
         """Remove the ended job, with its logs and any shipped outputs. Reports keep its usage."""
-        self._transport.send("GET", "/readyz")
-        self._transport.call("DELETE", self._path, repeatable=False, slow=True)
+        self._transport.call_once("DELETE", self._path, slow=True)
 
     def webhooks(self) -> list[operations.DeliveryInfo]:
         """What became of its webhook, for each time that it has ended."""
@@ -126,9 +125,22 @@ class Job:
 
     def outputs(self, *, stage: str | None = None, task: int | None = None) -> list[OutputInfo]:
         """What the successful tasks of a shipped job have sent back so far."""
+        self._check_outputs(stage)
         found = self._transport.items(f"{self._path}/outputs", stage=stage, task=task)
         places = {each["name"]: place for place, each in enumerate(_in_order(self.info["stages"]))}
         return sorted(found, key=lambda output: (places[output["stage"]], output["task"]))
+
+    def _check_outputs(self, stage: str | None) -> None:
+        """An empty list would hide a slip."""
+        stages = {each["name"]: each for each in self.info["stages"]}
+        if not any(each["ship"] for each in stages.values()):
+            detail = f"job {self.id} was not submitted with --ship, so its outputs are where it wrote them"
+            raise Refused(detail, "not_shipped")
+        if not any(each["ship"] and each["output"] for each in stages.values()):
+            raise Refused(f"job {self.id} declared no outputs; submit it with --output", "no_outputs")
+        if stage is not None and stage not in stages:
+            detail = f"job {self.id} has no stage {stage!r}; its stages are {', '.join([*stages][:20])}"
+            raise Refused(detail, "no_such_stage")
 
     def fetch(
         self,
@@ -223,33 +235,3 @@ def _in_order(stages: list[views.StageInfo]) -> list[views.StageInfo]:
     named = {stage["name"]: stage for stage in stages}
     order = TopologicalSorter({name: stage["after"] for name, stage in named.items()})
     return [named[name] for name in order.static_order()]
-
-
-def placed(stage: Any, default: object) -> Any:
-    """The stage with an absolute `cwd`. What is malformed is left for the server to describe."""
-    if not isinstance(stage, Mapping):
-        return stage
-    if stage.get("ship") is False:
-        stage = {name: value for name, value in stage.items() if name != "ship"}
-    if isinstance(stage.get("ship"), str):
-        return stage  # its cwd is a place in the shipment
-    cwd = stage.get("cwd", default)
-    if isinstance(cwd, str | os.PathLike):
-        try:
-            cwd = os.path.abspath(os.path.expanduser(cwd))
-        except FileNotFoundError:
-            raise Refused("cwd: the current folder no longer exists; change to another") from None
-    return {**stage, "cwd": cwd}
-
-
-def asks_to_ship(fields: Mapping[str, Any]) -> bool:
-    stages = fields.get("stages")
-    return any(
-        isinstance(each, Mapping) and each.get("ship") is not None
-        for each in [fields, *(stages if isinstance(stages, list | tuple) else ())]
-    )
-
-
-def require_list(command: object) -> None:
-    if isinstance(command, str):
-        raise Refused(f'command: give a list, like ["echo", "hi"], or ["sh", "-c", {command!r:.60}]')

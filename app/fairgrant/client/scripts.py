@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fairgrant.client.errors import Refused
-from fairgrant.client.job import require_list
+from fairgrant.client.fields import require_list
 from fairgrant.protocol import limits
 from fairgrant.protocol.sbatch.directives import Directives
 from fairgrant.protocol.sbatch.values import Export

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, cast
 
 from fairgrant.client.errors import Refused
+from fairgrant.client.fields import placed
 from fairgrant.client.ignoring import Ignoring
-from fairgrant.client.job import placed
 from fairgrant.client.notices import Progress, now_and_then
 from fairgrant.client.transport import Transport, logger
 from fairgrant.protocol import blobs, folders, limits, placeholders

@@ -80,10 +80,10 @@ class Transport:
         except ValueError:
             raise self._stranger(response) from None
 
-    def call_once(self, method: str, path: str, body: object = None) -> Any:
+    def call_once(self, method: str, path: str, body: object = None, **options: Any) -> Any:
         """For a change that must not be made twice: find a server that is ready, then ask it one time."""
         self.send("GET", "/readyz")
-        return self.call(method, path, body, repeatable=False)
+        return self.call(method, path, body, repeatable=False, **options)
 
     def pages(self, path: str, query: Query, cursor: str | None = None) -> Iterator[tuple[str | None, Any]]:
         """The items of each page, with the cursor that reads that page again."""

@@ -80,7 +80,7 @@ class AllocationInfo(TypedDict):
     id: str | None  # the provider's
     state: AllocationState
     detail: str | None  # why it waits, why it was cancelled, or how it failed
-    output: str | None  # the end of what it wrote, if it failed; for admins
+    log: str | None  # the end of what it wrote, if it failed; for admins
     submitted_at: str
     started_at: str | None
     ended_at: str | None
@@ -88,7 +88,7 @@ class AllocationInfo(TypedDict):
 
 class PoolFailure(TypedDict):
     message: str
-    output: str | None  # for admins
+    log: str | None  # for admins
     count: int  # in a row
     at: str
     retry_at: str  # nothing is submitted before then

@@ -33,7 +33,7 @@ def list_entries(
         kind = func.substr(audit.c.action, 1, len(action) + 1)
         query = query.where((audit.c.action == action) | (kind == f"{action}."))
     if subject:
-        query = query.where(audit.c.subject == subject)
+        query = query.where(audit.c.subject.in_((subject, f"root.{subject}")))
     rows, cursor = window.read(connection, query, audit.c.id, newest_first=True)
     entries: list[AuditEntry] = [
         {

@@ -76,9 +76,7 @@ class Operations:
             written = settings.changed(self._written, change)
             old: dict[str, Any] = dict(self.settings)
             new = {name: value for name, value in settings.in_force(written).items() if value != old[name]}
-            entry = audit.Entry(
-                caller, "settings.change", before={name: old[name] for name in new}, after=new
-            )
+            entry = audit.Entry(caller, "settings.set", before={name: old[name] for name in new}, after=new)
 
             def apply(batch: Batch) -> None:
                 batch.additions.writes += [lambda each: stored.put(each, stored.ADMINS, written), entry]

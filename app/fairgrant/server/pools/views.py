@@ -45,7 +45,7 @@ def describe(keeper: Keeper, pool: Pool, *, admin: bool) -> PoolInfo:
         "failure": failure
         and {
             "message": failure.message,
-            "output": failure.output if admin else None,
+            "log": failure.output if admin else None,
             "count": failure.count,
             "at": timestamp(failure.at),
             "retry_at": timestamp(failure.retry_at),
@@ -78,7 +78,7 @@ def _allocation(each: Allocation, admin: bool) -> AllocationInfo:
         "id": each.provider_id,
         "state": "failed" if each.failed and each.state == "ended" else each.state,
         "detail": each.detail,
-        "output": each.output if admin else None,
+        "log": each.output if admin else None,
         "submitted_at": timestamp(each.submitted_at),
         "started_at": maybe_timestamp(each.started_at),
         "ended_at": maybe_timestamp(each.ended_at),

@@ -95,7 +95,7 @@ async def change_user(server: TheServer, caller: Admin, name: NameInPath, change
         before = {key: value for key, value in _find(server, name).items() if key in after}
         if before != after:
             users.change_user(connection, name, after)
-            audit.Entry(caller, "user.change", name, before=before, after=after)(connection)
+            audit.Entry(caller, "user.set", name, before=before, after=after)(connection)
 
     await _change(server, work)
     return _find(server, name)
@@ -173,7 +173,7 @@ async def delete_token(
             raise Problem(409, "built_in", message)
         users.remove_token(connection, token_id)
         if caller.admin:
-            audit.Entry(caller, "token.revoke", name, id=token_id)(connection)
+            audit.Entry(caller, "token.remove", name, id=token_id)(connection)
 
     await _change(server, work)
 
