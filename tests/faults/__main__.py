@@ -16,7 +16,7 @@ import click
 
 from tests.faults.rig import AGENTS, Rig
 from tests.faults.workload import Workload
-from tests.harness import wait_until
+from tests.harness import Cluster, wait_until
 
 # On both sides of the node timeout and of the lease.
 DURATIONS = (0.5, 2, 6, 8)
@@ -28,11 +28,13 @@ DURATIONS = (0.5, 2, 6, 8)
 @click.option("--faults", default=50, type=click.IntRange(1))
 @click.option("--pause", default=4.0, help="The mean seconds between faults, which may overlap.")
 @click.option("--seed", default=1, help="It picks the faults. What they hit depends on timing.")
+@click.option("--forks", is_flag=True, help="Start servers and agents sooner, as the tests do.")
 @click.option("--has-mounts", is_flag=True, hidden=True)
-def main(database, tasks, faults, pause, seed, has_mounts):
+def main(database, tasks, faults, pause, seed, forks, has_mounts):
     """Run tasks through random faults, with real processes. Exits 1 if a promise is broken."""
     if not has_mounts:
         _enter_a_mount_namespace()
+    Cluster.forks = forks
     folder, began = Path(tempfile.mkdtemp(prefix="fairgrant-faults-")), time.monotonic()
     folder.chmod(0o755)  # PostgreSQL may run under another account
     click.echo(f"The logs are in {folder}, which is kept if the run fails.")

@@ -80,6 +80,7 @@ class Rig:
         """Start what has exited, as a service manager would. A server cannot start without its database."""
         for process in (*self.servers, *self.cluster.agents.values()):
             if process not in held and not process.running:
+                assert "Traceback" not in process.output(), f"{process.name} crashed; see {process.log}"
                 process.start()
         if self.postgres and "database" not in held:
             self.postgres.revive()
