@@ -197,3 +197,17 @@ def test_an_executors_workers_import_from_the_shipped_folder(apart, project, mon
 def test_a_file_that_tasks_need_and_git_ignores_gets_a_warning(apart, project, caplog):
     apart.ship(project({".gitignore": "data", "data/a": "1"}), "true", items=["data/a"], held=True)
     assert "'data/a' is ignored" in caplog.text
+
+
+def test_any_iterable_stands_for_a_list_in_a_shipped_job(apart, project):
+    folder = project()
+    (folder / "1.txt").write_text("kept")
+    stage = {
+        "name": "fit",
+        "command": iter(["sh", "-c", 'echo made > "$0"', "{output}"]),
+        "grid": {"n": iter([1, 2])},
+        "output": "{n}.txt",
+        "skip_existing": True,
+    }
+    succeeds(apart.client.submit(stages=iter([stage]), cwd=folder, ship=True)).fetch(folder)
+    assert [(folder / f"{n}.txt").read_text() for n in (1, 2)] == ["kept", "made\n"]

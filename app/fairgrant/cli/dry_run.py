@@ -73,8 +73,6 @@ def _checked(fields: dict[str, Any], file: str | None) -> JobSpec:
 def _as_sent(stage: Any, cwd: object) -> Any:
     if isinstance(stage, dict) and stage.get("ship") is True:
         return {**stage, "ship": _ANY_SHIPMENT, "cwd": None}
-    if isinstance(stage, dict) and stage.get("ship") is False:
-        stage = {**stage, "ship": None}
     return placed(stage, cwd)
 
 

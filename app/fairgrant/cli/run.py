@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairgrant.cli import transfers, words
-from fairgrant.cli.job_options import JobCommand, job_fields
+from fairgrant.cli.job_fields import job_fields
+from fairgrant.cli.job_options import JobCommand
 from fairgrant.cli.logs import LogPrinter
 from fairgrant.cli.options import connect, url_option
 from fairgrant.cli.screen import STDOUT, Screen

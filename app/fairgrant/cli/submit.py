@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairgrant.cli import sweeps, transfers, words
-from fairgrant.cli.job_options import Fields, JobCommand, job_fields, uses_items
+from fairgrant.cli.job_fields import Fields, job_fields, uses_items
+from fairgrant.cli.job_options import JobCommand
 from fairgrant.cli.options import connect, json_option, url_option
 from fairgrant.cli.output import note, print_json, say
 from fairgrant.client.errors import FairgrantError, Refused

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, cast
@@ -95,6 +95,8 @@ class Client(Administration):
         Submitting again under the same `idempotency_key` returns the first job.
         """
         require_list(command)
+        if isinstance(fields.get("stages"), Iterator | ValuesView):
+            fields["stages"] = list(fields["stages"])
         if asks_to_ship(fields):
             from fairgrant.client import shipping
 

@@ -3,14 +3,14 @@
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, cast
 
 from fairgrant.client.errors import Refused
 from fairgrant.client.fields import placed
 from fairgrant.client.ignoring import Ignoring
 from fairgrant.client.notices import Progress, now_and_then
-from fairgrant.client.transport import Transport, logger
+from fairgrant.client.transport import Transport, as_sent, logger
 from fairgrant.protocol import blobs, folders, limits, placeholders
 from fairgrant.protocol.shipments import Entry, ShipmentInfo
 
@@ -25,11 +25,12 @@ def shipped(
 
     What is malformed is left for the server to describe.
     """
-    job = dict(fields)
-    if isinstance(job.get("stages"), list | tuple) and job["stages"]:
+    job = as_sent(fields)
+    named = [job]
+    if isinstance(job.get("stages"), list) and job["stages"]:
         common = {name: job.pop(name) for name in ("cwd", "ship") if name in job}
-        job["stages"] = [common | dict(it) if isinstance(it, Mapping) else it for it in job["stages"]]
-    stages = [it for it in job.get("stages") or [job] if isinstance(it, dict) and it.get("ship") is True]
+        named = job["stages"] = [common | it if isinstance(it, dict) else it for it in job["stages"]]
+    stages = [it for it in named if isinstance(it, dict) and it.get("ship") is True]
     if not stages:
         return job, None
     places = [placed(stage, os.curdir)["cwd"] or os.curdir for stage in stages]
@@ -41,9 +42,6 @@ def shipped(
         if not folders.is_inside(place, root):
             raise Refused(f"ship: a job ships one folder, and {place} is not in {root}; give them one cwd")
         stage["cwd"] = os.path.relpath(place, root) if place != root else None
-        for name in ("command", "items"):
-            if isinstance(stage.get(name), Iterator):
-                stage[name] = list(stage[name])
     wanted = {path for stage in stages for path in _existing_outputs(root, stage)}
     entries, info = send(transport, root, progress, wanted)
     for stage in stages:
@@ -72,7 +70,7 @@ def _existing_outputs(root: str, stage: Mapping[str, Any]) -> list[str]:
 
 def _warn_of_ignored(root: str, stage: Mapping[str, Any], entries: Sequence[Entry]) -> None:
     listed = {entry["path"] for entry in entries} | {"."}
-    lists = [each for each in (stage.get("command"), stage.get("items")) if isinstance(each, list | tuple)]
+    lists = [each for each in (stage.get("command"), stage.get("items")) if isinstance(each, list)]
     for word in (str(word) for each in lists for word in each[:_WORDS_CHECKED]):
         place = os.path.join(root, stage["cwd"] or "", word)
         if os.path.isabs(word) or not os.path.exists(place):

@@ -268,6 +268,11 @@ def _parameter(value: object) -> Any:
     return value.astimezone().isoformat() if isinstance(value, datetime) else value
 
 
+def as_sent(body: object) -> Any:
+    """What the server would read: plain lists, dictionaries, text and numbers."""
+    return json.loads(_encode(body))
+
+
 def _encode(body: object) -> bytes:
     try:
         text = json.dumps(body, default=_plain, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
