@@ -7,12 +7,14 @@ except `required`, which may go but may come only with a new command, function, 
 import ast
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import click
 import httpx
 from typing_extensions import is_typeddict
 
+import fairgrant
 from fairgrant.cli import main
 
 RECORDING = Path(__file__).with_name("surface.txt")
@@ -40,13 +42,19 @@ HANDED_OUT = {
     "Request",
     "Step",
 }
+# Each takes a code as its second argument.
+_ERRORS = {"Aborted", "FairgrantError", "Problem", "Refusal", "Refused", "Unavailable", "WorkerLost"}
 REQUIRED = " > required"
 _PROTOCOLS = {"__call__", "__enter__", "__exit__", "__getitem__", "__index__", "__iter__", "__len__"}
 
 
 def current(server_url):
     document = httpx.get(f"{server_url}/openapi.json", timeout=60, trust_env=False).raise_for_status().json()
-    lines = {*of_rest(document), *of_command("cli fairgrant", main)}
+    lines = {
+        *of_rest(document),
+        *of_command("cli fairgrant", main),
+        *of_errors(Path(fairgrant.__file__).parent),
+    }
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             lines.update(of_python(f"python {module.__name__}.{name}", getattr(module, name)))
@@ -157,6 +165,16 @@ class _Schemas:
         for label, part in parts:
             if isinstance(part, dict):
                 yield from self.describe(f"{path} > {label}", part, side)
+
+
+def of_errors(package):
+    """Programs branch on codes, which no schema lists."""
+    for path in package.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Call) and getattr(node.func, "id", None) in _ERRORS:
+                for code in map(ast.unparse, node.args[1:2]):
+                    if re.fullmatch("'[a-z_]+'", code):
+                        yield f"error {code}"
 
 
 # The command line

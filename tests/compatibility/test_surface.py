@@ -104,6 +104,16 @@ def test_a_change_to_a_class(method, expected, tmp_path, monkeypatch):
     assert verdicts(lines("old", "def f(self, a, b=0): self.x = 1"), lines("new", method)) == expected
 
 
+def test_an_errors_code_is_kept_and_its_message_is_free(tmp_path):
+    def lines(source):
+        (tmp_path / "routes.py").write_text(source)
+        return set(surface.of_errors(tmp_path))
+
+    old = lines('Problem(404, "no_such_job", "it is gone")')
+    assert verdicts(old, lines('Problem(404, "no_such_job", "there is none")')) == FINE
+    assert verdicts(old, lines('Problem(404, "unknown_job", "it is gone")')) == GONE
+
+
 def test_recording_takes_additions_and_drops_nothing(tmp_path):
     path = tmp_path / "surface.txt"
     assert surface.record({"a"}, path) == surface.record({"a", "b", "b > c"}, path) == []
