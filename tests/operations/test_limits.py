@@ -61,7 +61,7 @@ def test_a_sweep_that_logs_too_much_is_held_with_its_logs_whole_until_there_is_r
             action()
     assert cluster.client.submit(["true"]).wait().state == "succeeded"
 
-    old.delete()
+    old.remove()
     cluster.client.set_settings(max_stored_bytes={"ana": None})
     assert sweep.release().wait().tasks["succeeded"] == 20
     assert 7_000_000 < ana.limits()[0]["stored_bytes"] < 7_100_000

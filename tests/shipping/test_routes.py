@@ -88,7 +88,7 @@ def test_an_output_that_has_arrived_is_not_shown_and_not_kept_unless_its_attempt
 
     def sweep():
         """Deleting any job of the owner's starts one."""
-        succeeds(apart.ship(project({"a": "passing"}), "true")).delete()
+        succeeds(apart.ship(project({"a": "passing"}), "true")).remove()
         wait_until(lambda: digest("passing") not in apart.stored(), "the sweep")
 
     sweep()
