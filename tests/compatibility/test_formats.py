@@ -60,6 +60,8 @@ def test_a_recorded_cluster_opens_whole_and_finishes_its_work(name, kind, make_c
     assert_whole(before, formats.rows(cluster))
 
     scene.start(cluster)
+    # Shipped files are counted in the background, just after the start.
+    wait_until(lambda: not any(losses(replies["/limits"], scene.ask(cluster, "/limits"))), "users' totals")
     assert_whole(replies, {path: scene.ask(cluster, path) for path in replies})
     assert cluster.api_for(scene.TOKENS["ana"]).get("/me").json()["name"] == "ana"
 
