@@ -13,7 +13,7 @@ from fairgrant.agent.plans import Planner
 from fairgrant.agent.state import StateFolder
 from tests.simulation import servers
 from tests.simulation.network import Call
-from tests.simulation.runners import Pool
+from tests.simulation.runners import Runners
 
 CPU = 2
 
@@ -22,7 +22,7 @@ CPU = 2
 def without_processes():
     """An agent's selector, which it only hands on to its pool, becomes the way back to its machine."""
     selectors = SimpleNamespace(DefaultSelector=_Selector, EVENT_READ=1)
-    with mock.patch.object(loop, "selectors", selectors), mock.patch.object(work, "Pool", Pool):
+    with mock.patch.object(loop, "selectors", selectors), mock.patch.object(work, "Runners", Runners):
         yield
 
 

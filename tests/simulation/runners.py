@@ -9,7 +9,7 @@ LONG_LOG = b"a line of a log that is pushed\n" * 3
 _UPDATE_SECONDS = 0.1
 
 
-class Pool:
+class Runners:
     def __init__(self, selector, _progress_folder, on_update, _on_failure):
         self._life, self._on_update = selector.life, on_update
         self._runners = self._life.runners

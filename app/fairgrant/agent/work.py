@@ -6,7 +6,7 @@ import selectors
 from collections.abc import Callable
 from time import monotonic
 
-from fairgrant.agent import leftovers, shipping
+from fairgrant.agent import leftovers, pusher
 from fairgrant.agent.accounts import NoAccount
 from fairgrant.agent.addresses import Addresses
 from fairgrant.agent.depot import Depot
@@ -15,8 +15,8 @@ from fairgrant.agent.journal import Journal, disk_message
 from fairgrant.agent.link import Link
 from fairgrant.agent.notices import Notice
 from fairgrant.agent.plans import Planner
-from fairgrant.agent.pool import Pool
 from fairgrant.agent.runner import outputs, wire
+from fairgrant.agent.runners import Runners
 from fairgrant.agent.session import Outcome
 from fairgrant.agent.state import StateFolder
 from fairgrant.agent.turns import Haste, Log, Turn
@@ -42,17 +42,17 @@ class Work:
         self._on_news = on_news
         self._disk_trouble = Notice()
         self._journal = Journal(folder.journal, self._disk_trouble)
-        self._shipper = shipping.Shipper(link, self._log_caught_up)
-        self._pool = Pool(selector, folder.progress, self._update, self._runner_failed)
-        self._pool.warm()
+        self._pusher = pusher.LogPusher(link, self._log_caught_up)
+        self._runners = Runners(selector, folder.progress, self._update, self._runner_failed)
+        self._runners.warm()
 
     @property
     def busy(self) -> bool:
-        return self._pool.busy
+        return self._runners.busy
 
     @property
     def last_push_at(self) -> float:
-        return self._shipper.last_push_at
+        return self._pusher.last_push_at
 
     def recover(self) -> None:
         """Clear up after the run before, and take on the results that it did not get to report."""
@@ -65,7 +65,7 @@ class Work:
                 leftovers.remove(turn.private_folder, turn.ids)
             if turn.results:
                 self.turns[turn.number] = turn
-                self._shipper.offer(turn.logs.values())
+                self._pusher.offer(turn.logs.values())
 
     def forget(self) -> None:
         """Drop all that an earlier run left. Nothing may be running."""
@@ -81,30 +81,30 @@ class Work:
             if order["kind"] == "run":
                 self._start(order, outcome.launches[order["launch"]], stopped=order["number"] in stopped)
                 if draining:
-                    self._pool.tell(order["number"], ("recall", None))
+                    self._runners.tell(order["number"], ("recall", None))
             elif order["kind"] == "publish":
-                self._pool.tell(order["turn"], ("publish", order["attempts"]))
+                self._runners.tell(order["turn"], ("publish", order["attempts"]))
             elif order["kind"] == "stop":
-                self._pool.tell(order["turn"], ("stop", "stopped"))
+                self._runners.tell(order["turn"], ("stop", "stopped"))
             else:
-                self._pool.tell(order["turn"], ("recall", None))
+                self._runners.tell(order["turn"], ("recall", None))
         for release in outcome.releases:
             for number in release["turns"]:
                 self._release(number, release["roster"])
         for turn in outcome.stale:
-            self._pool.tell(turn.number, ("stop", "stopped"))
+            self._runners.tell(turn.number, ("stop", "stopped"))
         self._journal.compact(self.turns.values())
-        shipping.discard(outcome.finished_logs)
+        pusher.discard(outcome.finished_logs)
 
     def tell_all(self, command: wire.Command) -> None:
         for number in self.turns:
-            self._pool.tell(number, command)
+            self._runners.tell(number, command)
 
     def tend(self, now: float) -> float:
-        return min(self._pool.tend(now), self._shipper.tend(now))
+        return min(self._runners.tend(now), self._pusher.tend(now))
 
     def close(self) -> None:
-        self._pool.close()
+        self._runners.close()
         self._journal.close()
 
     def _start(self, order: sync.RunOrder, launch: sync.Launch, *, stopped: bool) -> None:
@@ -129,10 +129,13 @@ class Work:
             turn.private_folder = outputs.private_folder(plan["output"])
             turn.ids = plan["account"]["ids"] if plan["account"] else None
             self._journal.record(turn, [])
-        self._pool.start(number, plan)
+        self._runners.start(number, plan)
         if self._depot and workspace and not turn.over:
             self._depot.open(
-                number, launch, workspace["outbox"], lambda end: self._pool.tell(number, ("transferred", end))
+                number,
+                launch,
+                workspace["outbox"],
+                lambda end: self._runners.tell(number, ("transferred", end)),
             )
 
     def _release(self, number: int, roster: sync.Roster) -> None:
@@ -141,7 +144,7 @@ class Work:
             return
         seat, turn.seat = turn.seat, None
         interface = self._addresses.interface(roster["members"][seat.rank]["address"])
-        self._pool.tell(number, ("release", seat.variables(roster, interface)))
+        self._runners.tell(number, ("release", seat.variables(roster, interface)))
 
     def _update(self, number: int, update: wire.Update) -> None:
         turn = self.turns[number]
@@ -152,7 +155,7 @@ class Work:
             self._depot.send(number, update["output"])
         if not turn.stale and (update["results"] or turn.over):
             self._journal.record(turn, update["results"])
-        self._shipper.offer(turn.logs[task, stream] for task, stream, _, _ in update["logs"])
+        self._pusher.offer(turn.logs[task, stream] for task, stream, _, _ in update["logs"])
         if update["disk_error"]:
             self._disk_trouble.say(disk_message(self._folder.path, update["disk_error"]))
 

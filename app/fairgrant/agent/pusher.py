@@ -15,7 +15,7 @@ from fairgrant.protocol.limits import LOG_PUSH_BYTES
 _RETRY_SECONDS = 0.5
 
 
-class Shipper:
+class LogPusher:
     def __init__(self, link: Link, on_caught_up: Callable[[Log], None]) -> None:
         self._link = link
         self._on_caught_up = on_caught_up

@@ -44,7 +44,7 @@ class Runner:
         self.idle_since = monotonic()
 
 
-class Pool:
+class Runners:
     """Callbacks are the selector's data, and take the events that fired."""
 
     def __init__(
