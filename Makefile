@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # Only what is imported is compiled, and then it must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install frameworks up test lint format simulation faults compose-check surface stored-format bench constraints clean
+.PHONY: help install frameworks up test lint format simulation faults compose-check surface reference stored-format bench constraints clean
 
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 {printf "make %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -44,6 +44,9 @@ compose-check: $(VENV)/.dev ## Build and run docker-compose.yml, through restart
 
 surface: $(VENV)/.dev ## Record additions to REST, the command line and the Python API
 	$(BIN)/python -m tests.compatibility surface $(ARGS)
+
+reference: $(VENV)/.dev ## Remake docs/reference from the code
+	$(BIN)/python -m docs.generate
 
 stored-format: $(VENV)/.dev ## Record a cluster in the present format, for later versions to open
 	$(BIN)/python -m tests.compatibility format $(ARGS)

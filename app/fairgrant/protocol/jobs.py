@@ -78,7 +78,9 @@ class StageFields(Body):
     script: Annotated[Script, BeforeValidator(_as_script, json_schema_input_type=Script | str)] | None = (
         Field(default=None, description="Runs in place of the command's first word, which only names it.")
     )
-    count: int | None = Field(default=None, ge=1, le=limits.TASKS_PER_JOB, strict=True)
+    count: int | None = Field(
+        default=None, ge=1, le=limits.TASKS_PER_JOB, strict=True, description="This many tasks, by {index}."
+    )
     items: list[Text] | None = Field(
         default=None, max_length=limits.ITEMS_PER_JOB, description="A task for each."
     )
@@ -94,10 +96,12 @@ class StageFields(Body):
     resources: TaskSize = Field(default={"cpu": 1}, description="What one task needs.")
     require: Labels = Field(default={}, description="Labels that the node must have.")
     prefer: Names = Field(default=[], description="Nodes to wait for, up to `prefer_wait`.")
-    prefer_wait: Duration = Field(default=3.0, le=3600)
+    prefer_wait: Duration = Field(default=3.0, le=3600, description="After this, any node will do.")
     exclude: Names = Field(default=[], description="Nodes never to use.")
-    env: Environment = Field(default={})
-    cwd: Text | None = None
+    env: Environment = Field(default={}, description="Variables, on top of the agent's.")
+    cwd: Text | None = Field(
+        default=None, description="The working folder; over REST, by default the account's home."
+    )
     ship: str | None = Field(
         default=None,
         pattern="^[0-9a-f]{64}$",
@@ -105,12 +109,18 @@ class StageFields(Body):
     )
     time_limit: Duration | None = Field(default=None, gt=0, description="For each attempt.")
     grace: Duration = Field(default=10.0, description="From SIGTERM to SIGKILL.")
-    retries: int = Field(default=0, ge=0, le=limits.RETRIES, strict=True)
+    retries: int = Field(
+        default=0, ge=0, le=limits.RETRIES, strict=True, description="Further tries of a failed task."
+    )
     rerun: bool = Field(
         default=True, description="If false, no task is ever started a second time by itself."
     )
-    max_running: int | None = Field(default=None, ge=1, le=10**9, strict=True)
-    speculate: Speculation | bool = False
+    max_running: int | None = Field(
+        default=None, ge=1, le=10**9, strict=True, description="The most tasks at once."
+    )
+    speculate: Speculation | bool = Field(
+        default=False, description="Copy slow tasks; the first success wins."
+    )
     gang: bool = Field(default=False, description="Start all the tasks at once, and have them end as one.")
     per_node: int | None = Field(
         default=None,
@@ -250,8 +260,10 @@ class JobSpec(StageFields):
 
     name: Title | None = Field(default=None, description="By default, the program's name.")
     queue: Title | None = Field(default=None, description="By default, the placement rules choose.")
-    priority: Priority = 0
-    after_jobs: list[Id] = Field(default=[], max_length=limits.NAMES_IN_A_LIST)
+    priority: Priority = Field(default=0, description="Higher goes first among your jobs in the queue.")
+    after_jobs: list[Id] = Field(
+        default=[], max_length=limits.NAMES_IN_A_LIST, description="Jobs that must succeed first."
+    )
     after_outcomes: dict[Annotated[int, Field(ge=1, le=2**63 - 1)], Literal["success", "failure", "any"]] = (
         Field(
             default={},
@@ -261,7 +273,9 @@ class JobSpec(StageFields):
     )
     held: bool = Field(default=False, description="Start on hold.")
     webhook: Webhook | None = Field(default=None, description="Gets a signed POST when the job ends.")
-    stages: list[StageSpec] = Field(default=[], max_length=limits.STAGES_PER_JOB)
+    stages: list[StageSpec] = Field(
+        default=[], max_length=limits.STAGES_PER_JOB, description="For a job of several stages."
+    )
 
     @property
     def title(self) -> str:

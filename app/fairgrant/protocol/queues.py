@@ -71,7 +71,9 @@ Principals = Annotated[
 class QueueSettings(Body):
     """A setting left as null is inherited where its description says so, and otherwise off."""
 
-    weight: Annotated[int | float, BeforeValidator(_weight)] = 1
+    weight: Annotated[int | float, BeforeValidator(_weight)] = Field(
+        default=1, description="Its share beside its siblings'."
+    )
     policy: Title = Field(
         default="drf", description="drf, fair, fifo, or a registered policy's name or class."
     )
@@ -81,10 +83,10 @@ class QueueSettings(Body):
     min: Bound = Field(default={}, description="Amounts, or percentages of the live cluster.")
     max: Bound = Field(default={}, description="Amounts, or percentages of the live cluster.")
     max_task: Amounts = Field(default={}, description="The largest task accepted here and below.")
-    max_running_jobs: Count | None = None
-    max_running_jobs_per_user: Count | None = None
+    max_running_jobs: Count | None = Field(default=None, description="Further jobs wait.")
+    max_running_jobs_per_user: Count | None = Field(default=None, description="The same for each user.")
     preempt_after: Duration | None = Field(
-        default=None, description="Starved this long, it preempts. Inherited."
+        default=None, description="Starved this long, it preempts. Inherited; off at root."
     )
     preempt_threshold: float | None = Field(
         default=None,
@@ -94,10 +96,10 @@ class QueueSettings(Body):
     )
     protected: bool = Field(default=False, description="Nothing here or below is preempted.")
     half_life: Duration | None = Field(
-        default=None, ge=1, description="Past usage fades at this rate. Inherited."
+        default=None, ge=1, description="Past usage fades at this rate. Inherited; off at root."
     )
     backfill: Annotated[Literal["easy", "none", "shortest"] | None, BeforeValidator(_lower)] = Field(
-        default=None, description="Inherited; easy at root."
+        default=None, description="easy, none or shortest. Inherited; easy at root."
     )
     submitters: Principals | None = Field(
         default=None, description="Users, @groups or *. Lists add up down the tree; with none, everyone may."
