@@ -199,7 +199,7 @@ def _class(name, kind):
 
 
 def _member(name, value):
-    return [f"`{name}{_signature(value) if callable(value) else ''}`", _summary(inspect.getdoc(value))]
+    return [f"`{name}{_signature(value) if callable(value) else ''}`", _summary(value.__doc__)]
 
 
 def _signature(function):

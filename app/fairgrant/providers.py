@@ -27,6 +27,8 @@ class Order:
 
 @dataclass(frozen=True, slots=True)
 class Status:
+    """How an allocation stands. `state` is `queued`, `running`, `ended` or `failed`."""
+
     id: str
     name: str
     state: Literal["queued", "running", "ended", "failed"]

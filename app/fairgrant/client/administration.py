@@ -26,12 +26,15 @@ class Administration:
     _transport: Transport
 
     def me(self) -> views.Me:
+        """The user whom the token belongs to."""
         return cast("views.Me", self._transport.get("/me"))
 
     def users(self) -> list[views.UserInfo]:
+        """For admins."""
         return self._transport.items("/users")
 
     def user(self, name: str) -> views.UserInfo:
+        """Their role, groups and account."""
         return cast("views.UserInfo", self._transport.get(route("users", name)))
 
     def add_user(
@@ -52,6 +55,7 @@ class Administration:
         return cast("views.UserInfo", self._transport.call("PATCH", route("users", name), settings))
 
     def remove_user(self, name: str) -> None:
+        """Their tokens go too, and their jobs stay."""
         self._transport.call_once("DELETE", route("users", name))
 
     def tokens(self, user: str | None = None) -> list[views.TokenInfo]:
@@ -66,6 +70,7 @@ class Administration:
         return cast("views.NewToken", self._transport.call_once("POST", route("users", user, "tokens"), body))
 
     def remove_token(self, user: str, id: int) -> None:
+        """Revoke it."""
         self._transport.call_once("DELETE", route("users", user, "tokens", str(id)))
 
     def webhook_secret(self, user: str, *, renew: bool = False) -> str:
@@ -74,9 +79,11 @@ class Administration:
         return str(call("POST" if renew else "GET", route("users", user, "webhook-secret"))["secret"])
 
     def pools(self) -> list[PoolInfo]:
+        """By name, each with its allocations."""
         return self._transport.items("/pools")
 
     def pool(self, name: str) -> PoolInfo:
+        """Its settings, allocations and failures."""
         return cast("PoolInfo", self._transport.get(route("pools", name)))
 
     def set_pool(self, name: str, /, **settings: Any) -> PoolInfo:
@@ -92,6 +99,7 @@ class Administration:
         self._transport.call_once("DELETE", route("pools", name), query={"force": force})
 
     def settings(self) -> operations.SettingsInfo:
+        """Retention, users' limits and the hosts for webhooks."""
         return cast("operations.SettingsInfo", self._transport.get("/settings"))
 
     def set_settings(self, **settings: Any) -> operations.SettingsInfo:

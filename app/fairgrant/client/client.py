@@ -66,6 +66,7 @@ class Client(Administration):
         self.close()
 
     def close(self) -> None:
+        """Drop its connections, as leaving a `with` block does."""
         self._transport.close()
 
     @property
@@ -75,6 +76,7 @@ class Client(Administration):
 
     @property
     def patience(self) -> float:
+        """How many seconds a call tries a server that has not answered."""
         return self._transport.patience
 
     @patience.setter
@@ -155,6 +157,7 @@ class Client(Administration):
         return Driver(self._transport, job, patience, None if "ship" in body else os.curdir)
 
     def job(self, id: SupportsIndex) -> Job:
+        """A handle on an existing job."""
         return Job(self._transport, self._transport.get(f"/jobs/{int(id)}"))
 
     def jobs(
@@ -199,6 +202,7 @@ class Client(Administration):
         return self._transport.items("/queues")
 
     def queue(self, path: str) -> views.QueueInfo:
+        """Its settings, use and shares."""
         return cast("views.QueueInfo", self._transport.get(route("queues", path)))
 
     def set_queue(self, path: str, /, **settings: Any) -> views.QueueInfo:
@@ -210,9 +214,11 @@ class Client(Administration):
         return cast("views.QueueInfo", self._transport.call("PUT", route("queues", path), settings))
 
     def remove_queue(self, path: str) -> None:
+        """It must have no children and no live jobs."""
         self._transport.call_once("DELETE", route("queues", path))
 
     def configuration(self) -> dict[str, Any]:
+        """Every setting that differs from its default, ready for `apply_configuration`."""
         return cast("dict[str, Any]", self._transport.get("/configuration"))
 
     def apply_configuration(
@@ -227,6 +233,7 @@ class Client(Administration):
         return self._transport.items("/nodes", all=all)
 
     def node(self, name: str) -> views.NodeInfo:
+        """Its capacity, use and health."""
         return cast("views.NodeInfo", self._transport.get(route("nodes", name)))
 
     def drain_node(self, name: str) -> views.NodeInfo:

@@ -111,16 +111,19 @@ class Driver:
 
     @property
     def needed(self) -> frozenset[int]:
+        """The ids of the requests that are still wanted."""
         with self._changed:
             return frozenset(self._ledger.needed)
 
     @property
     def sent(self) -> frozenset[int]:
+        """The ids of the requests that the server has."""
         with self._changed:
             return frozenset(self._ledger.sent)
 
     @property
     def granted(self) -> frozenset[int]:
+        """The ids of the requests that hold a slot."""
         with self._changed:
             return frozenset(self._ledger.granted)
 

@@ -16,6 +16,8 @@ from fairgrant.protocol.gangs import GroupInfo
 
 @dataclass(frozen=True, slots=True)
 class Member:
+    """One task of a gang: its `rank`, `local_rank`, `node`, `address`, `port` and `devices`."""
+
     rank: int
     local_rank: int
     node: str

@@ -37,21 +37,26 @@ class Job:
 
     @property
     def id(self) -> int:
+        """The number that commands take."""
         return self.info["id"]
 
     @property
     def state(self) -> views.JobState:
+        """`waiting`, `running`, `succeeded`, `failed` or `cancelled`."""
         return self.info["state"]
 
     @property
     def tasks(self) -> views.TaskCounts:
+        """How many are in each state."""
         return self.info["tasks"]
 
     @property
     def ended(self) -> bool:
+        """Whether it has succeeded, failed or been cancelled."""
         return self.state not in ("waiting", "running")
 
     def refresh(self) -> Self:
+        """Ask the server again."""
         self.info = self._transport.get(self._path)
         return self
 
@@ -80,6 +85,7 @@ class Job:
         return self._act("hold")
 
     def release(self) -> Self:
+        """Lift a hold."""
         return self._act("release")
 
     def retry(self) -> Self:
@@ -104,6 +110,7 @@ class Job:
         return cast("dict[str, Any]", self._transport.get(f"{self._path}/spec"))
 
     def why(self) -> views.Why:
+        """Why it waits, and when it should start and end."""
         return cast("views.Why", self._transport.get(f"{self._path}/why"))
 
     def attempts(

@@ -232,7 +232,7 @@ class _Outage:
             return Unavailable(detail, "outcome_unknown", self._status)
         if self._status:
             return Unavailable(f"no server is ready at {where}; try again later", "not_ready", self._status)
-        remedy = "start one with `fairgrant up`, or set FAIRGRANT_URL to the right address"
+        remedy = "start one with `fairgrant up`, or name yours with `fairgrant login URL` or FAIRGRANT_URL"
         return Unavailable(f"cannot reach a server at {where}; {remedy}", "unreachable")
 
 

@@ -103,6 +103,7 @@ class Executor(concurrent.futures.Executor):
     def submit(
         self, fn: Callable[Arguments, Value], /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> concurrent.futures.Future[Value]:
+        """Have a worker call `fn`, and return the call's future."""
         if os.getpid() != self._run.pid:
             raise RuntimeError("an Executor does not survive a fork; make another in this process")
         return self._run.pool.submit((fn, args, kwargs))
