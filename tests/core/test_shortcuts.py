@@ -22,7 +22,7 @@ def test_a_round_leaves_nothing_that_could_start(seed):
                     assert not isinstance(scheduler.examine(cluster, request, cluster.reservations), dict)
 
     rng = random.Random(seed)
-    world = some_world(rng)
+    world = some_world(rng, job_limits=seed % 2)
     world.watchers.append(check)
     for _ in range(25):
         world.submit(**some_job(rng, world))
@@ -83,3 +83,44 @@ def test_holes_are_shared_by_weight_among_the_queues_that_can_use_them():
     world.advance(0)
     world.advance(35)
     assert [world.used(queue) for queue in ("lab.wide", *small)] == [48, 4, 8]
+
+
+@pytest.mark.parametrize(
+    ("settings", "rules"),
+    [
+        ({"max": {"cpu": 3}}, {}),
+        ({"max_running_jobs": 1}, {}),
+        ({}, {"max_running_jobs_by_user": {"*": 1}}),
+    ],
+)
+def test_queues_at_their_own_limits_are_not_tried_again_and_again(settings, rules, monkeypatch):
+    queues = {f"team{n}": settings for n in range(50)}
+    world = World({"a": {"cpu": 200}}, queues | {"free": {}}, **rules)
+    for queue in queues:
+        for cpus in (2, 3, 1):
+            world.submit(1000, queue=queue, owner=queue, resources={"cpu": cpus}, later=True)
+    busy = world.submit(1, queue="free", count=100, max_running=4, resources={"cpu": 10})
+    examined, real = [], scheduler.examine
+    monkeypatch.setattr(scheduler, "examine", lambda *given: examined.append(given) or real(*given))
+    assert world.finish(busy) == 25
+    assert len(examined) < 200
+    assert world.finish() <= 3000
+
+
+def test_a_user_at_their_limit_is_served_when_their_job_in_another_queue_ends():
+    world = World({"a": {"cpu": 4}}, {"one": {}, "two": {}}, max_running_jobs_by_user={"*": 1})
+    world.submit(10, queue="one")
+    later = world.submit(10, queue="two")
+    world.submit(100, queue="one", owner="ben", count=2, max_running=1)
+    assert world.finish(later) == 20
+
+
+def test_a_resting_queue_still_says_what_its_room_is_kept_for():
+    world = World({"a": {"cpu": 9}}, {"small": {"max": {"cpu": 3}}, "first": {"max": {"cpu": 0.5}}})
+    world.submit(queue="small", resources={"cpu": 2})
+    wide = world.submit(queue="small", resources={"cpu": 3})
+    narrow = world.submit(queue="small")
+    world.submit(queue="first", resources={"cpu": 0.5}, count=2)
+    world.advance(1)
+    assert world.queue("small").resting
+    assert f"job {wide.id}" in world.why(narrow)["reserved"]

@@ -9,7 +9,7 @@ from fairgrant.core.grants import Attempt, Copy, Grant, Preemption
 from fairgrant.core.habits import Habits
 from fairgrant.core.jobs import Job, Request, Stage
 from fairgrant.core.nodes import Node, Nodes
-from fairgrant.core.queues import Queue
+from fairgrant.core.queues import Member, Queue
 from fairgrant.core.resources import Amounts, Kind
 from fairgrant.core.settings import ClusterRules, QueueRules
 
@@ -70,6 +70,7 @@ class Cluster:
         self.dependants: dict[int, dict[Job, None]] = {}
         # How many slots of each kind are wanted, so that a round can see at once when nothing fits.
         self.wanted: dict[Kind, int] = {}
+        self.resting: dict[str, dict[Member, None]] = {}  # by user, at their limit of running jobs
         self.copies: dict[Request, None] = {}
         self.claims: list[Claim] = []
         # The request whose reservation holds whatever the order of the queues.

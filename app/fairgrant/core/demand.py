@@ -4,7 +4,7 @@ import math
 
 from fairgrant.core.cluster import Cluster
 from fairgrant.core.jobs import Job, Purpose, Request, Stage
-from fairgrant.core.queues import Lane
+from fairgrant.core.queues import Lane, Member
 from fairgrant.core.ranges import Ranges
 from fairgrant.core.resources import add
 
@@ -86,6 +86,9 @@ def admit(cluster: Cluster, job: Job, admitted: bool) -> None:
     for queue in job.queue.queues:
         for key in (None, job.owner):
             queue.admitted[key] = queue.admitted.get(key, 0) + (1 if admitted else -1)
+    if not admitted:
+        for member in (job.member, *cluster.resting.pop(job.owner, ())):
+            member.wake()
     update_job(cluster, job)
 
 
@@ -95,6 +98,11 @@ def _share_out_headroom(cluster: Cluster, stage: Stage, max_running: int) -> Non
         if request.purpose != "copy":
             _want(cluster, request, min(len(request.tasks), headroom))
             headroom -= request.wanted
+
+
+def _count_lane(member: Member, lane: Lane, change: int) -> None:
+    for holder in member.line if lane.admitted else ():
+        holder.admitted_lanes += change
 
 
 def _want(cluster: Cluster, request: Request, slots: int) -> None:
@@ -110,6 +118,7 @@ def _want(cluster: Cluster, request: Request, slots: int) -> None:
         lane = member.lanes.get((kind, job.admitted))
         if lane is None:
             lane = member.lanes[kind, job.admitted] = Lane(member, kind, job.admitted)
+            _count_lane(member, lane, 1)
         request.join(lane)
     assert request.lane is not None
     lane = request.lane
@@ -122,9 +131,10 @@ def _want(cluster: Cluster, request: Request, slots: int) -> None:
         request.leave()
     if not lane.wanted:
         del member.lanes[kind, lane.admitted]
+        _count_lane(member, lane, -1)
     for holder in member.line:
         add(holder.pending, kind.shape, change)
-    member.touch()
+    member.wake()
     if total := cluster.wanted.get(kind, 0) + change:
         cluster.wanted[kind] = total
     else:

@@ -37,7 +37,19 @@ class Past:
 class Holder(Branch):
     """A queue, or a user within a leaf: something that competes with its siblings."""
 
-    __slots__ = ("limits", "line", "minimum", "name", "parent", "pending", "served", "usage", "weight")
+    __slots__ = (
+        "admitted_lanes",
+        "limits",
+        "line",
+        "minimum",
+        "name",
+        "parent",
+        "pending",
+        "resting",
+        "served",
+        "usage",
+        "weight",
+    )
 
     def __init__(self, name: str, parent: "Queue | None") -> None:
         super().__init__(parent)
@@ -48,6 +60,8 @@ class Holder(Branch):
         self.pending: Amounts = {}
         # How many requests wait here, by kind and time limit, with infinity for none.
         self.limits: dict[Kind, dict[float, int]] = {}
+        self.admitted_lanes = 0
+        self.resting = False  # see resting.py
         self.minimum: Amounts = {}
         self.weight = UNIT_WEIGHT
         self.served = 0
@@ -106,6 +120,7 @@ class Queue(Holder):
         "grants",
         "half_life",
         "jobs",
+        "kept_for",
         "maximum",
         "members",
         "pasts",
@@ -136,6 +151,8 @@ class Queue(Holder):
         self.admitted: dict[str | None, int] = {}
         self.pasts: dict[str, Past] = {}
         self.starved_since: float | None = None
+        # While it rests, the request for which the room under its maximum is reserved.
+        self.kept_for: Request | None = None
         self.takes_turns, self.backfill = True, "easy"
         self.settle({})
 
@@ -165,7 +182,9 @@ class Queue(Holder):
         if ordering != (self.takes_turns, self.backfill):
             for job in self.jobs.values():
                 job.touch()
+        self.resting, self.kept_for = False, None
         for holder in self.holders():
+            holder.resting = False
             holder.touch()
 
     @property
@@ -189,13 +208,13 @@ class Queue(Holder):
     def first(self, is_worth_a_visit: Callable[[Holder], bool]) -> "Request | None":
         # In these, work that cannot start still holds back what stands behind it.
         if self.maximum or not self.takes_turns or (self.backfill == "none" and not self.children):
-            return super().first(is_worth_a_visit)
+            is_worth_a_visit = bool
         best: tuple[Key, Request] | None = None
         for key, child, head in self.ranked:
             if best and best[0] < key:
                 break
             assert isinstance(child, Holder)
-            if is_worth_a_visit(child) and (found := child.first(is_worth_a_visit)):
+            if not child.resting and is_worth_a_visit(child) and (found := child.first(is_worth_a_visit)):
                 # A child's place depends on what it would start next.
                 place = key if found is head else self.rank(child, found)
                 if best is None or place < best[0]:
@@ -219,6 +238,14 @@ class Member(Holder):
         for holder in self.line:
             holder.remember(now)
             add(holder.usage, shape, times)
+        self.wake()
+
+    def wake(self) -> None:
+        """Take note of a change to what it holds or wants."""
+        assert self.parent is not None
+        self.resting = False
+        for queue in self.parent.queues:
+            queue.resting, queue.kept_for = False, None
         self.touch()
 
 

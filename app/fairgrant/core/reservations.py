@@ -103,6 +103,25 @@ class Reservations:
         reservation.turned_away = True
         return reservation.start if reservation.start < math.inf else -math.inf
 
+    def first_under(self, queue: Queue) -> Request | None:
+        """The request for which room under a queue's maximum is reserved."""
+        return self._capped.get(queue, queue.kept_for)
+
+    def leaves_room_in(self, queue: Queue) -> bool:
+        """Whether any waiting request could start under a queue's maximum, and delay no reservation."""
+        for kind, time_limits in queue.limits.items():
+            whole = scaled(kind.shape, kind.gang or 1)
+            if any(queue.usage.get(n, 0) + more > queue.maximum.get(n, math.inf) for n, more in whole):
+                continue
+            self.work_out()
+            kept = self._under(queue)
+            if not kept or kept.request.kind == kind or kept.spare.fits(_as_seen_by(queue, whole)):
+                return True
+            if self._cluster.now + min(time_limits) <= kept.start < math.inf:
+                return True
+            kept.turned_away = True
+        return False
+
     def barrier(self, request: Request, node: Node) -> Reserved | None:
         """The reservation that a grant on this node would delay."""
         for reservation in self._touched(request, node):
@@ -155,15 +174,11 @@ class Reservations:
 
     def _touched(self, request: Request, node: Node | None) -> list[Reservation]:
         """The reservations that a grant would still be running at the start of."""
-        if not (self.made or self._unplaced or self._capped):
-            return []
         self.work_out()
         places: list[Node | Queue] = [node] if node else []
-        for queue in request.stage.job.queue.queues:
-            if queue in self._capped:
-                places.append(queue)
-                if queue not in self.made:
-                    self._reserve_headroom(queue, self._capped[queue])
+        places += [queue for queue in request.stage.job.queue.queues if queue.maximum and self._under(queue)]
+        if not self.made:
+            return []
         limit = None if request.stage.job.queue.backfill == "none" else request.stage.rules.time_limit
         end = math.inf if limit is None else self._cluster.now + limit
         return [
@@ -173,6 +188,11 @@ class Reservations:
             and reservation.request is not request
             and not end <= reservation.start < math.inf
         ]
+
+    def _under(self, queue: Queue) -> Reservation | None:
+        if queue not in self.made and (request := self.first_under(queue)):
+            self._reserve_headroom(queue, request)
+        return self.made.get(queue)
 
     def _soonest(self, request: Request, nodes: Set[Node]) -> Iterator[Node]:
         return (

@@ -11,6 +11,7 @@ from fairgrant.core import (
     limits,
     placement,
     preemption,
+    resting,
     seating,
     slots,
     speculation,
@@ -114,7 +115,7 @@ class Round:
         request = root.refresh()
         if request is None or not self._parked:
             return request
-        return root.first(self._is_worth_a_visit)
+        return None if root.resting else root.first(self._is_worth_a_visit)
 
     def _is_worth_a_visit(self, holder: Holder) -> bool:
         """Whether any of its requests could start, or be the first of its kind to have room reserved."""
@@ -231,7 +232,9 @@ class Round:
         whole_lane = whole_lane or not accounts.admitted_where_room_is(cluster, request)
         self._tries += isinstance(obstacle, Reserved)
         twig: Twig | None = request
-        if waits and job.queue.backfill == "none":
+        if stopped := resting.put_to_rest(cluster, request, obstacle, self._reservations):
+            twig = stopped
+        elif waits and job.queue.backfill == "none":
             twig = job.queue
         elif (whole_lane and (waits or not request.exclude)) or self._tries > BACKFILL_DEPTH:
             twig = request.lane

@@ -99,7 +99,3 @@ def count_lanes(cluster: Cluster) -> int:
 
 def fair_shares(cluster: Cluster) -> dict[Queue, Amounts]:
     return split(cluster.root, cluster.nodes.capacity, recent_demands(cluster))
-
-
-def steady_shares(cluster: Cluster) -> dict[Queue, Amounts]:
-    return split(cluster.root, cluster.nodes.capacity, None)
