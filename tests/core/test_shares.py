@@ -22,6 +22,10 @@ def busy(queues, cpu=12, **job):
     return world
 
 
+def steady_shares(cluster):
+    return shares.split(cluster.root, cluster.nodes.capacity, None)
+
+
 def cores(world, split, *paths):
     found = split(world.cluster)
     return [found[world.queue(path)]["cpu"] / 1000 for path in paths]
@@ -73,7 +77,7 @@ def test_a_share_is_capped_by_demand_that_could_start_and_a_steady_share_is_not(
     world.submit(count=100)
     paths = "default", "small", "stuck", "idle"
     assert cores(world, shares.fair_shares, *paths) == [11, 1, 0, 0]
-    assert cores(world, shares.steady_shares, *paths) == [3, 3, 3, 3]
+    assert cores(world, steady_shares, *paths) == [3, 3, 3, 3]
 
 
 def test_huge_weights_and_amounts_do_not_overflow():  # YARN-2534, YARN-8833, YARN-9173
@@ -83,7 +87,7 @@ def test_huge_weights_and_amounts_do_not_overflow():  # YARN-2534, YARN-8833, YA
         "default": {"weight": 0},
     }
     world = World({f"n{number}": {"memory": "900T"} for number in range(20)}, queues)
-    steady = shares.steady_shares(world.cluster)
+    steady = steady_shares(world.cluster)
     assert [steady[world.queue(path)]["memory"] / 2**40 for path in queues] == [1000, 17_000, 0]
 
 

@@ -31,6 +31,7 @@ class Reservation:
     start: float
     spare: Room
     turned_away: bool = False
+    drawn_on: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,14 +109,20 @@ class Reservations:
         return self._capped.get(queue, queue.kept_for)
 
     def leaves_room_in(self, queue: Queue) -> bool:
-        """Whether any waiting request could start under a queue's maximum, and delay no reservation."""
+        """False if no waiting request could start under a queue's maximum without delaying a reservation."""
         for kind, time_limits in queue.limits.items():
             whole = scaled(kind.shape, kind.gang or 1)
             if any(queue.usage.get(n, 0) + more > queue.maximum.get(n, math.inf) for n, more in whole):
                 continue
             self.work_out()
             kept = self._under(queue)
-            if not kept or kept.request.kind == kind or kept.spare.fits(_as_seen_by(queue, whole)):
+            # Worked out afresh, one that has been drawn on may have more to spare.
+            if (
+                not kept
+                or kept.drawn_on
+                or kept.request.kind == kind
+                or kept.spare.fits(_as_seen_by(queue, whole))
+            ):
                 return True
             if self._cluster.now + min(time_limits) <= kept.start < math.inf:
                 return True
@@ -166,6 +173,7 @@ class Reservations:
 
     def note_grant(self, request: Request, node: Node) -> None:
         for reservation in self._touched(request, node):
+            reservation.drawn_on = True
             reservation.spare.take(_as_seen_by(reservation.place, request.kind.shape))
 
     def near(self, request: Request, node: Node) -> bool:
