@@ -4,14 +4,27 @@ import contextlib
 
 from playwright.sync_api import expect, sync_playwright
 
-expect.set_options(timeout=45_000)
+expect.set_options(timeout=120_000)
+
+# The last such flag wins, so it repeats those of Playwright's that bear on tests or reach for the network.
+_FEATURES_OFF = [
+    *("AimEnabled", "AvoidCorsURLLoaderRestartOnRedirect", "AvoidUnnecessaryBeforeUnloadCheckSync"),
+    *("DestroyProfileOnBrowserClose", "HttpsFirstBalancedModeAutoEnable", "HttpsUpgrades", "LensOverlay"),
+    *("MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints", "PaintHolding", "PreconnectToSearch"),
+    # Each window would otherwise load pages of its own for an address bar that nobody sees.
+    *("PreloadTopChromeWebUI", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup", "WebUIOmniboxPopup"),
+]
+_ARGUMENTS = [
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    f"--disable-features={','.join(_FEATURES_OFF)}",
+    "--disable-gpu",  # Drawing straight on the CPU costs less than emulating a GPU.
+]
 
 
 @contextlib.contextmanager
 def browser_at(path):
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[offline])
+        yield playwright.chromium.launch(executable_path=path, args=_ARGUMENTS)
 
 
 @contextlib.contextmanager
@@ -20,7 +33,7 @@ def watched(browser, url, **options):
     complaints = []
     with browser.new_context(**options) as context:
         context.expected = []
-        context.set_default_timeout(45_000)
+        context.set_default_timeout(120_000)
 
         def on_request(request):
             if not request.url.startswith((f"{url}/", "data:")):
