@@ -20,7 +20,14 @@ LONGEST = [
     "cluster/test_install.py",
     "server/test_schema.py",
     "faults/test_fault_run.py",
+    "dashboard/test_browser.py",
+    "gangs/test_long_run.py",
+    "simulator/test_simulate.py",
+    "gangs/test_networks.py",
+    "dashboard/test_live.py",
     "simulation/test_simulation.py",
+    "cluster/test_mass_cancel.py",
+    "cluster/test_server_crash.py",
 ]
 
 Cluster.forks = os.environ.get("FORKS") != "no"

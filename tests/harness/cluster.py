@@ -81,7 +81,9 @@ class Cluster:
         command = [*wrapper, *self.program, *arguments]
         log = self.folder / f"{name}.log"
         env = self.env() if env is None else env
-        kind = forked.ForkedProcess if self.forks and forked.can_fork(command, env) else Process
+        # `up` is how new users start, so it takes the whole way.
+        forks = self.forks and "up" not in arguments[:1] and forked.can_fork(command, env)
+        kind = forked.ForkedProcess if forks else Process
         process = kind(name, command, env=env, log=log, cwd=self.work)
         self.processes.append(process)
         return process.start()

@@ -28,8 +28,7 @@ def can_fork(command, env):
     def read_early(variables):
         return {name: value for name, value in variables.items() if name.startswith(_READ_EARLY)}
 
-    # `up` is how new users start, so its tests take the whole way.
-    return command[:3] == PROGRAM and command[3:4] != ["up"] and read_early(env) == read_early(os.environ)
+    return command[:3] == PROGRAM and read_early(env) == read_early(os.environ)
 
 
 class ForkedProcess(Process):
