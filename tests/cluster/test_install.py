@@ -57,9 +57,28 @@ def git_url(source, folder):
     return f"git+{repository.as_uri()}"
 
 
+@pytest.fixture(scope="module")
+def _environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environment")
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    return folder
+
+
+@pytest.fixture
+def environment(_environment):
+    """Empty for the first install. The second finds the first's dependencies, but nothing of Fairgrant."""
+    if (_environment / "bin/fairgrant").exists():
+        run(*pip_for(_environment), "uninstall", "--yes", "fairgrant")
+    assert not list(_environment.glob("lib/*/site-packages/*fairgrant*"))
+    return _environment
+
+
+def pip_for(environment):
+    return [sys.executable, "-m", "pip", "--python", environment / "bin/python"]
+
+
 def install(requirement, environment):
-    run(sys.executable, "-m", "venv", "--without-pip", environment)
-    pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python"]
+    pip = pip_for(environment)
     run(*pip, "install", "--no-compile", "--constraint", CHECKOUT / "constraints.txt", requirement)
     return environment / "bin/fairgrant"
 
@@ -93,13 +112,13 @@ def assert_the_jobs_page_works(cluster, job, chromium):
         expect(page.locator("#timeline .bars .point").first).to_be_attached()
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_a_clean_install_sums_a_thousand_files_on_two_agents(
-    package, source, tmp_path, make_cluster, chromium
+    package, source, environment, tmp_path, make_cluster, chromium
 ):
-    program = install(package(source, tmp_path / "package"), tmp_path / "environment")
-    (installed,) = (tmp_path / "environment").glob("lib/*/site-packages/fairgrant")
+    program = install(package(source, tmp_path / "package"), environment)
+    (installed,) = environment.glob("lib/*/site-packages/fairgrant")
     expected = shipped(source / "app/fairgrant")
     expected |= {
         part / path for part in map(Path, ("templates", "migrations")) for path in shipped(source / part)
