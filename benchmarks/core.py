@@ -58,6 +58,7 @@ def cost_of_a_grant(scale, limits=(2, 4, 8, None), grants=GRANTS):
                 if job.ending:
                     submit(job.queue)
 
+    gc.set_threshold(20_000)  # as in the server
     serve(1)
     serve(round(5000 * scale))
     gc.collect()
