@@ -76,6 +76,7 @@ class Agent:
         self._phase = Phase.REPLAYING
         self._session = Session(folder.agent, folder.cluster, folder.run, offer, self._work.turns)
         self._joined = False
+        self._signals = -1  # the pipe that they are written to
         self._interruptions = 0
         self._drain_answered = False
         self._waiting_since = math.inf
@@ -89,6 +90,9 @@ class Agent:
                 wake_at = self._tend(monotonic())
                 for key, events in self._selector.select(min(max(wake_at - monotonic(), 0), 60)):
                     key.data(events)
+                if self._lifetime:
+                    # A handler runs after the wait, which may show the tasks' ends but not their cause.
+                    self._read_signals()
         finally:
             self._work.close()
 
@@ -264,15 +268,19 @@ class Agent:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGCONT):
             signal.signal(number, lambda *_: None)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses would be lost
+        self._signals = reader
+        self._selector.register(reader, selectors.EVENT_READ, self._read_signals)
 
-        def caught(_events: int) -> None:
-            for number in os.read(reader, 16):
-                if self._lifetime:
-                    self._lifetime.note_signal(monotonic(), warning=number == signal.SIGCONT)
-                if number != signal.SIGCONT:
-                    self._interrupt()
-
-        self._selector.register(reader, selectors.EVENT_READ, caught)
+    def _read_signals(self, _events: int = 0) -> None:
+        try:
+            numbers = os.read(self._signals, 16)
+        except BlockingIOError:
+            return
+        for number in numbers:
+            if self._lifetime:
+                self._lifetime.note_signal(monotonic(), warning=number == signal.SIGCONT)
+            if number != signal.SIGCONT:
+                self._interrupt()
 
     def _interrupt(self) -> None:
         self._interruptions += 1
