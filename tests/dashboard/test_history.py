@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import func, select
 
-from fairgrant.dashboard.job_views import time_left
+from fairgrant.dashboard.forecasts import time_left
 from fairgrant.server.standings import fairness_index, standings
 from fairgrant.store import history
 from fairgrant.store.database import Database

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import json
+import os
 import re
 import shlex
 import shutil
@@ -22,6 +23,8 @@ from tests.docs.pages import PAGES, ROOT, blocks
 # Formats of other programs, which only a block that is not run may have.
 FOREIGN = {"yaml", "nginx", "gitignore", "snakemake", "text"}
 SCRIPT = "#!/bin/sh\n#SBATCH --time=5\ntrue\n"
+# As the README has it, the agent and the user both have the environment activated.
+ACTIVATED = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 # What the guides suppose that their reader has. The README and the tutorial get nothing.
 PROPS = {
     "data/a.csv": "1\n2\n",
@@ -115,7 +118,7 @@ def script_of(page):
 
 @pytest.fixture(scope="module")
 def cluster(shared_cluster):
-    shared_cluster.add_agent("a", cpu=4)
+    shared_cluster.add_agent("a", cpu=4, env={"PATH": ACTIVATED})
     return shared_cluster
 
 
@@ -130,7 +133,7 @@ def test_a_page_runs(page, cluster, tmp_path):
     queues = {"root.bio": {}, "root.ml": {}} if page != "docs/tutorial.md" else {}
     cluster.client.apply_configuration({"queues": queues})
     env = cluster.env()
-    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    env["PATH"] = ACTIVATED
     try:
         done = subprocess.run(
             ["bash", "-c", "\n".join(script_of(page))],
