@@ -44,9 +44,7 @@ def test_the_indexes_agree_with_a_search_from_scratch(seed):
             willing = {it for it in suitable if not placement.objection(cluster, request, it)}
             assert placement.usable_set(cluster, request) == willing
             starts = [
-                outlooks.outlook(
-                    it.room, ((g, g.shape, g.devices) for g in it.grants.values()), kind.unit
-                ).start
+                outlooks.outlook(it.room, outlooks.in_leaving_order(it.grants.values()), kind.unit).start
                 for it in outlooks.soonest(nodes, kind)
             ]
             assert (starts, len(starts)) == (sorted(starts), len(suitable))

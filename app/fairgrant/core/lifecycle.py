@@ -51,6 +51,8 @@ def member_of(queue: Queue, user: str) -> Member:
     if user not in queue.members:
         # Members outlast their jobs, so that a stream of small jobs does not jump the turn of others.
         queue.members[user] = Member(user, queue)
+        # The first had no rival, and so no real place.
+        next(iter(queue.members.values())).touch()
     return queue.members[user]
 
 

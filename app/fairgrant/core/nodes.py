@@ -14,7 +14,7 @@ from fairgrant.core.grants import Grant
 from fairgrant.core.resources import Amounts, Kind, Room, Shape, add, shape_of
 
 if TYPE_CHECKING:
-    from fairgrant.core.outlooks import Index, Outlook
+    from fairgrant.core.outlooks import Index, Leaver, Outlook
 
 NodeState = Literal["ready", "draining", "drained", "quarantined", "lost", "offline"]
 EVERYONE = "*"
@@ -94,6 +94,7 @@ class Node:
     kept_pace_at: float = 0.0  # when a task last ended here in its usual time
     gpu_readings: tuple[GpuReading, ...] = ()
     outlooks: dict[Shape, "Outlook"] = field(default_factory=dict)
+    leavers: list["Leaver"] = field(default_factory=list)  # what those were worked out from
     place: tuple[bool, int, int, int, str] | None = None
 
     @property

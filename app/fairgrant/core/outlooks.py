@@ -3,7 +3,8 @@
 import math
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
 
 from fairgrant.core.grants import Grant
 from fairgrant.core.nodes import Node, Nodes
@@ -12,8 +13,7 @@ from fairgrant.core.resources import Kind, Room, Shape
 _MOST_INDEXES = 64
 
 
-@dataclass(frozen=True, slots=True)
-class Outlook:
+class Outlook(NamedTuple):
     """When a slot will fit, and what will be left beside it then."""
 
     start: float
@@ -21,20 +21,23 @@ class Outlook:
     spare: Room
 
 
-def outlook(room: Room, holders: Iterable[tuple[Grant, Shape, tuple[int, ...]]], shape: Shape) -> Outlook:
-    """Free the holders, soonest first, until the slot fits.
+# When a grant will be gone, what it holds, and its devices.
+Leaver = tuple[float, Shape, tuple[int, ...]]
 
-    Those with no time limit go oldest first, so newcomers never join the set that the request waits for.
-    """
+
+def in_leaving_order(grants: Iterable[Grant]) -> list[Leaver]:
+    """Those with no time limit go oldest first, so newcomers never join the set that a request waits for."""
+    return [(it.deadline, it.shape, it.devices) for it in sorted(grants, key=attrgetter("deadline", "turn"))]
+
+
+def outlook(room: Room, leavers: Iterable[Leaver], shape: Shape) -> Outlook:
+    """Free what they hold, one after another, until the slot fits."""
     room, start, count = room.copy(), -math.inf, 0
     short = room.lacks(shape)
-    in_order = sorted(
-        (it.deadline, it.turn, place, held, devices) for place, (it, held, devices) in enumerate(holders)
-    )
-    for deadline, _, _, held, devices in in_order:
+    for deadline, held, devices in leavers:
         if not short and (deadline > start or start == math.inf):
             break
-        if not short or any(name in short for name, _ in held):
+        if not short or not short.isdisjoint(dict(held)):
             start, count = deadline, count + 1
         elif deadline == math.inf:
             continue
@@ -45,9 +48,10 @@ def outlook(room: Room, holders: Iterable[tuple[Grant, Shape, tuple[int, ...]]],
 
 
 def on_node(node: Node, shape: Shape) -> Outlook:
+    if not node.outlooks:
+        node.leavers = in_leaving_order(node.grants.values())
     if shape not in node.outlooks:
-        holders = ((grant, grant.shape, grant.devices) for grant in node.grants.values())
-        node.outlooks[shape] = outlook(node.room, holders, shape)
+        node.outlooks[shape] = outlook(node.room, node.leavers, shape)
     return node.outlooks[shape]
 
 

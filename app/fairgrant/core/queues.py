@@ -201,7 +201,7 @@ class Queue(Holder):
             yield from self.children[name].walk()
 
     def rank(self, child: Holder, head: "Request") -> Key:
-        if len(self.children) == 1:
+        if len(self.children) + len(self.members) == 1:
             return ()
         return self.rules.policy.key(child.contender(head), self.capacity), child.name
 

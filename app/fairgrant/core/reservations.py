@@ -256,7 +256,8 @@ class Reservations:
 
     def _reserve_headroom(self, queue: Queue, request: Request) -> None:
         free = {_AMOUNT + name: most - queue.usage.get(name, 0) for name, most in queue.maximum.items()}
-        holders = ((grant, _as_seen_by(queue, grant.shape), ()) for grant in _grants_of(queue))
+        leavers = outlooks.in_leaving_order(_grants_of(queue))
+        holders = ((deadline, _as_seen_by(queue, held), ()) for deadline, held, _ in leavers)
         whole = scaled(request.kind.shape, request.kind.gang or 1)
         view = outlooks.outlook(Room(free), holders, _as_seen_by(queue, whole))
         start = max([view.start, *(each.start for each in self.made.values() if each.request is request)])

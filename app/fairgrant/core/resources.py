@@ -96,12 +96,13 @@ class Room:
                 return False
         return True
 
-    def lacks(self, shape: Shape) -> list[str]:
+    def lacks(self, shape: Shape) -> set[str]:
         """The resources of which too little is free."""
-        free = self.free
-        return [
-            n for n, amount in shape if free.get(n, 0) < amount or (n == "gpu" and not self._choose(amount))
-        ]
+        short = set()
+        for name, amount in shape:
+            if self.free.get(name, 0) < amount or (name == "gpu" and not self._choose(amount)):
+                short.add(name)
+        return short
 
     def take(self, shape: Shape, devices: tuple[int, ...] | None = None) -> tuple[int, ...]:
         """Occupy a slot, and say which devices it has."""

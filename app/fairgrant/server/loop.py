@@ -35,7 +35,7 @@ Answer = TypeVar("Answer")
 
 # Readers of the core wait for a batch to end, so it is kept to some tens of milliseconds.
 BATCH_EVENTS = 256
-BATCH_RESULTS = 1500
+BATCH_RESULTS = 750
 INBOX_EVENTS = 20_000
 BUSY_EVENTS = 150
 STANDING_BY = str(Deposed())
