@@ -70,6 +70,20 @@ def test_a_hole_is_filled_without_a_look_at_the_queues_that_cannot_use_it(time_l
     assert len(examined) < 100
 
 
+def test_a_users_wide_kinds_are_passed_together(monkeypatch):
+    world = World({"a": {"cpu": 11}})
+    for cpus in range(10, 1, -1):
+        world.submit(count=2, resources={"cpu": cpus}, later=True)
+    world.advance(0)
+    narrow = world.submit(10, count=50, max_running=1, time_limit=20)
+    world.advance(10)
+    examined, real = [], scheduler.examine
+    monkeypatch.setattr(scheduler, "examine", lambda *given: examined.append(given) or real(*given))
+    world.advance(100)
+    assert narrow.stages["main"].succeeded == 11
+    assert len(examined) < 40
+
+
 def test_holes_are_shared_by_weight_among_the_queues_that_can_use_them():
     small = {"lab.light": {}, "lab.heavy": {"weight": 2}}
     world = World(

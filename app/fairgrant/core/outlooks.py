@@ -21,20 +21,21 @@ class Outlook(NamedTuple):
     spare: Room
 
 
-# When a grant will be gone, what it holds, and its devices.
-Leaver = tuple[float, Shape, tuple[int, ...]]
+# When a grant will be gone, its turn and id, what it holds, and its devices.
+Leaver = tuple[float, int, int, Shape, tuple[int, ...]]
+_as_leaver = attrgetter("deadline", "turn", "id", "request.kind.shape", "devices")
 
 
 def in_leaving_order(grants: Iterable[Grant]) -> list[Leaver]:
     """Those with no time limit go oldest first, so newcomers never join the set that a request waits for."""
-    return [(it.deadline, it.shape, it.devices) for it in sorted(grants, key=attrgetter("deadline", "turn"))]
+    return sorted(map(_as_leaver, grants))
 
 
 def outlook(room: Room, leavers: Iterable[Leaver], shape: Shape) -> Outlook:
     """Free what they hold, one after another, until the slot fits."""
     room, start, count = room.copy(), -math.inf, 0
     short = room.lacks(shape)
-    for deadline, held, devices in leavers:
+    for deadline, _, _, held, devices in leavers:
         if not short and (deadline > start or start == math.inf):
             break
         if not short or not short.isdisjoint(dict(held)):

@@ -191,6 +191,11 @@ class Queue(Holder):
     def is_leaf(self) -> bool:
         return self.parent is not None and not self.children and not self.rules.parent
 
+    @property
+    def is_strict(self) -> bool:
+        """Whether work here that cannot start still holds back what stands behind it."""
+        return bool(self.maximum) or not self.takes_turns or (self.backfill == "none" and not self.children)
+
     def holders(self) -> list[Holder]:
         return [*self.children.values(), *self.members.values()]
 
@@ -206,8 +211,7 @@ class Queue(Holder):
         return self.rules.policy.key(child.contender(head), self.capacity), child.name
 
     def first(self, is_worth_a_visit: Callable[[Holder], bool]) -> "Request | None":
-        # In these, work that cannot start still holds back what stands behind it.
-        if self.maximum or not self.takes_turns or (self.backfill == "none" and not self.children):
+        if self.is_strict:
             is_worth_a_visit = bool
         best: tuple[Key, Request] | None = None
         for key, child, head in self.ranked:

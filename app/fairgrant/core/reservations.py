@@ -67,6 +67,13 @@ class Reservations:
         # Each keeps a place under the limits on running jobs, or smaller jobs would always take it.
         self.jobs: dict[Job, None] = {}
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether no further request could have a node reserved."""
+        return (
+            self._considered == MOST_RESERVATIONS or len(self._contested) == self._cluster.nodes.count_open()
+        )
+
     def hold_claims(self) -> None:
         for claim in self._cluster.claims:
             self.jobs[claim.request.stage.job] = None
@@ -257,7 +264,7 @@ class Reservations:
     def _reserve_headroom(self, queue: Queue, request: Request) -> None:
         free = {_AMOUNT + name: most - queue.usage.get(name, 0) for name, most in queue.maximum.items()}
         leavers = outlooks.in_leaving_order(_grants_of(queue))
-        holders = ((deadline, _as_seen_by(queue, held), ()) for deadline, held, _ in leavers)
+        holders = ((end, turn, id, _as_seen_by(queue, held), ()) for end, turn, id, held, _ in leavers)
         whole = scaled(request.kind.shape, request.kind.gang or 1)
         view = outlooks.outlook(Room(free), holders, _as_seen_by(queue, whole))
         start = max([view.start, *(each.start for each in self.made.values() if each.request is request)])

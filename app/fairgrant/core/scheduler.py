@@ -1,5 +1,6 @@
 """One round of scheduling: serve the waiting line in policy order until nothing more fits."""
 
+from collections.abc import Collection
 from itertools import starmap
 
 from fairgrant.core import (
@@ -23,7 +24,7 @@ from fairgrant.core.nodes import Node
 from fairgrant.core.openings import Openings
 from fairgrant.core.queues import Holder
 from fairgrant.core.reasons import JobLimit, NoRoom, Obstacle, QueueAtMaximum, Reserved
-from fairgrant.core.reservations import MOST_RESERVATIONS, Reservations
+from fairgrant.core.reservations import Reservations
 from fairgrant.core.resources import Kind
 from fairgrant.core.tree import Twig
 
@@ -118,13 +119,15 @@ class Round:
         return None if root.resting else root.first(self._is_worth_a_visit)
 
     def _is_worth_a_visit(self, holder: Holder) -> bool:
-        """Whether any of its requests could start, or be the first of its kind to have room reserved."""
-        may_reserve, suitable = len(self._reserving) < MOST_RESERVATIONS, self._cluster.nodes.suitable
-        return any(
-            (may_reserve and kind not in self._reserving and suitable(kind))
-            or self._openings.admit(kind, limits)
-            for kind, limits in holder.limits.items()
-        )
+        return any(starmap(self._is_worth_a_try, holder.limits.items()))
+
+    def _is_worth_a_try(self, kind: Kind, time_limits: Collection[float]) -> bool:
+        """Whether such a request could start, or be the first of its kind to have room reserved."""
+        if self._openings.admit(kind, time_limits):
+            return True
+        if kind in self._reserving or (self._blocked and self._reservations.is_complete):
+            return False
+        return bool(self._cluster.nodes.suitable(kind))
 
     def _grant(self, request: Request, seats: seating.Seats) -> None:
         self._openings.look_again()
@@ -239,11 +242,19 @@ class Round:
         elif (whole_lane and (waits or not request.exclude)) or self._tries > BACKFILL_DEPTH:
             twig = request.lane
         assert twig is not None
+        self._park(twig)
+        if waits and not any(queue.is_strict for queue in job.queue.queues):
+            # Together, or the path above them would be sorted again for each.
+            for lane in job.member.lanes.values():
+                if not lane.parked and not self._is_worth_a_try(lane.kind, job.member.limits[lane.kind]):
+                    self._park(lane)
+        # Go on at least until the first request that lacks only room is known.
+        return not self._blocked or any(starmap(self._openings.admit, cluster.root.limits.items()))
+
+    def _park(self, twig: Twig) -> None:
         twig.parked = True
         twig.touch()
         self._parked.append(twig)
-        # Go on at least until the first request that lacks only room is known.
-        return not self._blocked or any(starmap(self._openings.admit, cluster.root.limits.items()))
 
     def _watch_for_starvation(self) -> None:
         """Make a reservation firm where the changing order of the queues could keep taking it away."""
