@@ -1,7 +1,8 @@
 """What a grant costs the core alone, on a full cluster with a long waiting line.
 
 Every task's end has a round of its own, which is the worst case: a busy server takes many in one. Each job
-that ends is replaced, so the time of a grant includes a submit and a job's end.
+that ends is replaced by its like, so the mix of sizes stays the same, and the time of a grant includes a
+submit and a job's end.
 """
 
 import gc
@@ -19,11 +20,12 @@ from fairgrant.simulator.machine import Run, Simulation
 
 GIB = 2**30
 SIZES = [(1, 2), (1, 8), (2, 4), (4, 16), (8, 16)]  # CPUs and GiB
+LIMITS = (2, 4, 8, None)  # in mean run times
 GRANTS = 10_000
 
 
-def cost_of_a_grant(scale, limits=(2, 4, 8, None), grants=GRANTS):
-    """Seconds of CPU. Scale 1 is 100,000 jobs, 1,000 queues and 1,000 nodes; limits are in mean run times."""
+def grant_timer(scale):
+    """A function that gives a grant's seconds of CPU. Scale 1 is 100,000 jobs, 1,000 queues and nodes."""
     chance, simulation = random.Random(1), Simulation(0.0)
     cluster = simulation.cluster
     weights = {f"root.lab{n % 10}.team{n}": 1 + n // 10 % 2 for n in range(round(1000 * scale))}
@@ -40,15 +42,15 @@ def cost_of_a_grant(scale, limits=(2, 4, 8, None), grants=GRANTS):
             time_limit=limit and limit * mean,
         )
         for cpus, gib in SIZES
-        for limit in limits
+        for limit in LIMITS
     ]
 
-    def submit(queue):
-        job = lifecycle.submit(cluster, f"user-of-{queue.name}", queue, [(chance.choice(rules), 1)])
+    def submit(queue, stage_rules):
+        job = lifecycle.submit(cluster, f"user-of-{queue.name}", queue, [(stage_rules, 1)])
         simulation.behave(job, [lambda *_: Run(chance.uniform(0.1, 1.9) * mean)])
 
     for path in [*weights] * 130:
-        submit(cluster.queues[path])
+        submit(cluster.queues[path], chance.choice(rules))
     rounds = simulation.rounds()
 
     def serve(count):
@@ -56,17 +58,18 @@ def cost_of_a_grant(scale, limits=(2, 4, 8, None), grants=GRANTS):
         while cluster.root.served < until:
             for job in next(rounds).jobs:
                 if job.ending:
-                    submit(job.queue)
+                    submit(job.queue, job.stages["main"].rules)
+
+    def timer():
+        first, began = cluster.root.served, time.process_time()
+        serve(GRANTS)
+        cost = (time.process_time() - began) / (cluster.root.served - first)
+        _check(cluster, weights, scale)
+        return cost
 
     gc.set_threshold(20_000)  # as in the server
     serve(1)
-    serve(round(5000 * scale))
-    gc.collect()
-    first, began = cluster.root.served, time.process_time()
-    serve(grants)
-    cost = (time.process_time() - began) / (cluster.root.served - first)
-    _check(cluster, weights, scale)
-    return cost
+    return timer
 
 
 def _check(cluster, weights, scale):

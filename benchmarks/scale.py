@@ -9,7 +9,7 @@ from benchmarks import observe
 from benchmarks.loads.agents import simulated_agents
 from benchmarks.loads.background import Background
 from benchmarks.loads.clients import submitters
-from benchmarks.measure import Figure, require
+from benchmarks.measure import Figure, in_turns, ratios, require
 
 AGENTS = 1000
 CLIENTS = 32
@@ -112,15 +112,16 @@ def idle_agents(cluster, options):
     ]
 
 
-def core_grants(_cluster, _options):
+def core_grants(_cluster, options):
     """The core alone, at full size and at a tenth of it. Any smaller has too few queues to judge fairness."""
-    from benchmarks.core import cost_of_a_grant
+    from benchmarks.core import grant_timer
 
-    large, small = cost_of_a_grant(1), cost_of_a_grant(0.1)
+    costs = in_turns(options.rounds, grant_timer(1), grant_timer(0.1))
+    large, small = ([1 / cost for cost in samples] for samples in costs)
     return [
-        Figure("The core with 100,000 jobs, 1,000 queues and nodes", "grants/s", [1 / large], at_least=2000),
-        Figure("  with a tenth of each", "grants/s", [1 / small]),
-        Figure("  a grant's cost against that at a tenth", "times", [large / small], at_most=2),
+        Figure("The core with 100,000 jobs, 1,000 queues and nodes", "grants/s", large, at_least=2000),
+        Figure("  with a tenth of each", "grants/s", small),
+        Figure("  a grant's cost against that at a tenth", "times", ratios(*costs), at_most=2),
     ]
 
 
