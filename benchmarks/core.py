@@ -16,6 +16,7 @@ from fairgrant.core import configure, lifecycle
 from fairgrant.core.nodes import Offer
 from fairgrant.core.settings import StageRules
 from fairgrant.protocol.queues import Configuration
+from fairgrant.server.main import COLLECTOR_THRESHOLDS
 from fairgrant.simulator.machine import Run, Simulation
 
 GIB = 2**30
@@ -67,7 +68,7 @@ def grant_timer(scale):
         _check(cluster, weights, scale)
         return cost
 
-    gc.set_threshold(20_000)  # as in the server
+    gc.set_threshold(*COLLECTOR_THRESHOLDS)
     serve(1)
     return timer
 

@@ -104,7 +104,7 @@ def _server_options(command: Command) -> Command:
 
 @contextmanager
 def _started(data: Path | None, **settings: Any) -> Iterator[Process]:
-    # Imports and rounds make many objects, and few cycles.
+    # Imports make many objects, and few cycles.
     gc.set_threshold(20_000)
     # A thread that reads or commits needs the interpreter's lock again after every row or statement.
     sys.setswitchinterval(0.001)

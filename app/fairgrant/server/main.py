@@ -31,6 +31,9 @@ from fairgrant.store import sessions, users
 from fairgrant.store.database import Database, StoreError
 
 _ROLES: tuple[Literal["admin"], Literal["agent"]] = ("admin", "agent")
+# Small searches for cycles, and seldom a whole one. The collector counts objects made less objects freed, so
+# under a steady load a high threshold lets the young pile up, and their search stalls reads for 200 ms.
+COLLECTOR_THRESHOLDS = (1000, 2, 2000)
 
 
 class CannotStart(Exception):
@@ -147,6 +150,7 @@ def start(options: Options) -> Iterator[Process]:
         process = Process(server, listener, tokens, options.path_prefix, tls)
         # What is loaded now lasts as long as the process, so the collector need not keep walking it.
         gc.freeze()
+        gc.set_threshold(*COLLECTOR_THRESHOLDS)
         gc.enable()
         yield process
 
