@@ -95,6 +95,7 @@ class Node:
     gpu_readings: tuple[GpuReading, ...] = ()
     outlooks: dict[Shape, "Outlook"] = field(default_factory=dict)
     leavers: list["Leaver"] = field(default_factory=list)  # what those were worked out from
+    first_deadline: float | None = None  # of its grants, once that has been asked
     place: tuple[bool, int, int, int, str] | None = None
 
     @property
@@ -154,6 +155,7 @@ class Nodes:
     def resort(self, node: Node) -> None:
         """Take note of a change to a node's free room, or to when its grants will end."""
         node.outlooks.clear()
+        node.first_deadline = None
         if node.place is not None:
             del self._sorted[bisect_left(self._sorted, node.place)], self._changed[node]
             node.place = None

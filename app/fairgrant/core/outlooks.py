@@ -11,6 +11,10 @@ from fairgrant.core.nodes import Node, Nodes
 from fairgrant.core.resources import Kind, Room, Shape
 
 _MOST_INDEXES = 64
+# When a node will have room, how many grants are in the way, whether it has GPUs, and its name.
+_Place = tuple[float, int, bool, str]
+_UNKNOWN = -1
+_deadline = attrgetter("deadline")
 
 
 class Outlook(NamedTuple):
@@ -66,24 +70,41 @@ def soonest(nodes: Nodes, kind: Kind) -> Iterator[Node]:
 
 
 class Index:
-    """It lasts from round to round, and looks again only at the nodes that have changed."""
+    """It lasts from round to round. A node that changes is given only a bound on its place.
+
+    Most change again before a walk reaches them, so their outlooks are never worked out.
+    """
 
     def __init__(self, nodes: Nodes, kind: Kind) -> None:
         self._nodes = nodes
         self._shape = kind.unit
         self._version = nodes.version
-        self._places = {node: self._place(node) for node in nodes.suitable(kind)}
+        self._places = {node: self._bound(node) for node in nodes.suitable(kind)}
         self._sorted = sorted(self._places.values())
 
     def walk(self) -> Iterator[Node]:
         for node in self._nodes.changed_since(self._version):
             if node in self._places:
-                del self._sorted[bisect_left(self._sorted, self._places[node])]
-                self._places[node] = self._place(node)
-                insort(self._sorted, self._places[node])
+                self._move(node, self._bound(node))
         self._version = self._nodes.version
-        return (self._nodes.by_name[place[-1]] for place in self._sorted)
+        at = 0
+        while at < len(self._sorted):
+            _, in_the_way, _, name = self._sorted[at]
+            node = self._nodes.by_name[name]
+            if in_the_way == _UNKNOWN:
+                view = on_node(node, self._shape)
+                self._move(node, (view.start, view.in_the_way, bool(node.room.devices), name))
+            else:
+                yield node
+                at += 1
 
-    def _place(self, node: Node) -> tuple[float, int, bool, str]:
-        view = on_node(node, self._shape)
-        return view.start, view.in_the_way, bool(node.room.devices), node.name
+    def _bound(self, node: Node) -> _Place:
+        if node.first_deadline is None:
+            node.first_deadline = min(map(_deadline, node.grants.values()), default=-math.inf)
+        return -math.inf if node.room.fits(self._shape) else node.first_deadline, _UNKNOWN, False, node.name
+
+    def _move(self, node: Node, place: _Place) -> None:
+        if place != self._places[node]:
+            del self._sorted[bisect_left(self._sorted, self._places[node])]
+            self._places[node] = place
+            insort(self._sorted, place)
