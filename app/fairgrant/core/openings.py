@@ -41,6 +41,9 @@ class Openings:
         soonest_end = self._cluster.now + min(time_limits)
         return soonest_end <= opening.until or (opening.endless and math.inf in time_limits)
 
+    def is_shut(self, kind: Kind) -> bool:
+        return self._found.get(kind) is _SHUT
+
     def _find(self, kind: Kind) -> _Opening:
         cluster = self._cluster
         if kind.gang:

@@ -18,11 +18,18 @@ _deadline = attrgetter("deadline")
 
 
 class Outlook(NamedTuple):
-    """When a slot will fit, and what will be left beside it then."""
+    """When a slot will fit, and what will be free then."""
 
     start: float
     in_the_way: int
-    spare: Room
+    room: Room
+    shape: Shape
+
+    def spare(self) -> Room:
+        """What will be left beside the slot."""
+        room = self.room.copy()
+        room.take(self.shape)
+        return room
 
 
 # When a grant will be gone, its turn and id, what it holds, and its devices.
@@ -48,8 +55,7 @@ def outlook(room: Room, leavers: Iterable[Leaver], shape: Shape) -> Outlook:
             continue
         room.give(held, devices)
         short = short and room.lacks(shape)
-    room.take(shape)
-    return Outlook(start, count, room)
+    return Outlook(start, count, room, shape)
 
 
 def on_node(node: Node, shape: Shape) -> Outlook:

@@ -233,7 +233,7 @@ class Reservations:
         if (kept := request.reserved) and self._may_keep(request, kept, nodes) and wait(kept) <= wait(node):
             node = kept
         request.reserved, view = node, outlooks.on_node(node, request.kind.shape)
-        self.made[node] = Reservation(request, node, view.start, view.spare.copy())
+        self.made[node] = Reservation(request, node, view.start, view.spare())
 
     def _reserve_nodes(self, request: Request, nodes: Set[Node]) -> None:
         """Keep a gang the slots that will be free soonest. They only get nearer, so it cannot starve."""
@@ -259,7 +259,7 @@ class Reservations:
         )
         if len(soonest) == needed:
             for *_, view, node in soonest:
-                self.made[node] = Reservation(request, node, soonest[-1][0], view.spare.copy())
+                self.made[node] = Reservation(request, node, soonest[-1][0], view.spare())
 
     def _reserve_headroom(self, queue: Queue, request: Request) -> None:
         free = {_AMOUNT + name: most - queue.usage.get(name, 0) for name, most in queue.maximum.items()}
@@ -268,7 +268,7 @@ class Reservations:
         whole = scaled(request.kind.shape, request.kind.gang or 1)
         view = outlooks.outlook(Room(free), holders, _as_seen_by(queue, whole))
         start = max([view.start, *(each.start for each in self.made.values() if each.request is request)])
-        self.made[queue] = Reservation(request, queue, start, view.spare)
+        self.made[queue] = Reservation(request, queue, start, view.spare())
 
 
 def _grants_of(place: Node | Queue) -> Iterable[Grant]:

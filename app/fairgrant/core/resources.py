@@ -73,7 +73,7 @@ def ratio(numerator: int, denominator: int) -> int:
 
 def dominant(amounts: Mapping[str, int], capacity: Mapping[str, int]) -> str:
     """The resource of which these amounts are the largest part."""
-    return max(amounts, key=lambda name: (ratio(amounts[name], capacity.get(name, 0)), name))
+    return max([(ratio(amount, capacity.get(name, 0)), name) for name, amount in amounts.items()])[1]
 
 
 @dataclass(slots=True)
@@ -107,7 +107,8 @@ class Room:
     def take(self, shape: Shape, devices: tuple[int, ...] | None = None) -> tuple[int, ...]:
         """Occupy a slot, and say which devices it has."""
         if devices is None:
-            devices = next((self._choose(amount) for name, amount in shape if name == "gpu"), ())
+            gpus = dict(shape).get("gpu")
+            devices = self._choose(gpus) if gpus else ()
         self._shift(shape, devices, -1)
         return devices
 

@@ -79,6 +79,7 @@ class Round:
         self._granted: list[Grant] = []
         self._openings = Openings(cluster, self._reservations)
         self._reserving: set[Kind] = set()
+        self._hopeless: set[Kind] = set()  # for the rest of the round, whatever their time limits
         # The first request of each line that could not be served, with the count of grants by then.
         self._blocked: dict[Holder, tuple[Request, int]] = {}
         self._tries = 0
@@ -119,13 +120,18 @@ class Round:
         return None if root.resting else root.first(self._is_worth_a_visit)
 
     def _is_worth_a_visit(self, holder: Holder) -> bool:
-        return any(starmap(self._is_worth_a_try, holder.limits.items()))
+        for kind, time_limits in holder.limits.items():
+            if kind not in self._hopeless and self._is_worth_a_try(kind, time_limits):
+                return True
+        return False
 
     def _is_worth_a_try(self, kind: Kind, time_limits: Collection[float]) -> bool:
         """Whether such a request could start, or be the first of its kind to have room reserved."""
         if self._openings.admit(kind, time_limits):
             return True
         if kind in self._reserving or (self._blocked and self._reservations.is_complete):
+            if self._openings.is_shut(kind):
+                self._hopeless.add(kind)
             return False
         return bool(self._cluster.nodes.suitable(kind))
 

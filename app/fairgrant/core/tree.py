@@ -6,12 +6,14 @@ re-sorts what was marked, so the cost of a grant follows the depth of the tree a
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fairgrant.core.jobs import Request
 
 Key = tuple[Any, ...]
+_key = itemgetter(0)
 
 
 class Twig:
@@ -56,7 +58,8 @@ class Branch(Twig):
     def _unrank(self, child: Twig) -> None:
         if child.key is not None:
             # Most changes are to the child that has just been served.
-            del self.ranked[0 if self.ranked[0][1] is child else bisect_left(self.ranked, (child.key,))]
+            ranked = self.ranked
+            del ranked[0 if ranked[0][1] is child else bisect_left(ranked, child.key, key=_key)]
             child.key = None
 
     def refresh(self) -> "Request | None":
@@ -67,7 +70,7 @@ class Branch(Twig):
                 head = child.refresh()
                 if head is not None and not child.parked:
                     child.key = self.rank(child, head)
-                    insort(self.ranked, (child.key, child, head))
+                    insort(self.ranked, (child.key, child, head), key=_key)
             self.stale.clear()
         return self.ranked[0][2] if self.ranked else None
 
