@@ -22,11 +22,12 @@ class Body(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_fields_only(cls, data: Any) -> Any:
-        unknown = [key for key in data if key not in cls.model_fields] if isinstance(data, dict) else []
+        known = cls.model_fields
+        unknown = [key for key in data if key not in known] if isinstance(data, dict) else []
         if not unknown:
             return data
-        near = get_close_matches(str(unknown[0])[:100].lower(), cls.model_fields, n=1)
-        remedy = f"did you mean {near[0]!r}?" if near else f"the fields are {', '.join(cls.model_fields)}"
+        near = get_close_matches(str(unknown[0])[:100].lower(), known, n=1)
+        remedy = f"did you mean {near[0]!r}?" if near else f"the fields are {', '.join(known)}"
         error = PydanticCustomError("unknown_field", "unknown field; {remedy}", {"remedy": remedy})
         details = InitErrorDetails(type=error, loc=(ascii(unknown[0])[1:-1][:100],), input=None)
         raise ValidationError.from_exception_data(cls.__name__, [details])

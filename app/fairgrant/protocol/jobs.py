@@ -140,6 +140,9 @@ class StageFields(Body):
     own_gpus: bool = Field(default=False, description="Show a member no GPU of the others on its node.")
 
 
+_STAGE_DEFAULTS = {name: field.default for name, field in StageFields.model_fields.items()}
+
+
 class StageSpec(StageFields):
     name: Name
     after: Names = Field(default=[], description="Stages that must succeed first.")
@@ -191,7 +194,7 @@ class StageSpec(StageFields):
     def _check_gang(self) -> None:
         if not self.gang:
             for name in ("per_node", "rendezvous_timeout", "tracker", "tracker_python", "own_gpus"):
-                if getattr(self, name) != StageFields.model_fields[name].default:
+                if getattr(self, name) != _STAGE_DEFAULTS[name]:
                     raise ValueError(f"{name}: this is for gangs; add gang, or leave it out")
             return
         if self.script:
@@ -308,10 +311,11 @@ class JobSpec(StageFields):
             self.after_outcomes = {job: how for job, how in self.after_outcomes.items() if how != "success"}
         if len(self.stages) > 1 and any(stage.script for stage in self.stages):
             raise ValueError("script: a script is a whole job; submit it apart from the other stages")
-        on_top = self.model_fields_set & StageFields.model_fields.keys()
+        on_top = self.model_fields_set & _STAGE_DEFAULTS.keys()
         if not self.stages:
-            fields = {name: getattr(self, name) for name in on_top}
-            self.stages = [StageSpec.model_construct(name="main", **fields)]
+            # With the defaults too, which are slow to copy again.
+            fields = {name: getattr(self, name) for name in _STAGE_DEFAULTS}
+            self.stages = [StageSpec.model_construct({"name", *on_top}, name="main", after=[], **fields)]
             self.stages[0]._check()  # type: ignore[operator]
         elif on_top:
             raise ValueError(f"{min(on_top)}: a job with stages takes this inside each stage")

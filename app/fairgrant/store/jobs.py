@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, exists, func, or_, select, text
+from pydantic_core import to_json
+from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, exists, func, or_, select
 
 from fairgrant.core.settings import User
 from fairgrant.protocol.views import JobInfo, Page
 from fairgrant.store import views
-from fairgrant.store.direct import Lookup
+from fairgrant.store.direct import Lookup, execute
 from fairgrant.store.paging import Window
 from fairgrant.store.tables import commands, items, jobs, stages
 from fairgrant.translate import Definition
@@ -20,9 +21,9 @@ _BY_KEY = Lookup(
 )
 _STAGES = Lookup(select(stages).where(stages.c.job_id == bindparam("id")).order_by(stages.c.position))
 _DEFINITION = Lookup(select(stages.c.definition).where(stages.c.id == bindparam("id")))
-_BY_KEYS = text(
-    "SELECT found.* FROM unnest(CAST(:owners AS text[]), CAST(:keys AS text[])) AS asked (owner, key), "
-    "LATERAL (SELECT * FROM jobs WHERE owner = asked.owner AND idempotency_key = asked.key LIMIT 1) AS found"
+_KEYS_IN_USE = (
+    "SELECT asked.* FROM json_to_recordset(%s::json) AS asked (owner text, key text), "
+    "LATERAL (SELECT FROM jobs WHERE owner = asked.owner AND idempotency_key = asked.key LIMIT 1) AS found"
 )
 
 
@@ -42,10 +43,12 @@ def job_row(connection: Connection, job_id: int) -> RowMapping | None:
 
 def job_rows_by_key(connection: Connection, asked: Sequence[tuple[str, str]]) -> Sequence[RowMapping]:
     """The jobs that have these owners and idempotency keys."""
-    if connection.dialect.name == "sqlite":
-        return [row for owner, key in asked for row in _BY_KEY.rows(connection, owner=owner, key=key)]
-    owners, keys = map(list, zip(*asked, strict=True))
-    return connection.execute(_BY_KEYS, {"owners": owners, "keys": keys}).mappings().all()
+    if connection.dialect.name != "sqlite":
+        # Nearly all are new, and that is found out in one round trip, with no transaction around it.
+        connection.execution_options(isolation_level="AUTOCOMMIT")
+        document = to_json([{"owner": owner, "key": key} for owner, key in asked]).decode()
+        asked = execute(connection, _KEYS_IN_USE, [document], prepare=False).fetchall()
+    return [row for owner, key in asked for row in _BY_KEY.rows(connection, owner=owner, key=key)]
 
 
 def stage_rows(connection: Connection, job_id: int) -> Sequence[RowMapping]:
