@@ -107,7 +107,7 @@ def _started(data: Path | None, **settings: Any) -> Iterator[Process]:
     # Imports make many objects, and few cycles.
     gc.set_threshold(20_000)
     # A thread that reads or commits needs the interpreter's lock again after every row or statement.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0002)
     from fairgrant.server.main import CannotStart, Options, start
 
     logging_options.set_up("warning", "%(asctime)s %(levelname)s %(message)s")
