@@ -14,10 +14,12 @@ from sqlalchemy.exc import DBAPIError
 
 def execute(connection: Connection, statement: str, values: Sequence[Any], **options: Any) -> Any:
     """The cursor. It is part of the connection's transaction, and fails with SQLAlchemy's errors."""
-    dialect = connection.dialect
+    dialect, pooled = connection.dialect, connection.connection
     try:
-        return connection.connection.cursor().execute(statement, values, **options)
+        return pooled.cursor().execute(statement, values, **options)
     except dialect.loaded_dbapi.Error as error:
+        if dialect.is_disconnect(error, pooled, None):
+            connection.invalidate()
         raise DBAPIError.instance(None, None, error, dialect.loaded_dbapi.Error, dialect=dialect) from error
 
 
