@@ -8,7 +8,7 @@ from fastapi.responses import FileResponse
 
 from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.protocol.views import AttemptInfo, Stream
-from fairgrant.server.parameters import JobId
+from fairgrant.server.parameters import BYTES, JobId
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes import jobs as api
 from fairgrant.server.routes import logs
@@ -91,5 +91,5 @@ async def download_outputs(
         raise Problem(404, "not_found", f"job {job_id} has no such outputs")
     if task is not None and entries[0]["kind"] == "file" and not entries[1:]:
         name = entries[0]["path"].rpartition("/")[2]
-        return FileResponse(files.path(entries[0]["hash"]), media_type=shipping.BYTES, filename=name)
+        return FileResponse(files.path(entries[0]["hash"]), media_type=BYTES, filename=name)
     return shipping.archive(files, entries, f"job-{job_id}-{'outputs' if task is None else f'task-{task}'}")

@@ -9,6 +9,7 @@ from fairgrant.protocol.fields import (
     Body,
     Duration,
     Environment,
+    Hash,
     Labels,
     Name,
     Names,
@@ -28,9 +29,8 @@ class DriverSpec(Body):
     queue: Title | None = None
     priority: Priority = 0
     webhook: Webhook | None = None
-    ship: str | None = Field(
+    ship: Hash | None = Field(
         default=None,
-        pattern="^[0-9a-f]{64}$",
         description="A shipment's id. Each command that has no `cwd` runs in a copy of it.",
     )
     heartbeat_timeout: Duration = Field(

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
-from fairgrant.protocol import limits, units
+from fairgrant.protocol import folders, limits, units
 
 # Pydantic puts these in an error's location, for a dict's key and for the arms of `speculate`.
 _NOT_FIELDS = ("[key]", "bool", "Speculation")
@@ -111,6 +111,7 @@ Name = Annotated[str, AfterValidator(check_name)]
 Names = Annotated[list[Name], Field(max_length=limits.NAMES_IN_A_LIST)]
 Text = Annotated[str, BeforeValidator(_number_as_text), AfterValidator(_passable)]
 Title = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_passable)]
+Hash = Annotated[str, Field(pattern=f"^{folders.HASH.pattern}$")]
 Id = Annotated[int, Field(ge=1, le=2**63 - 1, strict=True)]
 Count = Annotated[int, Field(ge=0, le=10**9, strict=True)]
 Priority = Annotated[int, Field(ge=-(10**9), le=10**9, strict=True)]

@@ -12,6 +12,7 @@ from fairgrant.protocol.fields import (
     Body,
     Duration,
     Environment,
+    Hash,
     Id,
     Labels,
     Name,
@@ -102,9 +103,8 @@ class StageFields(Body):
     cwd: Text | None = Field(
         default=None, description="The working folder; over REST, by default the account's home."
     )
-    ship: str | None = Field(
+    ship: Hash | None = Field(
         default=None,
-        pattern="^[0-9a-f]{64}$",
         description="A shipment's id. Each attempt runs in a copy of it, to which `cwd` is then relative.",
     )
     time_limit: Duration | None = Field(default=None, gt=0, description="For each attempt.")

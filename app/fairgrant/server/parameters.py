@@ -1,4 +1,4 @@
-"""What routes take besides their bodies. Route functions stay plain, so that pages can call them too."""
+"""What routes take besides JSON bodies. Route functions stay plain, so that pages can call them too."""
 
 import asyncio
 from collections.abc import AsyncIterator, Hashable, Sequence
@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Header, Path, Query, Request
 from pydantic import AfterValidator
+from starlette.requests import ClientDisconnect
 
 from fairgrant.protocol import limits
 from fairgrant.protocol.fields import Name, Title
@@ -20,6 +21,7 @@ from fairgrant.store.paging import Window
 Item = TypeVar("Item")
 
 LARGEST_ID = 2**63 - 1
+BYTES = "application/octet-stream"
 
 
 async def _server(request: Request) -> Server:
@@ -105,6 +107,13 @@ QueueInPath = Annotated[str, Path(), AfterValidator(full_path)]
 Wait = Annotated[float, Query(ge=0, le=limits.WAIT_SECONDS, description="Seconds to hold the reply.")]
 IdempotencyKey = Annotated[Title | None, Header(description="Makes a repeat of the request safe.")]
 WithEnded = Annotated[bool, Query(alias="all")]
+
+
+async def body_of(request: Request) -> bytes:
+    try:
+        return await request.body()
+    except ClientDisconnect:
+        raise Problem(400, "cut_off", "the request was cut off; send it again") from None
 
 
 def page_by_name(named: Sequence[tuple[str, Item]], limit: int, cursor: str | None) -> Page[Item]:

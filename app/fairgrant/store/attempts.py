@@ -14,6 +14,8 @@ from fairgrant.store.tables import ITEMS_PER_CHUNK, attempts
 
 MOST_FAILURE_GROUPS = 100
 
+# Written out, because SQLite uses a partial index only for a query with the very same words.
+NOT_WON = text("state <> 'succeeded'")
 SUMMARIES = select(*(column for column in attempts.c if column.name not in ("stdout", "stderr")))
 
 
@@ -77,8 +79,7 @@ def failures(connection: Connection, job_id: int) -> list[FailureGroup]:
     order = (func.max(attempts.c.number).desc(), func.min(attempts.c.ended_at)) if gangs else ()
     query = (
         select(func.count(), func.min(attempts.c.id), alone)
-        .where(attempts.c.job_id == job_id, attempts.c.state.in_(("failed", "lost")), ~overtaken)
-        .where(text("state <> 'succeeded'"))  # in these words, for SQLite to use attempts_not_won
+        .where(attempts.c.job_id == job_id, attempts.c.state.in_(("failed", "lost")), ~overtaken, NOT_WON)
         .group_by(attempts.c.stage_id, attempts.c.reason, attempts.c.exit_code, attempts.c.signal, "alone")
         .order_by(*order, func.count().desc(), func.min(attempts.c.id))
         .limit(MOST_FAILURE_GROUPS)

@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Index, RowMapping, case, func, select, text
+from sqlalchemy import ColumnElement, Connection, Index, RowMapping, case, func, select
 
 from fairgrant.protocol.views import AttemptInfo, GrantInfo, RequestInfo
 from fairgrant.store import attempts as attempt_store
 from fairgrant.store import jobs as job_store
-from fairgrant.store import views
+from fairgrant.store import records, views
+from fairgrant.store.attempts import NOT_WON
 from fairgrant.store.tables import attempts, copies, grants, jobs, preemptions, requests, stages
 
 SAMPLE = 500
-
-# Written out, because SQLite uses a partial index only for a query with the very same words.
-NOT_WON = text("state <> 'succeeded'")
 
 Index(
     "attempts_not_won",
@@ -143,26 +141,13 @@ def measures(connection: Connection, job_id: int, stage: str) -> Sequence[RowMap
 
 
 def latest_requests(connection: Connection, job_id: int, limit: int) -> list[RequestInfo]:
-    query = (
-        select(requests, stages.c.name.label("stage"), jobs.c.queue)
-        .join(stages, stages.c.id == requests.c.stage_id)
-        .join(jobs)
-        .where(requests.c.job_id == job_id)
-    )
-    rows = connection.execute(query.order_by(requests.c.id.desc()).limit(limit)).mappings()
-    return [views.request(row) for row in rows]
+    query = records.REQUESTS.where(requests.c.job_id == job_id).order_by(requests.c.id.desc())
+    return [views.request(row) for row in connection.execute(query.limit(limit)).mappings()]
 
 
 def latest_grants(connection: Connection, job_id: int, limit: int) -> list[GrantInfo]:
-    query = (
-        select(grants, requests.c.kind, requests.c.resources, stages.c.name.label("stage"), jobs.c.queue)
-        .join(requests, requests.c.id == grants.c.request_id)
-        .join(stages, stages.c.id == requests.c.stage_id)
-        .join(jobs)
-        .where(grants.c.job_id == job_id)
-    )
-    rows = connection.execute(query.order_by(grants.c.id.desc()).limit(limit)).mappings()
-    return [views.grant(row) for row in rows]
+    query = records.GRANTS.where(grants.c.job_id == job_id).order_by(grants.c.id.desc())
+    return [views.grant(row) for row in connection.execute(query.limit(limit)).mappings()]
 
 
 def spans(connection: Connection, job_id: int | None, limit: int) -> list[dict[str, Any]]:
@@ -186,7 +171,7 @@ def attempts_of_tasks(connection: Connection, tasks: tuple[tuple[int, int], ...]
 
 
 def latest_copies(connection: Connection, job_id: int | None, limit: int) -> Sequence[RowMapping]:
-    query = select(copies, stages.c.name.label("stage")).join(stages, stages.c.id == copies.c.stage_id)
+    query = records.COPIES
     if job_id is not None:
         query = query.where(copies.c.job_id == job_id)
     return connection.execute(query.order_by(copies.c.id.desc()).limit(limit)).mappings().all()

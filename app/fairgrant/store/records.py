@@ -9,9 +9,18 @@ from fairgrant.store.tables import copies, grants, jobs, preemptions, requests, 
 
 _STAGE = stages.c.name.label("stage")
 
+REQUESTS = select(requests, _STAGE, jobs.c.queue).join(stages, stages.c.id == requests.c.stage_id).join(jobs)
+GRANTS = (
+    select(grants, requests.c.kind, requests.c.resources, _STAGE, jobs.c.queue)
+    .join(requests, requests.c.id == grants.c.request_id)
+    .join(stages, stages.c.id == requests.c.stage_id)
+    .join(jobs)
+)
+COPIES = select(copies, _STAGE).join(stages, stages.c.id == copies.c.stage_id)
+
 
 def list_requests(connection: Connection, window: Window, job: int | None, ended: bool) -> Page[RequestInfo]:
-    query = select(requests, _STAGE, jobs.c.queue).join(stages, stages.c.id == requests.c.stage_id).join(jobs)
+    query = REQUESTS
     if not ended:
         query = query.where(requests.c.ended_at.is_(None), requests.c.slots > 0)
     if job is not None:
@@ -23,12 +32,7 @@ def list_requests(connection: Connection, window: Window, job: int | None, ended
 def list_grants(
     connection: Connection, window: Window, job: int | None, node: str | None, ended: bool
 ) -> Page[GrantInfo]:
-    query = (
-        select(grants, requests.c.kind, requests.c.resources, _STAGE, jobs.c.queue)
-        .join(requests, requests.c.id == grants.c.request_id)
-        .join(stages, stages.c.id == requests.c.stage_id)
-        .join(jobs)
-    )
+    query = GRANTS
     if not ended:
         query = query.where(grants.c.ended_at.is_(None))
     if job is not None:
@@ -40,7 +44,7 @@ def list_grants(
 
 
 def list_copies(connection: Connection, window: Window, job: int | None) -> Page[CopyInfo]:
-    query = select(copies, _STAGE).join(stages, stages.c.id == copies.c.stage_id)
+    query = COPIES
     if job is not None:
         query = query.where(copies.c.job_id == job)
     rows, cursor = window.read(connection, query, copies.c.id, newest_first=True)

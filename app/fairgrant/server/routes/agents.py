@@ -6,7 +6,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic_core import to_json
-from starlette.requests import ClientDisconnect
 
 from fairgrant.core import lifetimes, sync
 from fairgrant.core.cluster import Cluster
@@ -17,7 +16,7 @@ from fairgrant.server import node_access, orders, reports
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
-from fairgrant.server.parameters import LARGEST_ID, Agent, NameInPath, caller_of
+from fairgrant.server.parameters import LARGEST_ID, Agent, NameInPath, body_of, caller_of
 from fairgrant.server.problems import Problem
 from fairgrant.server.signals import after
 
@@ -31,7 +30,7 @@ _BRIEF_HOLD_SECONDS = 0.25
 @router.post("/{name}/sync")
 async def sync_node(request: Request, name: NameInPath) -> Response:
     caller = caller_of(request, "agent", "admin")
-    reply = await answer_sync(request.app.state.server, caller, name, await _body(request))
+    reply = await answer_sync(request.app.state.server, caller, name, await body_of(request))
     return Response(reply, media_type="application/json")
 
 
@@ -93,7 +92,7 @@ async def push_log(
 ) -> LogReceipt:
     server: Server = request.app.state.server
     node_access.check_token(server.accounts, caller, name)
-    data = await _body(request)
+    data = await body_of(request)
     if offset + len(data) > limits.LOG_BYTES:
         raise Problem(413, "too_large", "this log is past the limit; the agent should have cut it")
 
@@ -116,10 +115,3 @@ async def push_log(
         raise Problem(507, "disk_full", message) from None
     server.signals.send("job", job_id)
     return {"size": size}
-
-
-async def _body(request: Request) -> bytes:
-    try:
-        return await request.body()
-    except ClientDisconnect:
-        raise Problem(400, "cut_off", "the request was cut off; send it again") from None

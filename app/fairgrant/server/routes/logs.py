@@ -14,7 +14,7 @@ from fairgrant.protocol.views import Stream
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.gate import Interrupted
-from fairgrant.server.parameters import JobId, NameFilter, Person, TheServer
+from fairgrant.server.parameters import BYTES, JobId, NameFilter, Person, TheServer
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.routes.jobs import readable
 from fairgrant.server.signals import after
@@ -22,7 +22,6 @@ from fairgrant.store import attempts, jobs
 
 router = APIRouter(tags=["jobs"])
 
-MEDIA_TYPE = "application/octet-stream"
 _PIECE_BYTES = 256 * 1024
 # A busy job changes hundreds of times a second, and each look is a query.
 _PAUSE_SECONDS = 0.02
@@ -77,7 +76,7 @@ class _Log:
         raise Interrupted
 
 
-@router.get("/jobs/{job_id}/logs", response_class=Response, responses={200: {"content": {MEDIA_TYPE: {}}}})
+@router.get("/jobs/{job_id}/logs", response_class=Response, responses={200: {"content": {BYTES: {}}}})
 async def get_log(
     request: Request,
     server: TheServer,
@@ -107,17 +106,17 @@ async def get_log(
     if row is None:
         if attempt is not None:
             raise Problem(404, "no_such_attempt", f"task {task} of job {job_id} has had no attempt {attempt}")
-        return Response(b"", headers=headers, media_type=MEDIA_TYPE)
+        return Response(b"", headers=headers, media_type=BYTES)
     log = _Log(server, job_id, row, stream)
     size = log.size
     start = offset if tail_bytes is None else max(offset, size - tail_bytes)
     headers |= {"Fairgrant-Attempt": str(row["number"]), "Fairgrant-Offset": str(start)}
     if follow and row["ended_at"] is None:
-        return StreamingResponse(log.follow(start), headers=headers, media_type=MEDIA_TYPE)
+        return StreamingResponse(log.follow(start), headers=headers, media_type=BYTES)
     if size - start > _PIECE_BYTES:
-        return StreamingResponse(log.pieces(start, size), headers=headers, media_type=MEDIA_TYPE)
+        return StreamingResponse(log.pieces(start, size), headers=headers, media_type=BYTES)
     whole = b"".join([piece async for piece in log.pieces(start, size)])
-    return Response(whole, headers=headers, media_type=MEDIA_TYPE)
+    return Response(whole, headers=headers, media_type=BYTES)
 
 
 def _find(

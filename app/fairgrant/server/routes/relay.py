@@ -18,7 +18,7 @@ from fairgrant.protocol.relay import (
     unpack,
 )
 from fairgrant.server.context import Server
-from fairgrant.server.parameters import LARGEST_ID, JobId, OwnTask, Wait, caller_of
+from fairgrant.server.parameters import BYTES, LARGEST_ID, JobId, OwnTask, Wait, caller_of
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.relay import Mailbox, Relay
 from fairgrant.server.signals import after
@@ -28,7 +28,6 @@ router = APIRouter(prefix="/drivers", include_in_schema=False)
 
 Number = Annotated[int, Query(ge=0, le=LARGEST_ID)]
 
-_BYTES = "application/octet-stream"
 _UPLOAD_SECONDS = 120.0
 
 
@@ -50,7 +49,7 @@ async def exchange_messages(
     if not idle:
         await relay.until_taken(worker, after(HOLD_SECONDS))
     elif message := await relay.next_for(worker, seen, after(HOLD_SECONDS)):
-        return Response(pack([message]), media_type=_BYTES)
+        return Response(pack([message]), media_type=BYTES)
     is_taken = relay.is_open and relay.to_client.get(worker) is None
     return Response(status_code=204, headers={TAKEN_HEADER: str(int(is_taken))})
 
@@ -74,7 +73,7 @@ async def receive_messages(
 ) -> Response:
     relay = await _own_relay(request, job_id)
     messages, cursor = await relay.receive(cursor, after(wait))
-    return Response(pack(messages), headers={CURSOR_HEADER: cursor}, media_type=_BYTES)
+    return Response(pack(messages), headers={CURSOR_HEADER: cursor}, media_type=BYTES)
 
 
 async def _own_relay(request: Request, job_id: int) -> Relay:

@@ -10,14 +10,13 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field, field_validator
-from starlette.requests import ClientDisconnect
 
 from fairgrant.protocol import blobs, folders, limits
-from fairgrant.protocol.fields import Body
+from fairgrant.protocol.fields import Body, Hash
 from fairgrant.protocol.shipments import Entry, OutputInfo, ShipmentInfo
 from fairgrant.protocol.views import Page
 from fairgrant.server.context import Server
-from fairgrant.server.parameters import JobId, NameFilter, Paged, Person, TheServer
+from fairgrant.server.parameters import BYTES, JobId, NameFilter, Paged, Person, TheServer, body_of
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes.jobs import readable
 from fairgrant.server.shipments import on_disk, summary
@@ -25,12 +24,11 @@ from fairgrant.store import shipments
 
 router = APIRouter(tags=["shipping"])
 
-BYTES, TAR = "application/octet-stream", "application/x-tar"
-_HASH = f"^{folders.HASH.pattern}$"
+TAR = "application/x-tar"
 _TAKES_BYTES = {"requestBody": {"content": {BYTES: {"schema": {"type": "string", "format": "binary"}}}}}
 _TAR_KINDS = {"file": tarfile.REGTYPE, "folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 
-ShipmentId = Annotated[str, Path(pattern=_HASH)]
+ShipmentId = Annotated[Hash, Path()]
 TaskFilter = Annotated[int | None, Query(ge=0, le=limits.TASKS_PER_JOB)]
 Position = Annotated[int, Field(ge=0, le=limits.FOLDER_BYTES)]
 
@@ -46,7 +44,7 @@ class Listing(Body):
 
 
 class Pieces(Body):
-    pieces: list[tuple[Annotated[str, Field(pattern=_HASH)], Position, Position]] = Field(
+    pieces: list[tuple[Hash, Position, Position]] = Field(
         max_length=limits.BATCH_PIECES, description="Each is a hash, an offset and a length."
     )
 
@@ -168,10 +166,3 @@ def archive(files: blobs.Blobs, entries: Sequence[Entry], name: str) -> Response
     return StreamingResponse(
         gathered(), 200, {"Content-Disposition": f'attachment; filename="{name}.tar"'}, TAR
     )
-
-
-async def body_of(request: Request) -> bytes:
-    try:
-        return await request.body()
-    except ClientDisconnect:
-        raise Problem(400, "cut_off", "the request was cut off; send it again") from None

@@ -15,9 +15,9 @@ from fairgrant.protocol.shipments import Entry
 from fairgrant.protocol.sync import IDENTITY_HEADER
 from fairgrant.server import node_access
 from fairgrant.server.context import Server
-from fairgrant.server.parameters import LARGEST_ID, Agent, NameInPath, TheServer
+from fairgrant.server.parameters import BYTES, LARGEST_ID, Agent, NameInPath, TheServer, body_of
 from fairgrant.server.problems import Problem
-from fairgrant.server.routes.shipments import BYTES, Listing, Pieces, body_of
+from fairgrant.server.routes.shipments import Listing, Pieces
 from fairgrant.server.shipments import on_disk
 from fairgrant.store import jobs, shipments
 
