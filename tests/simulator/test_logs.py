@@ -94,6 +94,7 @@ def test_a_run_is_cut_to_its_limit_and_a_missing_limit_is_not_taken_from_the_run
         (CSV + '1,"2,3,4\n', "line 6: it is not CSV"),
         (CSV + "noon,2,3,4\n", "line 6: submit: 'noon' is not a time"),
         (CSV + "1,1:30,3,4\n", "line 6: run: '1:30' could be hours or minutes"),
+        pytest.param(CSV + f"1,2,3{'K' * 5000},4\n", "line 6: cpu: '3KK", id="many Ks"),
         ("submit,runtime,memory\n1,2,4000\n", "line 2: memory: '4000' could be bytes"),
         ("submit,cpu\n1,2\n", "line 1: no column gives the run time"),
         (SACCT.partition("\n")[2], "line 1: no column gives the submit time; run sacct"),

@@ -213,7 +213,7 @@ def _moment(text: str) -> float:
 def _count(text: str) -> float:
     """sacct shortens 2,048 to 2K."""
     if text[-1:] in ("K", "k"):
-        return _count(text[:-1]) * 1024
+        return units.parse_amount("cpu", text[:-1]) * 1024
     return units.parse_amount("cpu", text)
 
 
