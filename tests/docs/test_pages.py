@@ -1,8 +1,10 @@
 import re
+from typing import get_args
 
 import pytest
 
 from docs import generate
+from fairgrant.protocol.sync import EndReason
 from tests.docs.pages import PAGES, ROOT, tokens
 
 
@@ -41,6 +43,11 @@ def test_pages_that_the_code_names_exist():
     named = set(re.findall(r"docs/[\w/-]+\.md", sources))
     assert named
     assert named <= set(PAGES)
+
+
+def test_every_reason_that_an_agent_gives_is_explained():
+    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("jobs.md", "gangs.md"))
+    assert [reason for reason in get_args(EndReason) if f"`{reason}`" not in text] == []
 
 
 def test_the_reference_is_current():
