@@ -9,6 +9,7 @@ import importlib
 import inspect
 import re
 from pathlib import Path
+from typing import get_args
 
 import click
 import httpx
@@ -16,8 +17,11 @@ from typing_extensions import is_typeddict
 
 import fairgrant
 from fairgrant.cli import main
+from fairgrant.protocol.sync import EndReason
+from fairgrant.server import wording
 
 RECORDING = Path(__file__).with_name("surface.txt")
+_PACKAGE, _MANUAL = Path(fairgrant.__file__).parent, Path(__file__).parents[2] / "docs"
 MODULES = (
     "fairgrant",
     "fairgrant.drivers",
@@ -53,7 +57,9 @@ def current(server_url):
     lines = {
         *of_rest(document),
         *of_command("cli fairgrant", main),
-        *of_errors(Path(fairgrant.__file__).parent),
+        *of_errors(_PACKAGE),
+        *of_waits(inspect.getsource(wording)),
+        *of_tasks(),
     }
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
@@ -175,6 +181,26 @@ def of_errors(package):
                 for code in map(ast.unparse, node.args[1:2]):
                     if re.fullmatch("'[a-z_]+'", code):
                         yield f"error {code}"
+
+
+def of_waits(source):
+    """The codes of `why`, each of which is returned beside its message."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Return) and isinstance(node.value, ast.Tuple):
+            first = node.value.elts[0]
+            for code in (first.body, first.orelse) if isinstance(first, ast.IfExp) else (first,):
+                yield f"why {ast.literal_eval(code)}"
+
+
+def of_tasks():
+    """The reasons that agents give for an attempt's end, and the variables that the manual promises."""
+    yield from (f"reason {reason}" for reason in get_args(EndReason))
+    yield from (f"variable {name}" for name in _variables(_MANUAL, "*.md") & _variables(_PACKAGE, "*.py"))
+
+
+def _variables(folder, pattern):
+    texts = (path.read_text(encoding="utf-8") for path in folder.rglob(pattern))
+    return {name for text in texts for name in re.findall(r"FAIRGRANT_[A-Z_]*[A-Z]\b", text)}
 
 
 # The command line

@@ -114,6 +114,15 @@ def test_an_errors_code_is_kept_and_its_message_is_free(tmp_path):
     assert verdicts(old, lines('Problem(404, "unknown_job", "it is gone")')) == GONE
 
 
+def test_a_waits_code_is_kept_and_its_message_is_free():
+    def lines(code, message):
+        return set(surface.of_waits(f"def word(x): return {code!r} if x else 'held', {message!r}"))
+
+    old = lines("no_room", "The nodes are busy.")
+    assert verdicts(old, lines("no_room", "Every node is busy.")) == FINE
+    assert verdicts(old, lines("busy", "The nodes are busy.")) == GONE
+
+
 def test_recording_takes_additions_and_drops_nothing(tmp_path):
     path = tmp_path / "surface.txt"
     assert surface.record({"a"}, path) == surface.record({"a", "b", "b > c"}, path) == []
