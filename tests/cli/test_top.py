@@ -61,7 +61,7 @@ def test_it_outlasts_its_server(cluster):
         cluster.server.kill()
         terminal.expect("Out of date")
         cluster.start().submit(["true"], name="afterwards")
-        terminal.expect("afterwards")
+        terminal.expect("(?s)afterwards.*q quit")
         assert "Out of date" not in "".join(last_frame(terminal))
 
 
