@@ -75,13 +75,13 @@ class Postgres:
             with contextlib.suppress(psutil.NoSuchProcess):
                 child.send_signal(number)
 
-    def create_database(self):
+    def create_database(self, encoding="UTF8"):
         """The URL of a new, empty database."""
         import psycopg
 
         name = f"test_{next(self._numbers)}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} ENCODING {encoding} TEMPLATE template0")
         return self._url(name)
 
     def close(self):

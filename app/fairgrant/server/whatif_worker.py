@@ -1,7 +1,8 @@
-"""One what-if, in a process of its own: its order on standard input, and lines of JSON on standard output."""
+"""One what-if, in a process of its own: a pickled order on standard input, and lines of JSON back."""
 
 import json
 import os
+import pickle
 import sys
 import time
 from typing import Any
@@ -17,7 +18,7 @@ from fairgrant.store.periods import read_period
 
 
 def main() -> None:
-    order = json.load(sys.stdin)
+    order = pickle.load(sys.stdin.buffer)
     os.nice(10)
     translate.register_installed_policies()
     told_at = 0.0
@@ -30,8 +31,9 @@ def main() -> None:
             _tell(progress=part)
 
     try:
-        with Database(order["database"]).engine.connect() as connection:
-            period = read_period(connection, order["since"], order["until"], order["now"])
+        if (period := order.get("period")) is None:
+            with Database(order["database"]).engine.connect() as connection:
+                period = read_period(connection, *order["times"])
         _tell(result=what_if(period, WhatIfSpec.model_validate(order["spec"]), progress), progress=1)
     except ValidationError as error:
         _tell(error=": ".join(describe_errors(error.errors())[0]))

@@ -2,16 +2,21 @@
 
 import asyncio
 import json
+import pickle
 import secrets
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy.exc import SQLAlchemyError
 
 from fairgrant.protocol import limits
 from fairgrant.protocol.replays import WhatIfInfo
 from fairgrant.protocol.whatifs import WhatIfSpec
 from fairgrant.server.problems import Problem
 from fairgrant.store.database import Database
+from fairgrant.store.periods import read_period
 from fairgrant.store.views import timestamp
 
 MOST_RUNNING = 2
@@ -50,11 +55,9 @@ class WhatIfs:
         order = {
             "database": self._database.url.render_as_string(hide_password=False),
             "spec": spec.model_dump(mode="json", exclude_unset=True),
-            "since": since,
-            "until": until,
-            "now": now,
+            "times": (since, until, now),
         }
-        self._kept[info["id"]] = WhatIf(info, asyncio.create_task(_run(info, json.dumps(order).encode())))
+        self._kept[info["id"]] = WhatIf(info, asyncio.create_task(_run(info, self._database, order)))
         return self._kept[info["id"]]
 
     def find(self, key: str) -> WhatIf:
@@ -71,7 +74,21 @@ class WhatIfs:
         return found
 
 
-async def _run(info: WhatIfInfo, order: bytes) -> None:
+def _packed(database: Database, order: dict[str, Any]) -> bytes:
+    """With the period's history, if no other process may open the database."""
+    if database.is_exclusive:
+        with database.engine.connect() as connection:
+            order = order | {"period": read_period(connection, *order["times"])}
+    return pickle.dumps(order)
+
+
+async def _run(info: WhatIfInfo, database: Database, order: dict[str, Any]) -> None:
+    try:
+        packed = await asyncio.to_thread(_packed, database, order)
+    except (ValueError, SQLAlchemyError) as error:
+        info["state"] = "failed"
+        info["error"] = str(error) if isinstance(error, ValueError) else database.describe(error)
+        return
     pipe = asyncio.subprocess.PIPE
     try:
         worker = await asyncio.create_subprocess_exec(
@@ -86,7 +103,7 @@ async def _run(info: WhatIfInfo, order: bytes) -> None:
     assert worker.stdin is not None
     assert worker.stdout is not None
     try:
-        worker.stdin.write(order)
+        worker.stdin.write(packed)
         worker.stdin.close()
         async with asyncio.timeout(LONGEST_SECONDS):
             async for line in worker.stdout:

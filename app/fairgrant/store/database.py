@@ -2,10 +2,12 @@
 
 import fcntl
 import secrets
+import sqlite3
 from importlib import resources
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
@@ -21,11 +23,14 @@ from fairgrant.store.tables import leader
 _MIGRATION_LOCK = int.from_bytes(b"fairgran")
 # A database whose host has vanished is noticed in about ten seconds, and not in a quarter of an hour.
 _POSTGRESQL = {
+    "client_encoding": "utf8",
     "connect_timeout": 10,
     "keepalives_idle": 5,
     "keepalives_interval": 1,
     "tcp_user_timeout": 10_000,
 }
+_OLDEST_SQLITE = (3, 34)
+_LOCAL_FILE_SYSTEMS = {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 _SESSION_ENDED = "57P01"
 _EXAMPLES = "write it like sqlite:////srv/fairgrant.db or postgresql://user@host/name"
 
@@ -41,9 +46,22 @@ class Database:
             raise StoreError(f"{self.url.get_backend_name()} databases are not supported; {_EXAMPLES}")
         if self.is_sqlite and self.url.database in (None, "", ":memory:"):
             raise StoreError(f"a database in memory would lose everything; {_EXAMPLES}")
+        if self.is_sqlite and sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise StoreError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and 3.34 or later is needed; use a Python "
+                "that brings its own, as conda's and uv's do"
+            )
+        target = self.url if self.is_sqlite else self.url.set(drivername="postgresql+psycopg")
+        # The index of a WAL is shared memory, which machines do not share, so a reader elsewhere would
+        # corrupt the file. `unix-excl` keeps the index in this process, and locks all others out.
+        self.is_exclusive = self.is_sqlite and not _is_local(Path(str(self)).resolve())
+        if self.is_exclusive:
+            target = target.set(
+                database=Path(str(self)).resolve().as_uri(), query={"uri": "true", "vfs": "unix-excl"}
+            )
         try:
             self.engine = create_engine(
-                self.url if self.is_sqlite else self.url.set(drivername="postgresql+psycopg"),
+                target,
                 json_serializer=lambda value: to_json(value).decode(),
                 json_deserializer=from_json,
                 connect_args={"timeout": 30, "cached_statements": 512} if self.is_sqlite else _POSTGRESQL,
@@ -75,6 +93,7 @@ class Database:
             if self.is_sqlite:
                 self._lock_sqlite()
             else:
+                self._check_encoding()
                 self.lease = lease.Lease(self.engine, secrets.token_hex(8))
             self._migrate(self.writer())
             if self.lease:
@@ -143,6 +162,15 @@ class Database:
         )
         return f"the database {self} cannot be used ({cause}); {remedy}"
 
+    def _check_encoding(self) -> None:
+        with self.engine.connect() as connection:
+            encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding != "UTF8":
+            raise StoreError(
+                f"the database {self} has the encoding {encoding}, which cannot hold every name and command; "
+                "use one made with `createdb --encoding UTF8 --template template0 --locale C`"
+            )
+
     def _lock_sqlite(self) -> None:
         path = Path(str(self.url.database)).resolve()
         self._lock_file = path.with_name(f"{path.name}.lock").open("a")
@@ -152,6 +180,11 @@ class Database:
             raise StoreError(
                 f"another server is using {self}; stop it, or give this one its own --data or --database. "
                 "A standby needs PostgreSQL"
+            ) from None
+        except OSError as error:
+            raise StoreError(
+                f"{path.parent} has no file locks ({error.strerror}), which SQLite needs; mount it with them "
+                "(`flock` on Lustre), or give --data a folder on a local disk"
             ) from None
         # Jobs' environments are in it. Not `touch` on an existing file: closing one drops SQLite's locks.
         if not path.exists():
@@ -186,6 +219,12 @@ class Database:
                 first = {"id": 1, "cluster_id": secrets.token_hex(8), "epoch": 0, "counters": {}, "rules": {}}
                 connection.execute(leader.insert().values(first))
             self.cluster_id = connection.execute(select(leader.c.cluster_id)).scalar_one()
+
+
+def _is_local(path: Path) -> bool:
+    """Whether it is on a kind of file system that no other machine can have mounted too."""
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    return next((kinds[each] for each in (path, *path.parents) if each in kinds), "") in _LOCAL_FILE_SYSTEMS
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:

@@ -32,7 +32,8 @@ def load(connection: Connection, now: float) -> Writer:
     """Raise the epoch, so that any earlier commit has landed or never will, then read the live state."""
     leader = tables.leader
     with connection.begin():
-        row = connection.execute(leader.update().values(epoch=leader.c.epoch + 1).returning(leader)).one()
+        connection.execute(leader.update().values(epoch=leader.c.epoch + 1))
+        row = connection.execute(leader.select()).one()
     cluster = Cluster(now)
     cluster.counters = Counters(**row.counters)
     cluster.rules = translate.cluster_rules(Configuration.model_validate(row.rules))

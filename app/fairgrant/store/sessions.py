@@ -51,7 +51,10 @@ def open_by_link(connection: Connection, code: str) -> str | None:
         sessions.c.kind == "link",
         sessions.c.expires_at > time.time(),
     )
-    token_id = connection.scalar(sessions.delete().where(*usable).returning(sessions.c.token_id))
+    token_id = connection.scalar(select(sessions.c.token_id).where(*usable))
+    # Of two that come with the same link, only one deletes it.
+    if not connection.execute(sessions.delete().where(*usable)).rowcount:
+        return None
     return _add(connection, token_id, "browser", SESSION_SECONDS)
 
 

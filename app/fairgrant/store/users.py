@@ -80,7 +80,8 @@ def add_token(connection: Connection, owner: str, built_in: str | None = None, *
     long_expired = tokens.c.expires_at < now - _EXPIRED_KEPT_SECONDS
     connection.execute(tokens.delete().where(long_expired, tokens.c.node.is_(None)))
     row = {"owner": owner, "digest": digest(secret), "built_in": built_in is not None, "created_at": now}
-    added = connection.execute(tokens.insert().values(row | columns).returning(tokens)).one()
+    connection.execute(tokens.insert().values(row | columns))
+    added = connection.execute(select(tokens).where(tokens.c.digest == row["digest"])).one()
     return {**_describe(added), "token": secret}
 
 
