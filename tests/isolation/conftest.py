@@ -23,6 +23,8 @@ class Lab(Cluster):
 
     def start_agent(self):
         env = {"FAIRGRANT_AGENT_TRUST_EVERYONE": None, "ROOTS_SECRET": "hush", "LC_TIME": "C"}
+        env |= {"NCCL_SOCKET_IFNAME": "ib0", "GLOO_SOCKET_IFNAME": "lo", "UCX_TLS": "rc"}
+        env |= {"http_proxy": "http://127.0.0.1:1", "https_proxy": "http://root:hush@127.0.0.1:1"}
         wrapper = machine.wrapper(self.folder)
         self.add_agent("n", "--token-file", self.token_file, cpu=4, env=env, wrapper=wrapper)
 

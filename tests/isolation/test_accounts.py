@@ -253,12 +253,32 @@ def test_an_executors_workers_run_as_the_account(lab):
         assert pool.submit(os.getresuid).result(60) == (ANA, ANA, ANA)
 
 
-def test_an_agent_that_is_not_root_runs_everyone_as_itself(lab):
+def test_an_account_keeps_the_nodes_network_settings_but_no_password(lab):
+    script = "echo $NCCL_SOCKET_IFNAME $GLOO_SOCKET_IFNAME $UCX_TLS $http_proxy $https_proxy $ROOTS_SECRET"
+    assert lab.run_as("ana", script)["stdout"] == "ib0 lo rc http://127.0.0.1:1\n"
+
+
+def test_an_agent_that_is_not_root_runs_others_only_when_it_trusts_everyone(lab):
     (lab.folder / "state-plain").mkdir()
     os.chown(lab.folder / "state-plain", ANA, ANA)
     wrapper = [*machine.wrapper(lab.folder), "setpriv", f"--reuid={ANA}", f"--regid={ANA}", "--clear-groups"]
+    lab.tokens |= {"dee": lab.add_user("dee"), "eve": lab.add_user("eve", role="admin", account="ben")}
+
+    def findings():
+        return " ".join(each["message"] for each in lab.items("/doctor") if each["name"] == "accounts")
+
     agent = lab.add_agent("plain", env={"FAIRGRANT_AGENT_TRUST_EVERYONE": None}, wrapper=wrapper)
+    waiting = [lab.submit_as(user, "id -un", exclude=["n"]) for user in ("ben", "dee")]
+    assert [lab.run_as(user, "id -un", exclude=["n"])["stdout"] for user in ("ana", "eve")] == ["ana\n"] * 2
+    for job in waiting:
+        assert lab.attempts(job) == []
+        assert "only as its own account, ana," in lab.why(job)["unmapped_user"]
+    assert lab.get("/nodes/plain")["accounts"] == "private"
+    assert "dee; give them accounts" in findings()
+    agent.stop()
+
+    agent = lab.add_agent("plain", wrapper=wrapper)
+    assert [lab.logs(lab.wait(job)["id"]) for job in waiting] == [b"ana\n"] * 2
     assert lab.get("/nodes/plain")["accounts"] == "shared"
-    lab.tokens["dee"] = lab.add_user("dee")
-    assert [lab.run_as(user, "id -un", exclude=["n"])["stdout"] for user in ("ben", "dee")] == ["ana\n"] * 2
+    assert "can read its files and tokens" in findings()
     agent.stop()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pwd
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
@@ -15,9 +16,14 @@ from fairgrant.protocol.sync import RunOrder
 # A directory service can be slow, and the agent's one loop waits for it.
 _REMEMBERED_SECONDS = 30
 # These say how the machine is set up. Any other of root's variables may be a secret.
-_PASSED_ON = frozenset(
-    b"PATH LD_LIBRARY_PATH LANG LANGUAGE TZ CUDA_DEVICE_ORDER FAIRGRANT_URL FAIRGRANT_CA_FILE".split()
+_PASSED_ON = re.compile(
+    rb"""PATH | LD_LIBRARY_PATH | LANG | LANGUAGE | LC_.* | TZ | SSL_CERT_(FILE|DIR) | SLURM_CONF(_SERVER)?
+    | (NCCL|TORCH_NCCL|GLOO|TP|UCX|UCC|FI|NVSHMEM|OMPI_MCA|I_MPI|MPICH)_.*
+    | CUDA_(DEVICE_ORDER|HOME|PATH|MPS_PIPE_DIRECTORY) | FAIRGRANT_(URL|CA_FILE|CA_FINGERPRINT)""",
+    re.VERBOSE,
 )
+# The way out of the site, unless it holds a password.
+_PROXY = re.compile(rb"(https?|all|no)_proxy=[^@]*", re.IGNORECASE)
 
 
 class NoAccount(Exception):
@@ -34,7 +40,9 @@ class Account:
 
     def environment(self, agents: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         kept = {
-            name: value for name, value in agents.items() if name in _PASSED_ON or name.startswith(b"LC_")
+            name: value
+            for name, value in agents.items()
+            if _PASSED_ON.fullmatch(name) or _PROXY.fullmatch(name + b"=" + value)
         }
         own = {b"HOME": self.home, b"USER": self.name, b"LOGNAME": self.name, b"SHELL": self.shell}
         return kept | {name: os.fsencode(value) for name, value in own.items()}
@@ -42,7 +50,7 @@ class Account:
 
 def mode(*, trust_everyone: bool) -> Mode:
     if os.geteuid():
-        return "shared"
+        return "shared" if trust_everyone else "private"
     return "trusting" if trust_everyone else "mapped"
 
 
@@ -53,12 +61,12 @@ class Accounts:
 
     def of(self, order: RunOrder, owner: str) -> Account | None:
         """None for the agent's own. Raises NoAccount."""
-        if self._mode == "mapped" and "account" not in order:
+        if self._mode in ("mapped", "private") and "account" not in order:
             raise NoAccount(
                 f"{owner} has no account; give one with `fairgrant users set {owner} --account NAME`"
             )
         name = order.get("account")
-        if name is None or self._mode == "shared":
+        if name is None or self._mode in ("private", "shared"):
             return None
         if name not in self._known or self._known[name][1] < monotonic():
             self._known[name] = _look_up(name), monotonic() + _REMEMBERED_SECONDS

@@ -102,6 +102,7 @@ def _serve(settings: Settings, environment: dict[bytes, bytes], *, in_allocation
     folder = _open_folder(settings.state or default_folder(name), parent)
     link.identity = folder.agent
     offer["accounts"] = mode = accounts.mode(trust_everyone=settings.trust_everyone)
+    offer["account"] = local.own_account()
     delegated = _take_cgroup(settings.cgroups, folder)
     offer["enforcement"] = "cgroups" if delegated else "watchdog"
     token_file = None if settings.token_file == _STANDARD_INPUT else settings.token_file

@@ -109,7 +109,7 @@ _NODE_OPTIONS = [
         "--trust-everyone",
         is_flag=True,
         envvar=f"{_ENV}TRUST_EVERYONE",
-        help="If the agent is root, run the tasks of users who have no account as root.",
+        help="Run tasks as the agent's own account, even root, for users who have no other here.",
     ),
     click.option(
         "--cgroups",

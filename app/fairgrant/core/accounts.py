@@ -1,4 +1,4 @@
-"""Whose work a node will run. An agent that is root needs an account for everyone but admins."""
+"""Whose work a node will run. Unless its agent trusts everyone, only admins may use the agent's account."""
 
 from collections.abc import Mapping
 
@@ -13,16 +13,18 @@ REFUSED = "no_account"
 RETRY_SECONDS = 300.0
 
 
-def assign(cluster: Cluster, accounts: Mapping[str, str | None]) -> None:
+def assign(
+    cluster: Cluster, accounts: Mapping[str, str | None], admins: frozenset[str] = frozenset()
+) -> None:
     """Take these as the users' accounts. An admin who has none is there with None; anyone else is absent."""
-    before, cluster.accounts = cluster.accounts, accounts
+    before, cluster.accounts, cluster.admins = cluster.accounts, accounts, admins
     if before is None or before is accounts:
         return
     for node in cluster.nodes.by_name.values():
         for user in [user for user in node.refusals if before.get(user, "") != accounts.get(user, "")]:
             del node.refusals[user]
         # So that drivers' idle grants are looked at again.
-        if node.grants and before != accounts:
+        if node.grants and (before != accounts or node.offer.accounts == "private"):
             cluster.touch_node(node)
 
 
@@ -30,9 +32,16 @@ def is_unmapped(cluster: Cluster, owner: str) -> bool:
     return cluster.accounts is not None and owner not in cluster.accounts
 
 
+def is_closed(cluster: Cluster, owner: str, node: Node) -> bool:
+    """Whether the node would have to lend its agent's account to someone who has no right to it."""
+    if node.offer.accounts == "private" and cluster.accounts is not None:
+        return owner not in cluster.admins and cluster.accounts.get(owner) != node.offer.account
+    return node.offer.accounts == "mapped" and is_unmapped(cluster, owner)
+
+
 def objection(cluster: Cluster, owner: str, node: Node) -> str | None:
-    if node.offer.accounts == "mapped" and is_unmapped(cluster, owner):
-        return f"closed to {owner}, who has no account"
+    if is_closed(cluster, owner, node):
+        return f"closed to {owner}, who has no account there"
     return f"unable to use the account of {owner}" if owner in node.refusals else None
 
 

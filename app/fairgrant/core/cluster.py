@@ -79,6 +79,7 @@ class Cluster:
         self.reservations: Reservations | None = None  # the last round's
         # See `accounts.assign`. None where there are no users, as in a replay, and anyone may use any node.
         self.accounts: Mapping[str, str | None] | None = None
+        self.admins: frozenset[str] = frozenset()
         # Nodes on which all of a user's work has been failing of late.
         self.suspects: dict[str, set[str]] = {}
 

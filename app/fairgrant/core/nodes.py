@@ -46,8 +46,9 @@ class Offer:
     labels: dict[str, str] = field(default_factory=dict)
     host: str = ""
     version: str = ""
-    accounts: Literal["mapped", "trusting", "shared"] = "shared"
+    accounts: Literal["mapped", "trusting", "private", "shared"] = "shared"
     enforcement: Literal["cgroups", "watchdog"] = "watchdog"
+    account: str = ""  # the agent's own
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +139,9 @@ class Nodes:
         """Take note of a change to a node's state or offer, and say whether the live cluster changed."""
         self.by_name[node.name] = node
         offered = shape_of(node.offer.capacity) if node.state == "ready" else None
-        is_wary = offered is not None and (node.quarantines or node.refusals or node.ends_at is not None)
+        is_wary = offered is not None and (
+            node.quarantines or node.refusals or node.ends_at is not None or node.offer.accounts == "private"
+        )
         (self.wary.add if is_wary else self.wary.discard)(node)
         if offered == self._open.get(node.name):
             return False

@@ -96,9 +96,10 @@ def explain_accounts(cluster: Cluster, request: Request) -> Iterator[Unmapped | 
         for node in cluster.nodes.suitable(request.kind)
         if node.name not in request.exclude and accounts.objection(cluster, owner, node)
     ]
-    is_unmapped = accounts.is_unmapped(cluster, owner)
-    if closed := tuple(node.name for node in barred if is_unmapped and node.offer.accounts == "mapped"):
-        yield Unmapped(owner, closed)
+    if closed := [node for node in barred if accounts.is_closed(cluster, owner, node)]:
+        offer = closed[0].offer
+        names = tuple(node.name for node in closed if node.offer.account == offer.account)
+        yield Unmapped(owner, names, offer.account if offer.accounts == "private" else None)
     elif barred:
         message, until = barred[0].refusals[owner]
         yield AccountUnusable(

@@ -68,6 +68,7 @@ class NoNodeSuits:
 class Unmapped:
     user: str
     nodes: tuple[str, ...]  # that would do, but run only mapped users' work
+    agents_account: str | None  # None where the agents are root
 
 
 @dataclass(frozen=True, slots=True)

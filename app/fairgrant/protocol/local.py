@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -28,6 +29,13 @@ def login_file() -> Path:
 
 def token_file(data: Path, role: Literal["admin", "agent"]) -> Path:
     return data / f"{role}.token"
+
+
+def own_account() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # as in a container
+        return str(os.geteuid())
 
 
 def is_in_task() -> bool:

@@ -72,7 +72,7 @@ class PoolSettings(Body):
     server_url: Annotated[Text, Field(max_length=2000), AfterValidator(_urls)] | None = Field(
         default=None, description="Where the nodes reach the server, and any standby."
     )
-    trust_everyone: bool = Field(default=False, description="As the agent's option, if the server is root.")
+    trust_everyone: bool = Field(default=False, description="As the agent's option.")
 
 
 class AllocationInfo(TypedDict):

@@ -29,8 +29,8 @@ EndReason = Literal[
     "tracker_error",  # a gang's tracker did not start
 ]
 Tracker = Literal["xgboost", "federated"]
-# Whom tasks run as: users' own accounts, those or else root, or always the agent's.
-Accounts = Literal["mapped", "trusting", "shared"]
+# Whom tasks run as: users' own accounts; those or else root; the agent's, for its owners or for everyone.
+Accounts = Literal["mapped", "trusting", "private", "shared"]
 Enforcement = Literal["cgroups", "watchdog"]
 
 
@@ -42,6 +42,7 @@ class Offer(TypedDict):
     host: str
     version: str
     accounts: NotRequired[Accounts]
+    account: NotRequired[str]  # the agent's own
     enforcement: NotRequired[Enforcement]
 
 

@@ -273,8 +273,9 @@ class NodeInfo(TypedDict):
     grants: int
     slow: bool
     quarantines: list[QuarantineInfo]
-    # Whom tasks run as: users' own accounts, those or else root, or always the agent's.
-    accounts: Literal["mapped", "trusting", "shared"]
+    # Whom tasks run as: users' own accounts; those or else root; the agent's, for its owners or for everyone.
+    accounts: Literal["mapped", "trusting", "private", "shared"]
+    account: str  # the agent's own
     enforcement: Literal["cgroups", "watchdog"]  # what holds tasks to their grants
     unusable_accounts: dict[str, str]  # users whose tasks cannot start here, each with the cause
     host: str

@@ -37,6 +37,7 @@ class Accounts:
         self.users: dict[str, UserInfo] = {}
         # Those who may use any node, with their accounts. It is replaced, and never changed.
         self.run_as: dict[str, str | None] = {}
+        self.admins: frozenset[str] = frozenset()
         self.reserved_nodes: set[str] = set()
         self._tokens: dict[str, Row[Any]] = {}
         # Only servers have it, so that an agent holds the tokens of no tasks but its own.
@@ -102,6 +103,7 @@ class Accounts:
             answer = work(connection)
             fresh = users.all_users(connection), users.tokens_by_digest(connection)
         self.users, self._tokens = fresh
+        self.admins = frozenset(name for name, user in self.users.items() if user["role"] == "admin")
         self.run_as = {
             name: user["account"]
             for name, user in self.users.items()

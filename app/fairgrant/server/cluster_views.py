@@ -116,6 +116,7 @@ def node(node: Node) -> NodeInfo:
             for user, each in node.quarantines.items()
         ],
         "accounts": node.offer.accounts,
+        "account": node.offer.account,
         "enforcement": node.offer.enforcement,
         "unusable_accounts": {user: message for user, (message, _) in node.refusals.items()},
         "host": node.offer.host,

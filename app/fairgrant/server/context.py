@@ -43,7 +43,9 @@ class Server:
         self.signals = Signals()
         self.loop = Loop(database, self.signals)
         self.loop.on_load.append(self.accounts.load)
-        self.loop.preparers.append(lambda cluster: assign(cluster, self.accounts.run_as))
+        self.loop.preparers.append(
+            lambda cluster: assign(cluster, self.accounts.run_as, self.accounts.admins)
+        )
         self.silence = Silence(self.loop, node_timeout)
         self.estimates = Estimates(self.loop)
         self.whatifs = WhatIfs(database)

@@ -22,8 +22,11 @@ class Gate:
         self._operations = operations
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
+        if scope["type"] != "http":
+            # Only HTTP has its token checked. Closing a WebSocket before accepting it gives 403.
+            return await send({"type": "websocket.close", "code": 1008})
         origin.set(scope["client"][0][:100] if scope.get("client") else None)
         try:
             self._admit(scope)

@@ -53,6 +53,7 @@ def offer(message: sync.SyncRequest) -> Offer:
         given["version"],
         given.get("accounts", "shared"),
         given.get("enforcement", "watchdog"),
+        given.get("account", ""),
     )
 
 
@@ -65,6 +66,7 @@ def _offer(
     version: str,
     accounts: sync.Accounts,
     enforcement: sync.Enforcement,
+    account: str,
 ) -> Offer:
     try:
         amounts, checked = _OFFER.validate_python((dict(capacity), dict(labels)))
@@ -72,7 +74,9 @@ def _offer(
         raise invalid_input([{**each, "loc": ("offer",)} for each in error.errors()]) from None
     if amounts.get("gpu", 0) % 1 or amounts.get("gpu", 0) > MOST_GPUS:
         raise Problem.invalid(("gpu", f"a node offers whole devices, up to {MOST_GPUS}"))
-    return Offer(to_inner(amounts), checked, _text(host), _text(version), accounts, enforcement)
+    return Offer(
+        to_inner(amounts), checked, _text(host), _text(version), accounts, enforcement, _text(account)
+    )
 
 
 def ends_at(message: sync.SyncRequest, now: float) -> float | None:

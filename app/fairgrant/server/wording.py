@@ -48,6 +48,12 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
             return _queue_maximum(reason)
         case reasons.NoNodeSuits():
             return _no_node_suits(reason)
+        case reasons.Unmapped(user, nodes, str(account)):
+            return "unmapped_user", (
+                f"The agent on {_names(nodes)} can run tasks only as its own account, {account}, which would "
+                f"let {user} read its files and tokens. An admin can start it as root and give {user} an "
+                "account, or start it with --trust-everyone to share this one."
+            )
         case reasons.Unmapped(user, nodes):
             return "unmapped_user", (
                 f"{user} has no account to run as on {_names(nodes)}, where the agent is root. An admin can "

@@ -91,7 +91,7 @@ class _Future:
         lifecycle.settle(cluster)
         for job in snapshot.jobs:
             self._resume(job)
-        cluster.accounts = snapshot.accounts
+        cluster.accounts, cluster.admins = snapshot.accounts, snapshot.admins
         for name, node in cluster.nodes.by_name.items():
             node.refusals.update(snapshot.refusals.get(name, {}))
             cluster.touch_node(node)

@@ -90,6 +90,7 @@ class Snapshot:
     jobs: list[JobState]
     firm: int | None  # the job whose reservation is
     accounts: Mapping[str, str | None] | None
+    admins: frozenset[str]
     refusals: dict[str, dict[str, tuple[str, float]]]  # by node
 
 
@@ -117,6 +118,7 @@ def take(cluster: Cluster) -> Snapshot | None:
         [_job(cluster, job, errors) for _, job in sorted(cluster.jobs.items()) if not job.cancelling],
         cluster.firm.stage.job.id if cluster.firm else None,
         cluster.accounts,
+        cluster.admins,
         {node.name: dict(node.refusals) for node in nodes if node.refusals},
     )
 

@@ -66,7 +66,13 @@ def _load_queues(connection: Connection, cluster: Cluster) -> None:
 def _load_nodes(connection: Connection, cluster: Cluster) -> None:
     for row in connection.execute(select(tables.nodes)):
         offer = Offer(
-            to_inner(row.capacity), row.labels, row.host, row.version, row.accounts, row.enforcement
+            to_inner(row.capacity),
+            row.labels,
+            row.host,
+            row.version,
+            row.accounts,
+            row.enforcement,
+            row.account,
         )
         node = Node(
             row.name, row.agent, row.run, offer, Room.empty(offer.capacity), row.presence, row.seen_at

@@ -246,6 +246,7 @@ def node(node: Node) -> Row:
         "host": node.offer.host,
         "version": node.offer.version,
         "accounts": node.offer.accounts,
+        "account": node.offer.account,
         "enforcement": node.offer.enforcement,
         "quarantines": {user: asdict(each) for user, each in node.quarantines.items()},
         "paces": list(node.paces),

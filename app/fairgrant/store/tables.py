@@ -104,6 +104,7 @@ nodes = Table(
     Column("accounts", Text, nullable=False, server_default="shared"),
     Column("enforcement", Text, nullable=False, server_default="watchdog"),
     Column("ends_at", Double),
+    Column("account", Text, nullable=False, server_default=""),
 )
 
 # A dated record of capacity and settings. `value` is null when the subject went away.

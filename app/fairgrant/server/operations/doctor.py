@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
+from fairgrant.core import accounts
 from fairgrant.core.cluster import Cluster
 from fairgrant.protocol import local
 from fairgrant.protocol.operations import Check, Verdict
@@ -25,7 +26,10 @@ _LITTLE_BYTES, _NO_BYTES = 2**30, 2**26
 async def examine(server: Server, caller: Caller) -> list[Check]:
     """Admins hear of the whole server, and users of what bears on their own jobs."""
     found = await server.loop.inspect(lambda cluster: list(_nodes(cluster, server.pools.keeper)))
-    found += _limits(server, list(server.accounts.users) if caller.admin else [caller.name])
+    names = set(server.accounts.users) if caller.admin else {caller.name}
+    ordinary = [name for name, it in server.accounts.users.items() if it["role"] == "user" and name in names]
+    found += await server.loop.inspect(lambda cluster: list(_accounts(cluster, ordinary)))
+    found += _limits(server, names)
     failing = await server.read(webhooks.failing)
     if count := failing.total() if caller.admin else failing[caller.name]:
         message = f"{count:,} not yet delivered; `fairgrant webhooks JOB` says why"
@@ -69,7 +73,30 @@ def _nodes(cluster: Cluster, keeper: Keeper) -> Iterator[Check]:
             yield _check("nodes", "warning", f"{trouble}: {_some(names)}; {remedy}")
 
 
-def _limits(server: Server, users: list[str]) -> Iterator[Check]:
+def _accounts(cluster: Cluster, users: list[str]) -> Iterator[Check]:
+    """For the users who are not admins: whose rights they borrow, and whether they can run at all."""
+    nodes = [node for node in cluster.nodes.by_name.values() if node.presence == "present"]
+    unmapped = [user for user in users if accounts.is_unmapped(cluster, user)]
+    for mode, borrowers, account in (
+        ("shared", users, "the agent's account"),
+        ("trusting", unmapped, "root"),
+    ):
+        if borrowers and (open_to := [node.name for node in nodes if node.offer.accounts == mode]):
+            message = (
+                f"on {_some(open_to)}, the tasks of {_some(borrowers)} run as {account}, and can read its "
+                "files and tokens; to stop that, start the agent without --trust-everyone"
+            )
+            yield _check("accounts", "warning", message)
+    shut_out = [user for user in users if all(accounts.is_closed(cluster, user, node) for node in nodes)]
+    if nodes and shut_out:
+        message = (
+            f"no node runs the tasks of {_some(shut_out)}; give them accounts under agents that are root, "
+            "or start an agent with --trust-everyone"
+        )
+        yield _check("accounts", "warning", message)
+
+
+def _limits(server: Server, users: Collection[str]) -> Iterator[Check]:
     standing = [server.operations.quotas.describe(user) for user in users]
     near = {
         "max_waiting_jobs": [

@@ -13,6 +13,7 @@ from fairgrant.core.nodes import Node, Offer
 from fairgrant.core.queues import Lane, Queue
 from fairgrant.core.resources import Amounts, Kind, Room, Shape, add, plus, scaled
 from fairgrant.core.settings import resolve
+from fairgrant.protocol.local import own_account
 from fairgrant.protocol.pools import LABEL
 from fairgrant.protocol.units import to_inner
 from fairgrant.server.pools.records import Pool
@@ -22,6 +23,7 @@ MOST_REQUESTS = 10_000
 _MOST_IN_A_LANE = 5_000
 
 Misfit = Literal["labels", "size", "time", "account"]
+_ACCOUNT = own_account()  # allocations belong to the server's
 
 
 class Model:
@@ -32,8 +34,9 @@ class Model:
         self.pool = pool
         self.capacity = to_inner(settings.resources)
         labels = settings.labels | {LABEL: pool.name}
+        closed: Literal["mapped", "private"] = "mapped" if as_root else "private"
         offer = Offer(
-            self.capacity, labels, accounts="mapped" if as_root and not settings.trust_everyone else "shared"
+            self.capacity, labels, accounts="shared" if settings.trust_everyone else closed, account=_ACCOUNT
         )
         self._node = Node(pool.name, "", 0, offer, Room.empty(self.capacity))
         # As long again as it keeps for leaving is allowed for starting.

@@ -159,7 +159,10 @@ def _misfits(cluster: Cluster, models: Sequence[Model], request: Request) -> Ite
         cause = {
             "labels": f"its agents lack the label {labels}",
             "size": f"its agents have {size}, and a task needs {format_resources(to_outer(dict(kind.unit)))}",
-            "account": f"its agents are root, and {request.stage.job.owner} has no account",
+            "account": (
+                f"{request.stage.job.owner} has no account that its agents can use, "
+                "and it is not set to --trust-everyone"
+            ),
             "time": (
                 f"its agents take tasks of up to {_time(model.longest_task)}, "
                 f"and these need {_time(lifetimes.seconds_needed(request))}"

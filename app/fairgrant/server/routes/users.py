@@ -230,12 +230,12 @@ def _check_own(server: Server, caller: Caller, name: str) -> None:
 
 
 async def _change(server: Server, work: Callable[[Connection], Answer]) -> Answer:
-    before = server.accounts.run_as
+    before = server.accounts.users
     try:
         answer = await server.accounts.change(work)
     except OUTAGES as error:
         raise unavailable(server.database.describe(error)) from None
-    if server.accounts.run_as != before:
+    if server.accounts.users != before:
         # Waiting jobs get a round at once. The change is stored, so any later round would see it too.
         with suppress(Problem):
             await server.loop.change(lambda _: None, lambda *_: None)
