@@ -50,7 +50,7 @@ def test_editing_a_weight_shows_the_shares_first_and_then_moves_the_bars(page, s
     editor.get_by_label("Weight").fill("5")
     expect(editor.locator("[id='trial-root.blue'] td").last).to_have_text("3 → 1")
     assert site.get("/queues/red")["weight"] == 1
-    editor.get_by_label("Weight").press("Enter")
+    editor.get_by_role("button", name="Save").click()
 
     expect(mark).to_have_attribute("style", "left:83.33%")
     expect(page.locator("[id='queue-root.blue'] .fair")).to_have_attribute("style", "left:16.67%")

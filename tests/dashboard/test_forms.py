@@ -155,7 +155,7 @@ def test_a_user_is_added_changed_and_removed(site, admin):
     assert "already exists" in words(admin.send_form("users", name="ana"))
     ana = Visitor(site.url).sign_in(token)
 
-    admin.send_form("users/ana", role="admin", groups="")
+    admin.edit("users/ana", role="admin", groups="")
     assert ana.get("users").status_code == 200
     admin.send_form("users/ana/remove")
     assert ana.get("users").url.path == "/sign-in"

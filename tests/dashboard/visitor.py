@@ -35,6 +35,10 @@ class Visitor(httpx.Client):
     def send_form(self, to, /, **fields):
         return self.post(to, data={"proof": self.proof(), **fields})
 
+    def edit(self, path, /, **fields):
+        """Open a page, change some fields of its form, and save it."""
+        return self.post(path, data=self.form(path) | fields)
+
     def form(self, path):
         """What a page's fields hold as it arrives."""
         page = self.text(path)

@@ -30,15 +30,15 @@ def test_the_users_page_sets_an_account_and_keeps_a_bad_one_for_mending(shared_c
     token = shared_cluster.add_user("ben")
     with Visitor(shared_cluster.url) as admin, Visitor(shared_cluster.url) as ben:
         admin.sign_in(shared_cluster.admin_token)
-        refusal = admin.send_form("users/ben", role="user", account="root")
+        refusal = admin.edit("users/ben", role="user", account="root")
         assert "no user can be mapped to root" in words(refusal)
         assert 'value="root"' in refusal.text
 
-        admin.send_form("users/ben", role="user", account="bkato")
+        admin.edit("users/ben", role="user", account="bkato")
         assert ben.sign_in(token).send_form("users/ben", role="user", account="akim").status_code == 403
         assert "tasks run as bkato" in ben.words("users/ben")
 
-        admin.send_form("users/ben", role="user", account="")
+        admin.edit("users/ben", role="user", account="")
         assert "No account" in ben.words("users/ben")
 
 

@@ -4,9 +4,10 @@ import json
 from typing import Any
 
 from fastapi import APIRouter, Response
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from fairgrant.dashboard import fields
+from fairgrant.dashboard.edits import Edit
 from fairgrant.dashboard.visit import Before, Visit, Visitor, Word
 from fairgrant.protocol import units
 from fairgrant.protocol.settings import Pruning, SettingsChange
@@ -50,7 +51,15 @@ _SETTINGS = {
     "max_stored_bytes": _limits(fields.SIZE),
     "webhook_hosts": fields.NAMES,
 }
-_PRUNING = {"older_than": SPAN, "logs_only": fields.FLAG, "dry_run": fields.FLAG}
+_PRUNING = {"older_than": SPAN, "logs_only": fields.FLAG}
+
+
+class _Preview(BaseModel):
+    """What the admin was shown, which comes back with the order to prune."""
+
+    what: Pruning
+    at: float
+    jobs: int
 
 
 @router.get("/operations")
@@ -61,7 +70,7 @@ async def operations_page(visit: Visitor) -> Response:
 async def _page(visit: Visit, form: str = "", problem: Problem | None = None, **more: Any) -> Response:
     visit.require_admin()
     server = visit.server
-    visit.form = fields.write(_SETTINGS, server.operations.settings) | visit.form
+    Edit(visit, _SETTINGS, server.operations.settings).open()
     every = (await api.list_limits(server, visit.caller, 10**9))["items"]
     return await visit.page(
         "operations.html",
@@ -79,9 +88,9 @@ async def _page(visit: Visit, form: str = "", problem: Problem | None = None, **
 async def save_settings(visit: Visitor) -> Response:
     visit.require_admin()
     try:
-        given = dict.fromkeys(_SETTINGS) | fields.read(_SETTINGS, visit.form)
+        given = Edit(visit, _SETTINGS, visit.server.operations.settings).changes_to_save()
         for name, old in visit.server.operations.settings.items():
-            if isinstance(old, dict):
+            if name in given and isinstance(old, dict):
                 given[name] = dict.fromkeys(old) | (given[name] or {})
         await api.change_settings(visit.server, visit.caller, SettingsChange.model_validate(given))
     except ValidationError as error:
@@ -93,15 +102,23 @@ async def save_settings(visit: Visitor) -> Response:
 
 @router.post("/operations/prune")
 async def prune(visit: Visitor) -> Response:
+    """Prunes only if the form is as previewed and no more would go. Otherwise it previews."""
     visit.require_admin()
+    server, caller = visit.server, visit.caller
     try:
         what = Pruning.model_validate(fields.read(_PRUNING, visit.form))
-        pruned = await api.prune(visit.server, visit.caller, what)
+        trial = what.model_copy(update={"dry_run": True})
+        seen = _Preview.model_validate_json(visit.form["previewed"]) if "previewed" in visit.form else None
+        at = seen.at if seen and seen.what == what else visit.now
+        found = await api.prune_as_of(server, caller, trial, at)
+        if seen and seen.what == what and found["jobs"] <= seen.jobs:
+            return await _page(visit, pruned=await api.prune_as_of(server, caller, what, at), what=what)
     except ValidationError as error:
         return await _page(visit, "prune", invalid_input(error.errors()))
     except Problem as problem:
         return await _page(visit, "prune", problem)
-    return await _page(visit, pruned=pruned, what=what)
+    preview = _Preview(what=what, at=at, jobs=found["jobs"]).model_dump_json()
+    return await _page(visit, pruned=found, what=trial, preview=preview, outdated=bool(seen))
 
 
 @router.post("/operations/backup")

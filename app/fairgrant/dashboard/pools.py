@@ -6,6 +6,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Response
 
 from fairgrant.dashboard import fields
+from fairgrant.dashboard.edits import Edit
 from fairgrant.dashboard.visit import Visit, Visitor
 from fairgrant.protocol.pools import PoolSettings, check_name
 from fairgrant.server.problems import Problem
@@ -56,7 +57,7 @@ async def pool_page(visit: Visitor, name: PoolInPath) -> Response:
 @router.get("/pools/{name}/edit")
 async def edit_pool(visit: Visitor, name: PoolInPath) -> Response:
     visit.require_admin()
-    visit.form = fields.write(_KINDS, await api.get_pool(visit.server, visit.caller, name))
+    (await _edit(visit, name)).open()
     return await _form(visit, name)
 
 
@@ -79,11 +80,17 @@ async def _save(visit: Visit, existing: str | None) -> Response:
     visit.require_admin()
     try:
         name = existing or _new_name(visit)
-        changes = dict.fromkeys(_KINDS) | fields.read(_KINDS, visit.form)
-        await api.patch_pool(visit.server, visit.caller, name, changes, Response())
+        changes = (
+            (await _edit(visit, name)).changes_to_save() if existing else fields.read(_KINDS, visit.form)
+        )
+        await visit.server.pools.change_pool(visit.caller, name, changes, create=not existing)
     except Problem as problem:
         return await _form(visit, existing, problem)
     return visit.go(visit.url("pools", name))
+
+
+async def _edit(visit: Visit, name: str) -> Edit:
+    return Edit(visit, _KINDS, await api.get_pool(visit.server, visit.caller, name))
 
 
 def _new_name(visit: Visit) -> str:

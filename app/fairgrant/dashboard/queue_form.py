@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from pydantic import ValidationError
 
 from fairgrant.dashboard import fields, tree, whatif
+from fairgrant.dashboard.edits import Edit
 from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.protocol.queues import Configuration, QueueSettings, full_path, patched
 from fairgrant.server.parameters import QueueInPath
@@ -65,7 +66,7 @@ async def new_queue(visit: Visitor, under: Word = "") -> Response:
 @router.get("/queues/{path}/edit")
 async def edit_queue(visit: Visitor, path: QueueInPath) -> Response:
     visit.require_admin()
-    visit.form = fields.write(_KINDS, await api.get_queue(visit.server, visit.caller, path))
+    (await _edit(visit, path)).open()
     return await _form(visit, path)
 
 
@@ -92,14 +93,19 @@ async def _save(visit: Visit, existing: str | None) -> Response:
         return await _form(visit, existing)
     try:
         path = existing or await _new_path(visit)
-        await api.patch_queue(visit.server, visit.caller, path, _changes(visit), Response())
+        changes = (
+            (await _edit(visit, path)).changes_to_save() if existing else fields.read(_KINDS, visit.form)
+        )
+        await api.change_queue(visit.server, visit.caller, path, changes, Response(), create=not existing)
     except Problem as problem:
         return await _form(visit, existing, problem)
     return visit.go(visit.url("queues"))
 
 
-def _changes(visit: Visit) -> dict[str, Any]:
-    return dict.fromkeys(_KINDS) | fields.read(_KINDS, visit.form)
+async def _edit(visit: Visit, path: str) -> Edit:
+    if await visit.server.loop.inspect(lambda cluster: path not in cluster.queues):
+        raise Problem(404, "no_such_queue", f"there is no queue {path}; it may have been removed meanwhile")
+    return Edit(visit, _KINDS, await api.get_queue(visit.server, visit.caller, path))
 
 
 async def _new_path(visit: Visit) -> str:
@@ -115,8 +121,10 @@ async def _new_path(visit: Visit) -> str:
 async def _form(visit: Visit, existing: str | None, problem: Problem | None = None) -> Response:
     preview = doubt = None
     try:
-        if existing or visit.form.get("path", "").strip().rpartition(".")[2]:
-            preview = await _preview(visit, existing or await _new_path(visit))
+        if existing:
+            preview = await _preview(visit, existing, (await _edit(visit, existing)).changes())
+        elif visit.form.get("path", "").strip().rpartition(".")[2]:
+            preview = await _preview(visit, await _new_path(visit), fields.read(_KINDS, visit.form))
     except Problem as refusal:
         doubt = refusal
     return await visit.page(
@@ -131,10 +139,10 @@ async def _form(visit: Visit, existing: str | None, problem: Problem | None = No
     )
 
 
-async def _preview(visit: Visit, path: str) -> dict[str, Any]:
+async def _preview(visit: Visit, path: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     """The shares of the queue, its siblings and whatever else would change, before and after."""
     written = await api.get_configuration(visit.server, visit.caller)
-    saved, changes = written["queues"].get(path, {}), _changes(visit)
+    saved = written["queues"].get(path, {})
     try:
         settings = patched(saved, changes)
         trial = Configuration.model_validate(written | {"queues": written["queues"] | {path: settings}})

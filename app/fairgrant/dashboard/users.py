@@ -6,6 +6,7 @@ from fastapi import APIRouter, Path, Response
 from pydantic import ValidationError
 
 from fairgrant.dashboard import fields
+from fairgrant.dashboard.edits import Edit
 from fairgrant.dashboard.operations import SPAN
 from fairgrant.dashboard.visit import PageNumber, Visit, Visitor, Word
 from fairgrant.protocol.users import TokenSpec, UserChange, UserSpec
@@ -18,7 +19,7 @@ from fairgrant.store.paging import Window
 router = APIRouter()
 
 ROWS = 100
-_KINDS = {"name": fields.TEXT, "role": fields.TEXT, "groups": fields.NAMES, "account": fields.TEXT}
+_KINDS = {"role": fields.TEXT, "groups": fields.NAMES, "account": fields.TEXT}
 _TOKEN = {"label": fields.TEXT, "expires_in": SPAN, "node": fields.TEXT}
 
 RowId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
@@ -50,7 +51,9 @@ async def _list(visit: Visit, search: str = "", page: int = 1, problem: Problem 
 async def add_user(visit: Visitor) -> Response:
     visit.require_admin()
     try:
-        spec = UserSpec.model_validate(fields.read(_KINDS | {"expires_in": SPAN}, visit.form))
+        spec = UserSpec.model_validate(
+            fields.read(_KINDS | {"name": fields.TEXT, "expires_in": SPAN}, visit.form)
+        )
         user = await api.add_user(visit.server, visit.caller, spec)
     except ValidationError as error:
         return await _list(visit, problem=invalid_input(error.errors()))
@@ -67,7 +70,7 @@ async def user_page(visit: Visitor, name: NameInPath) -> Response:
 async def _one(visit: Visit, name: str, problem: Problem | None = None, changing: bool = False) -> Response:
     tokens = await api.list_tokens(visit.server, visit.caller, name, Window(api.TOKENS_PER_USER))
     user: Any = visit.server.accounts.users[name]
-    visit.form = fields.write(_KINDS, user) | visit.form
+    Edit(visit, _KINDS, user).open()
     return await visit.page(
         "user.html",
         problem.status if problem else 200,
@@ -85,11 +88,19 @@ async def _one(visit: Visit, name: str, problem: Problem | None = None, changing
 @router.post("/users/{name}")
 async def change_user(visit: Visitor, name: NameInPath) -> Response:
     visit.require_admin()
+    user = visit.server.accounts.users.get(name)
+    if user is None or visit.form.get("created_at") != user["created_at"]:
+        message = f"the {name} for whom this form was opened has been removed, so nothing was saved"
+        raise Problem(404, "no_such_user", message)
     try:
-        change = UserChange.model_validate({"groups": [], "account": None} | fields.read(_KINDS, visit.form))
+        changes = Edit(visit, _KINDS, user).changes_to_save()
+        if "groups" in changes:
+            changes["groups"] = changes["groups"] or []
+        await api.change_user(visit.server, visit.caller, name, UserChange.model_validate(changes))
     except ValidationError as error:
         return await _one(visit, name, invalid_input(error.errors()), changing=True)
-    await api.change_user(visit.server, visit.caller, name, change)
+    except Problem as problem:
+        return await _one(visit, name, problem, changing=True)
     return visit.go(visit.url("users"))
 
 

@@ -5,7 +5,7 @@ import hashlib
 import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from typing import Annotated, Any, TypeVar
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import quote, urlencode
 
 from fastapi import Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse
@@ -55,6 +55,7 @@ class Visit:
         self.refreshing = request.method == "GET" and REFRESH_HEADER in request.headers
         self.now = self.pulse.at if self.refreshing else self.server.loop.now()
         self.form: dict[str, str] = {}
+        self.field_notes: dict[str, str] = {}
         self.signed_in = False
 
     async def identify(self) -> bool:
@@ -78,16 +79,13 @@ class Visit:
         return hashlib.sha256(f"form {self.secret}".encode()).hexdigest()[:32]
 
     async def read_form(self, most: int = FORM_BYTES) -> None:
-        body = bytearray()
-        async for piece in self.request.stream():
-            body += piece
-            if len(body) > most:
-                message = f"the form is past the limit of {most // 1024:,} KiB; use `fairgrant submit`"
-                raise Problem(413, "too_large", message)
-        pairs = parse_qsl(
-            "&".join(body.decode(errors="replace").split("&", 200)[:200]), keep_blank_values=True
-        )
-        self.form = {name: value.replace("\r\n", "\n") for name, value in pairs}
+        if "transfer-encoding" in self.request.headers:
+            raise Problem(411, "bad_form", "a form must state its length; have the proxy buffer requests")
+        if int(self.request.headers.get("content-length", 0)) > most:
+            message = f"the form is past the limit of {most // 1024:,} KiB; use `fairgrant submit`"
+            raise Problem(413, "too_large", message)
+        sent = await self.request.form(max_files=0, max_fields=200, max_part_size=most)
+        self.form = {name: str(value).replace("\r\n", "\n") for name, value in sent.items()}
         if not self.secret or not hmac.compare_digest(
             self.form.get("proof", "").encode(), self.proof.encode()
         ):

@@ -4,7 +4,8 @@ export function morph(old, fresh) {
   copyAttributes(old, fresh);
   // A chart's inside belongs to the library, and a field's to whoever is using it.
   if (old.matches("[data-chart], textarea, noscript")) return;
-  if (old.matches("select:focus")) return;
+  // An edit form keeps the values with which it opened, so that saving it can tell what changed meanwhile.
+  if (old.matches("select:focus, form:has([name=was])")) return;
   const following = old.matches("[data-tail]") && old.scrollHeight - old.scrollTop - old.clientHeight < 8;
   morphChildren(old, fresh);
   if (following) old.scrollTop = old.scrollHeight;

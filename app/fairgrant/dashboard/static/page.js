@@ -135,7 +135,10 @@ main.addEventListener("submit", (event) => {
   clearTimeout(typing);
   if (form.matches("[data-filter]")) filter(form);
   else if (event.submitter?.name === "replay") preview(form, event.submitter);
-  else if (form.matches("[data-action]")) {
+  else if (event.submitter?.name === "preview") {
+    // That is Enter in a field. In one of the what-if's, it starts the replay.
+    preview(form, document.activeElement.closest("#whatif")?.querySelector("button[value=start]"));
+  } else if (form.matches("[data-action]")) {
     form.closest("[popover]")?.hidePopover();
     visit(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) });
   } else return;

@@ -63,13 +63,17 @@ class Pools:
 
     # Admins' changes
 
-    async def change_pool(self, caller: Caller, name: str, changes: Mapping[str, Any]) -> bool:
+    async def change_pool(
+        self, caller: Caller, name: str, changes: Mapping[str, Any], *, create: bool = True
+    ) -> bool:
         """Null restores a default. Says whether the pool is new."""
         entry = audit.Entry(caller, "pool.set", name)
 
         def apply(batch: Batch) -> bool:
             pools = self.keeper.pools
             old = pools[name].settings.model_dump() if name in pools and not pools[name].removed else {}
+            if not (old or create):
+                raise Problem(404, "no_such_pool", f"the pool {name} has been removed, so nothing was saved")
             settings = self._checked(old | dict(changes))
             if name not in pools and len(pools) >= MOST_POOLS:
                 raise Problem(409, "too_many_pools", f"there are {MOST_POOLS} pools; remove one")

@@ -9,6 +9,8 @@ from fairgrant.protocol.operations import AuditEntry, Check, DeliveryInfo, Limit
 from fairgrant.protocol.settings import Pruning, SettingsChange
 from fairgrant.protocol.views import Page
 from fairgrant.server import audit
+from fairgrant.server.accounts import Caller
+from fairgrant.server.context import Server
 from fairgrant.server.operations import doctor
 from fairgrant.server.parameters import (
     Admin,
@@ -69,10 +71,14 @@ async def list_audit(
 @router.post("/prune")
 async def prune(server: TheServer, caller: Admin, what: Pruning) -> Pruned:
     """Remove old jobs, or only their logs. Reports keep their usage."""
+    return await prune_as_of(server, caller, what, server.loop.now())
+
+
+async def prune_as_of(server: Server, caller: Caller, what: Pruning, moment: float) -> Pruned:
     if not what.dry_run:
         # First, since pruning takes many commits and may be cut short.
         await server.operations.write(audit.Entry(caller, "prune", **what.model_dump(exclude={"dry_run"})))
-    before = server.loop.now() - what.older_than
+    before = moment - what.older_than
     try:
         return await server.operations.pruner.prune(before, logs_only=what.logs_only, dry_run=what.dry_run)
     except OSError as error:

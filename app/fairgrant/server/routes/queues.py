@@ -58,14 +58,19 @@ async def patch_queue(
     response: Response,
 ) -> QueueInfo:
     """Create a queue, or change the settings that are named. Null restores a default."""
+    return await change_queue(server, caller, path, changes, response, create=True)
 
+
+async def change_queue(
+    server: Server, caller: Caller, path: str, changes: Mapping[str, Any], response: Response, *, create: bool
+) -> QueueInfo:
     def merged(written: Mapping[str, Any]) -> QueueSettings:
         try:
             return patched(written, changes)
         except ValidationError as error:
             raise invalid_input(error.errors()) from None
 
-    return await _set(server, caller, path, merged, response)
+    return await _set(server, caller, path, merged, response, create)
 
 
 @router.delete("/queues/{path}", status_code=204)
@@ -168,10 +173,13 @@ async def _set(
     path: str,
     settings: Callable[[Mapping[str, Any]], QueueSettings],
     response: Response,
+    create: bool = True,
 ) -> QueueInfo:
     entry = audit.Entry(caller, "queue.set", path)
 
     def apply(batch: Batch) -> None:
+        if not create:
+            configure.find_queue(batch.cluster, path)
         tree = configure.declared(batch.cluster)
         if path not in tree and len(tree) >= limits.QUEUES:
             raise Problem.invalid(("path", f"there are already {limits.QUEUES:,} queues; remove some"))
