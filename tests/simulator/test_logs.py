@@ -1,6 +1,7 @@
 """Workload logs as people really have them."""
 
 import gzip
+import re
 
 import pytest
 
@@ -29,6 +30,10 @@ JobID|JobName|User|Account|State|Submit|Start|Elapsed|Timelimit|AllocTRES
 """
 
 
+def named_rows(name):
+    return "name," + CSV.replace("\n", f"\n{name},", len(JOBS))
+
+
 def waits(result):
     return result["jobs"], result["mean_wait"], result["max_wait"]
 
@@ -48,7 +53,22 @@ def waits(result):
         + ",,,\r\n",
         CSV.replace(",", ";").replace(";100;", ";1m40s;"),
         CSV.replace(",", "\t") + CSV.replace(",", "\t").partition("\n")[0],
+        SWF.replace("-1\n", "-1 7 lab_a\n"),
+        "; a long preamble\n" * 500 + SWF,
+        "2026 03 report, by Ana\n,,,\n\n" + CSV,
+        "sep=;\r\n" + CSV.replace(",", ";"),
+        "# " + CSV + "# it's 5\", or so\n#40,10,1,10\n",
+        named_rows('"two\n\n# lines"'),
+        named_rows("#1 run"),
+        CSV.replace(",100,", ",1.000e+02,"),
+        named_rows("").replace(",", ";"),
+        "submit_seconds,runtime,cpu,limit\n" + "".join(f"{46082 + at},{a},{b},{c}\n" for at, a, b, c in JOBS),
         SACCT,
+        re.sub(r"(?m)^[^|]*\|", "", SACCT),
+        "JobID,Submit,Elapsed,NCPUS,Timelimit\n"
+        + "".join(
+            f"{n}{step},{','.join(map(str, job))}\n" for n, job in enumerate(JOBS) for step in ("", ".0")
+        ),
         SACCT.replace("\n", "|\n"),
     ],
 )
@@ -92,10 +112,13 @@ def test_a_run_is_cut_to_its_limit_and_a_missing_limit_is_not_taken_from_the_run
         (SWF.replace(" 50 ", " nan "), "line 3: field 4"),
         (CSV + "1,2\n", "line 6: it has 2 fields, and the heading has 4"),
         (CSV + '1,"2,3,4\n', "line 6: it is not CSV"),
+        (CSV + "#REF!,2,3,4\n", "line 6: submit: '#REF!' is not a time"),
         (CSV + "noon,2,3,4\n", "line 6: submit: 'noon' is not a time"),
         (CSV + "1,1:30,3,4\n", "line 6: run: '1:30' could be hours or minutes"),
         pytest.param(CSV + f"1,2,3{'K' * 5000},4\n", "line 6: cpu: '3KK", id="many Ks"),
         ("submit,runtime,memory\n1,2,4000\n", "line 2: memory: '4000' could be bytes"),
+        ("submit,runtime\n46082.375,60\n46082.5,60\n", "submit: '46082.375' .* a spreadsheet's dates"),
+        ("JobName|Submit|Elapsed\na|0|00:10\nbatch|0|00:10\n", "line 1: without the column JobID"),
         ("submit,cpu\n1,2\n", "line 1: no column gives the run time"),
         (SACCT.partition("\n")[2], "line 1: no column gives the submit time; run sacct"),
         (SWF.encode("utf-16"), "line 1: this is not UTF-8"),
@@ -118,5 +141,5 @@ def test_a_damaged_or_missing_file_is_named(log, tmp_path):
 
 @pytest.mark.parametrize(("spelt", "together"), [("4Gn", 2), ("2Gc", 2), ("8192", 1), ("8G", 1), ("0?", 4)])
 def test_slurms_spellings_of_memory(log, spelt, together):
-    path = log("Submit|ElapsedRaw|NCPUS|ReqMem\n" + f"0|10|2|{spelt}\n" * 4)
+    path = log("JobID|Submit|ElapsedRaw|NCPUS|ReqMem\n" + f"1|0|10|2|{spelt}\n" * 4)
     assert simulate(path, nodes=[{"cpu": 8, "memory": "8G"}])["makespan"] == 40 / together

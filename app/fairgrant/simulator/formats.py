@@ -3,21 +3,22 @@
 import csv
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 from fairgrant.protocol import limits, units
 
 Value = TypeVar("Value")
-Lines = Iterable[tuple[int, str]]
+Lines = Iterator[tuple[int, str]]
 
 _LARGEST = 1e12
 _MISSING = {"", "-1", "-1.0", "-", "na", "n/a", "none", "unknown", "invalid", "unlimited", "partition_limit"}
 # Each field's column, by its names in order of preference, with case, spaces and underscores removed.
 _COLUMNS = {
     "id": "jobid jobidraw id job",
-    "submit": "submit submittime submitted submittedat arrival",
+    "submit": "submit submitseconds submittime submitted submittedat arrival",
     "start": "start starttime startedat",
     "end": "end endtime endedat",
     "run": "elapsedraw elapsed runtime run duration",
@@ -30,10 +31,20 @@ _COLUMNS = {
     "nodes": "nodes nnodes allocnodes reqnodes",
     "user": "user owner uid",
     "queue": "queue account partition",
+    "partition": "partition",
     "group": "group account",
     "name": "name jobname",
     "state": "state",
 }
+# sacct leaves these empty for a job's steps.
+_ONLY_OF_JOBS = {"user", "partition", "limit", "limit_minutes"}
+# Days since 1900, for the years 1995 to 2064.
+_SPREADSHEET_DATE = re.compile(r"(3[5-9]|[45]\d)\d{3}(\.\d*)?")
+_SPREADSHEET_ERROR = re.compile(r"\s*#([A-Z/0]+[!?]|N/A)")
+_NUMBER = re.compile(r"-?[\d.]+([eE][+-]?\d+)?")
+_DELIMITERS = "|,\t;"
+_HEADING_LINES = 200
+_HEADING_CHARACTERS = 65_536
 SACCT_FIELDS = "JobID,JobName,User,Account,State,Submit,Start,Elapsed,Timelimit,AllocTRES"
 
 
@@ -59,11 +70,39 @@ class BadLine(ValueError):
         super().__init__(f"line {number:,}: {cause}")
 
 
-def read_swf(lines: Lines) -> Iterator[Record | str]:
-    """Each line's record, or why it is dropped."""
+def read_records(lines: Lines, notes: list[str]) -> Iterator[Record | str]:
+    """Each record of a log in any of the formats, or why it is dropped."""
+    plain: list[tuple[int, str]] = []
+    while not plain and (top := list(islice(lines, _HEADING_LINES))):
+        plain = [each for each in top if each[1].strip() and not _is_comment(each[1])]
+    is_swf = not plain or re.match(r"\s*-?[\d.]+\s+-?[\d.]", plain[0][1])
+    # A title or a `sep=` line may stand above the heading, and the heading may begin with # or a semicolon.
+    for number, line in plain if is_swf else [*plain, *reversed(top)]:
+        for delimiter in _DELIMITERS:
+            if "submit" in (places := _places(_names(line, delimiter))) and len(places) > 1:
+                if titles := sum(above < number and "sep=" not in text for above, text in plain):
+                    notes.append(f"The heading is on line {number:,}; {titles:,} above it were not read.")
+                below = (each for each in top if each[0] > number)
+                return _read_table((number, line), chain(below, lines), delimiter, notes)
+    if is_swf:
+        return _read_swf(chain(top, lines))
+    # It names the column that is missing.
+    return _read_table(
+        plain[0], lines, next((each for each in _DELIMITERS if each in plain[0][1]), ","), notes
+    )
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip().startswith((";", "#"))
+
+
+def _read_swf(lines: Lines) -> Iterator[Record | str]:
     for number, line in lines:
         words = line.partition(";")[0].split()
-        if not 5 <= len(words) <= 18:
+        if not words or _is_comment(line):
+            continue
+        # Some archives add fields of their own after the eighteenth.
+        if len(words) < 5:
             raise BadLine(number, f"it has {len(words)} fields, and the Standard Workload Format has 18")
         fields = [_swf_number(number, place, word) for place, word in enumerate(words[:13], 1)]
         _, submit, wait, run, given, _, _, asked, limit, _, _, user, group = fields + [-1] * (
@@ -92,46 +131,89 @@ def _swf_number(line: int, place: int, word: str) -> float:
     return number
 
 
-def read_table(
+def _read_table(
     header: tuple[int, str], lines: Lines, delimiter: str, notes: list[str]
 ) -> Iterator[Record | str]:
-    """Like `read_swf`, for sacct's output or CSV."""
     is_sacct = delimiter == "|"
-    names = [re.sub(r"[\s_-]", "", name).lower() for name in _cells(*header, delimiter)]
-    places = {
-        field: names.index(found)
-        for field, spellings in _COLUMNS.items()
-        if (found := next((name for name in spellings.split() if name in names), None))
-    }
+    names = _names(header[1], delimiter)
+    places = _places(names)
     _check_columns(header[0], names, places, is_sacct)
     if not is_sacct and (
         unused := [name for name in names if name and name not in map(names.__getitem__, places.values())]
     ):
         notes.append(f"These columns are not used: {', '.join(unused):.200}.")
+    # For each column of times, its first value, for as long as all could be a spreadsheet's dates.
+    doubtful = {} if is_sacct or "submitseconds" in names else dict.fromkeys(("submit", "start", "end"), "")
+    job = None
     for number, line in lines:
-        cells = _cells(number, line, delimiter)
+        # A name may begin with #, and a semicolon may end an empty cell.
+        is_marked = _is_comment(line) and not line.lstrip(" ").startswith(delimiter)
+        if not line.strip() or (is_marked and (line.lstrip()[1:2] == " " or delimiter not in line)):
+            continue
+        cells = _cells(number, line, lines, delimiter)
         if is_sacct and "name" in places and (extra := len(cells) - len(names)) > 0:
             # sacct does not quote, and only a job's name can hold a bar.
             name = slice(places["name"], places["name"] + extra + 1)
             cells[name] = ["|".join(cells[name])]
-        if len(cells) != len(names):
-            raise BadLine(number, f"it has {len(cells)} fields, and the heading has {len(names)}")
         if line.strip() == header[1].strip() or not any(cell.strip() for cell in cells):
             continue
-        row = {field: cells[place].strip() for field, place in places.items()}
         try:
-            yield _from_row(
-                {key: text for key, text in row.items() if text.lower() not in _MISSING}, is_sacct
-            )
+            if len(cells) != len(names):
+                raise ValueError(f"it has {len(cells)} fields, and the heading has {len(names)}")
+            row = {field: cells[place].strip() for field, place in places.items()}
+            if _is_step(row, job, is_sacct):
+                yield "a step of a job"
+                continue
+            job = row.get("id")
+            row = {key: text for key, text in row.items() if text.lower() not in _MISSING}
+            yield _from_row(row, is_sacct)
         except ValueError as error:
-            raise BadLine(number, error) from None
+            if not is_marked or _SPREADSHEET_ERROR.match(line):
+                raise BadLine(number, error) from None
+            yield "commented out"
+            continue
+        for field in doubtful.keys() & row.keys():
+            if not _SPREADSHEET_DATE.fullmatch(row[field]):
+                del doubtful[field]
+            elif not doubtful[field]:
+                doubtful[field] = f"{field}: {row[field]!r:.40}"
+    if first := next(filter(None, doubtful.values()), None):
+        raise BadLine(
+            header[0],
+            f"{first} and all below it could be a spreadsheet's dates or seconds; save the column as times "
+            "like 2026-03-01 09:00:00, or for seconds call the submit column submit_seconds",
+        )
 
 
-def _cells(number: int, line: str, delimiter: str) -> list[str]:
+def _is_step(row: Mapping[str, str], job_above: str | None, is_sacct: bool) -> bool:
+    if "id" not in row:
+        return is_sacct and not any(row.get(field) for field in _ONLY_OF_JOBS)
+    job, dot, _ = row["id"].partition(".")
+    return bool(dot) and (is_sacct or job == job_above)
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    cells = next(
+        csv.reader([line.strip("\r\n")[:_HEADING_CHARACTERS]], delimiter=delimiter, skipinitialspace=True), []
+    )
+    return [re.sub(r"[\s_#-]", "", name).lower() for name in cells]
+
+
+def _places(names: list[str]) -> dict[str, int]:
+    return {
+        field: names.index(found)
+        for field, spellings in _COLUMNS.items()
+        if (found := next((name for name in spellings.split() if name in names), None))
+    }
+
+
+def _cells(number: int, line: str, rest: Lines, delimiter: str) -> list[str]:
+    """A quoted cell may go on in the next lines."""
     if delimiter == "|":
         return line.rstrip("\r\n").split("|")
+    texts = chain([line], (text for _, text in rest))
     try:
-        return next(csv.reader([line.strip("\r\n")], delimiter=delimiter, skipinitialspace=True, strict=True))
+        return next(csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error as error:
         raise BadLine(number, f"it is not CSV ({error}); check its quotes") from None
 
@@ -146,6 +228,8 @@ def _check_columns(line: int, names: list[str], places: Mapping[str, int], is_sa
         raise BadLine(line, f"no column gives the submit time; {remedy}")
     if "run" not in places and not {"start", "end"} <= places.keys():
         raise BadLine(line, f"no column gives the run time; {remedy}")
+    if is_sacct and not places.keys() & {"id", *_ONLY_OF_JOBS}:
+        raise BadLine(line, f"without the column JobID, steps cannot be told from jobs; {remedy}")
     for place in places.values():
         if names.count(names[place]) > 1:
             raise BadLine(line, f"two columns are called {names[place]}; remove one")
@@ -158,11 +242,9 @@ def _from_row(row: Mapping[str, str], is_sacct: bool) -> Record | str:
         except ValueError as error:
             raise ValueError(f"{field}: {error}") from None
 
-    if is_sacct and "." in row.get("id", ""):
-        return "a step of a job"
     if row.get("state", "").upper().startswith(("RUNNING", "PENDING", "SUSPENDED")):
         return "not ended"
-    duration = _slurm_duration if is_sacct else units.parse_duration
+    duration = _slurm_duration if is_sacct else _duration
     submit, start, end = (read(field, _moment) for field in ("submit", "start", "end"))
     run = read("run", duration) or (end - start if start is not None and end is not None else 0)
     minutes = read("limit_minutes", units.parse_number)
@@ -198,7 +280,7 @@ def _checked(record: Record) -> Record | str:
 
 def _moment(text: str) -> float:
     try:
-        if re.fullmatch(r"-?[\d.]+([eE][+-]?\d+)?", text):
+        if _NUMBER.fullmatch(text):
             seconds = float(text)
         else:
             moment = datetime.fromisoformat(text.upper())
@@ -215,6 +297,11 @@ def _count(text: str) -> float:
     if text[-1:] in ("K", "k"):
         return units.parse_amount("cpu", text[:-1]) * 1024
     return units.parse_amount("cpu", text)
+
+
+def _duration(text: str) -> float:
+    """NumPy saves 1000 as 1.000e+03."""
+    return units.parse_duration(float(text) if "e" in text.lower() and _NUMBER.fullmatch(text) else text)
 
 
 def _slurm_duration(text: str) -> float:

@@ -6,11 +6,10 @@ import sqlite3
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import chain
 from pathlib import Path
 
 from fairgrant.protocol import limits
-from fairgrant.simulator.formats import BadLine, Record, read_swf, read_table
+from fairgrant.simulator.formats import BadLine, Record, read_records
 
 LINE_CHARACTERS = limits.MIB
 _SIZE_HEADER = re.compile(r"[;#]+\s*max(procs|nodes)\s*:\s*(\d{1,9})\b", re.IGNORECASE)
@@ -70,15 +69,7 @@ class Log:
         return float(self._records.execute(query).fetchone()[0] or 0)
 
     def _kept(self, path: Path, progress: Callable[[int], None]) -> Iterator[Record]:
-        lines = self._lines(path)
-        first = next(lines, None)
-        if first is None:
-            return
-        is_swf = re.match(r"\s*-?[\d.]+\s+-?[\d.]", first[1])
-        delimiter = next((each for each in "|,\t;" if each in first[1]), ",")
-        for each in (
-            read_swf(chain([first], lines)) if is_swf else read_table(first, lines, delimiter, self.notes)
-        ):
+        for each in read_records(self._lines(path), self.notes):
             if isinstance(each, str):
                 self.dropped[each] += 1
                 continue
@@ -87,7 +78,6 @@ class Log:
             yield each
 
     def _lines(self, path: Path) -> Iterator[tuple[int, str]]:
-        """Those that are neither blank nor comments, each with its number."""
         opener = gzip.open if path.suffix.lower() == ".gz" else open
         # Comments in old logs are often Latin-1, and nothing that is counted depends on a letter.
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
@@ -96,8 +86,6 @@ class Log:
                     raise BadLine(number, "this is not UTF-8 text; save it as that, or name a gzip file *.gz")
                 if len(line) == LINE_CHARACTERS:
                     raise BadLine(number, "it is longer than the limit of 1 MiB")
-                text = line.strip()
-                if stated := _SIZE_HEADER.match(text):
+                if stated := _SIZE_HEADER.match(line.strip()):
                     self._header[stated[1].lower()] = int(stated[2])
-                elif text and text[0] not in ";#":
-                    yield number, line
+                yield number, line
