@@ -157,6 +157,26 @@ def test_large_arrays_do_not_travel_with_every_call_and_changes_are_seen(each, m
         each(spoil, [data])
 
 
+@pytest.mark.parametrize(
+    ("size", "options"), [(4, {}), (200_000, {"mmap_mode": "r+"}), (200_000, {"max_nbytes": None})]
+)
+def test_a_memmap_can_be_read_and_a_write_that_would_vanish_is_refused(each, tmp_path, size, options):
+    import numpy
+
+    def fill(array):
+        array[0] = 7
+        return array[0]
+
+    mapped = numpy.memmap(tmp_path / "results", dtype=float, shape=size, mode="w+")
+    mapped[:] = 1
+    assert each(numpy.sum, [mapped, mapped[::2]], **options) == [size, size / 2]
+    for array in (mapped, numpy.asarray(mapped)[1:]):
+        with pytest.raises(ValueError, match=r"np\.memmap is read-only on the fairgrant backend"):
+            each(fill, [array], **options)
+    private = numpy.memmap(tmp_path / "results", dtype=float, mode="c")
+    assert each(fill, [mapped.copy(), private], **options) == [7, 7]
+
+
 def test_options_reach_the_job_and_nested_calls_keep_to_its_cpus(live, joblib):
     def look(_):
         inner = joblib.Parallel(n_jobs=-1)(joblib.delayed(os.getpid)() for _ in range(4))

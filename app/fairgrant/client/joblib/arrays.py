@@ -2,6 +2,9 @@
 
 An array travels whole the first time and by its digest afterwards. A worker that lacks it says so before it
 runs anything, and the batch goes again with its arrays.
+
+A writable memmap arrives read-only. A worker has only a copy, and mapping the file there instead would lose
+writes too, since nodes write back whole pages over each other's.
 """
 
 import pickle
@@ -32,27 +35,46 @@ class Packer:
         self._copies = copies
         self._digests: dict[int, tuple[weakref.ref[Any], str]] = {}
         self._sent: set[str] = set()
+        self._has_memmaps = False
 
     def pack(self, batch: object, whole: bool) -> bytes:
         numpy = sys.modules.get("numpy")
 
         def reduce(value: Any) -> Any:
-            if numpy is None or self._least_bytes is None or type(value) not in (numpy.ndarray, numpy.memmap):
+            if numpy is None or not isinstance(value, numpy.ndarray):
                 return NotImplemented
-            if value.nbytes <= self._least_bytes or value.dtype.hasobject:
-                return NotImplemented
+            is_mapped = _writes_to_a_file(value, numpy.memmap)
+            self._has_memmaps |= is_mapped
+            is_large = self._least_bytes is not None and value.nbytes > self._least_bytes
+            if not is_large or type(value) not in (numpy.ndarray, numpy.memmap) or value.dtype.hasobject:
+                return (_read_only, (_Content(value),)) if is_mapped else NotImplemented
             digest = self._digest(value)
             goes_along = whole or digest not in self._sent
             self._sent.add(digest)
-            return _held, (digest, _Content(numpy.asarray(value)) if goes_along else None, self._copies)
+            content = _Content(numpy.asarray(value)) if goes_along else None
+            return _held, (digest, content, self._copies and not is_mapped)
 
         return pickling.dump(batch, reduce)
+
+    def explain(self, error: BaseException) -> None:
+        if self._has_memmaps and "read-only" in str(error):
+            error.add_note(
+                "A np.memmap is read-only on the fairgrant backend, since writes could not reach its file. "
+                "Return the values from the call, and store them where you call Parallel."
+            )
 
     def _digest(self, array: Any) -> str:
         digests, key = self._digests, id(array)
         if key not in digests:
             digests[key] = weakref.ref(array, lambda _: digests.pop(key, None)), joblib.hash(array, "sha1")
         return digests[key][1]
+
+
+def _writes_to_a_file(array: Any, memmap: Any) -> bool:
+    """Views of a memmap need not be of its type, and copies of one are, but have no mode."""
+    while array is not None and not (isinstance(array, memmap) and array.mode in ("r+", "w+")):
+        array = getattr(array, "base", None)
+    return array is not None
 
 
 class _Content:
@@ -101,10 +123,14 @@ def _unpack(data: bytes) -> Any:
     return batch
 
 
+def _read_only(array: Any) -> Any:
+    array.flags.writeable = False
+    return array
+
+
 def _held(digest: str, array: Any, copies: bool) -> Any:
     if array is not None:
-        array.flags.writeable = False  # Later calls share it.
-        _arrays[digest] = array
+        _arrays[digest] = _read_only(array)  # Later calls share it.
     elif digest not in _arrays:
         raise NotHeld
     _arrays.move_to_end(digest)

@@ -96,6 +96,7 @@ class _Session(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
             if isinstance(error := call.exception(), arrays.NotHeld):
                 self._send(lease, parcel.whole(), outcome)
             elif error is not None:
+                self._packer.explain(error)
                 outcome.set_exception(error)
             else:
                 outcome.set_result(call.result())
