@@ -78,8 +78,19 @@ _SECTIONS = {
 _MODULES = {name: module for section in _SECTIONS.values() for name, module, _ in section}
 
 
+def _open_closed_streams() -> None:
+    """As after `2>&-`. The next socket or file would take the stream's number, and get what is printed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            # It gets the lowest free number, which is the stream's.
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode, errors="backslashreplace", closefd=False))
+
+
 class _LazyGroup(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        _open_closed_streams()
         if COMPLETE_VARIABLE in os.environ:
             import_module(f"{__name__}.completion")  # It adapts Click's reading of bash's words.
         return super().main(*args, **{"complete_var": COMPLETE_VARIABLE, **kwargs})
