@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from fairgrant.agent.journal import Journal
 from fairgrant.agent.notices import Notice
 from fairgrant.agent.session import LAUNCHES_KEPT, REQUEST_BYTES, Session
@@ -83,4 +85,16 @@ def test_a_journal_is_read_up_to_a_torn_line_and_compacts_to_what_is_unacknowled
         file.write('[4,"",nu')
     loaded = {number: (len(turn.results), turn.closed) for number, turn in journal.load().items()}
     assert loaded == {2: (2, False), 3: (1, True)}
+    journal.close()
+
+
+@pytest.mark.parametrize("damage", ["\0" * 40, '[2,"",null,null,0,[{}],true]'])
+def test_a_damaged_journal_is_named_with_its_line(tmp_path, caplog, damage):
+    journal = Journal(tmp_path / "journal", Notice())
+    journal.record(Turn(1, ""), results(1))
+    with (tmp_path / "journal").open("a") as file:
+        print(damage, file=file)
+    journal.record(Turn(3, ""), results(1))
+    assert list(journal.load()) == [1]
+    assert f"the journal {tmp_path}/journal is damaged at line 2 of 3" in caplog.text
     journal.close()

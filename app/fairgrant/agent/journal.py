@@ -12,11 +12,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from fairgrant.agent import notices
 from fairgrant.agent.notices import Notice
 from fairgrant.agent.runner import wire
 from fairgrant.agent.turns import STREAMS, Log, Turn
 from fairgrant.protocol.limits import MIB
 from fairgrant.protocol.sync import Result
+
+_DAMAGED = (
+    "the journal %s is damaged at line %d of %d, as after a power cut or on a full disk. The results from "
+    "there on are lost, so their tasks run again, or fail if they may not"
+)
 
 
 class Journal:
@@ -32,15 +38,19 @@ class Journal:
 
     def load(self) -> dict[int, Turn]:
         turns: dict[int, Turn] = {}
-        for line in self._path.read_bytes().splitlines():
+        lines = self._path.read_bytes().splitlines()
+        for place, line in enumerate(lines, 1):
             try:
                 number, spool, private_folder, ids, boot_time, results, over = json.loads(line)
-            except (ValueError, TypeError):
-                break  # a torn write; nothing after a gap may be reported
-            turn = turns.setdefault(number, Turn(number, spool, private_folder=private_folder, ids=ids))
+                for result in results:
+                    result["started"] += boot_time - _boot_time()
+                turn = turns.setdefault(number, Turn(number, spool, private_folder=private_folder, ids=ids))
+            except (ValueError, TypeError, KeyError):
+                # The server counts a turn's results, so none after a gap may be reported.
+                notices.log.warning(_DAMAGED, self._path, place, len(lines))
+                break
             turn.closed = over
             for result in results:
-                result["started"] += boot_time - _boot_time()
                 turn.results.append(result)
                 _find_logs(turn, result)
         return turns
