@@ -101,6 +101,7 @@ BAD_TOML = {
     "inf": ("[queues.a]\nweight = inf", "queue root.a: weight"),
     "min above max": ("[queues.a]\nmin.cpu = 4\nmax.cpu = 2", "queue root.a: min: the minimum of 4 cpu"),
     "no unit": ("[queues.a]\nmax.memory = 4096", "queue root.a: max: memory: 4096 would be bytes"),
+    "stray": ("[queues.a.max]\ncpu = 4\nweight = 2", "queue root.a: weight would be a resource of max"),
     "twice": ('[queues.a]\nweight = 1\n[queues."root.a"]\nweight = 2', "queue root.a: it has two tables"),
     "no table": ("[queues]\nweight = 2", "settings belong in a queue's table"),
     "array": ('[[queues]]\nname = "a"', "a table of its own"),

@@ -14,10 +14,7 @@ _SUFFIXES = (".sh", ".slurm", ".sbatch")
 def is_script(word: str, *, after_dashes: bool, has_sbatch_options: bool) -> bool:
     """Whether a command's first word names a script to capture, and not a program for the node to find."""
     head = _head(word)
-    # NUL bytes are dropped so that a script in UTF-16 is recognised, and then refused for that.
-    has_directives = not head.startswith(b"\x7fELF") and re.search(
-        rb"[\r\n]#SBATCH", b"\n" + head.replace(b"\0", b"")
-    )
+    has_directives = not head.startswith(b"\x7fELF") and re.search(rb"[\r\n]#SBATCH", b"\n" + head)
     if after_dashes:
         if has_sbatch_options:
             raise Refused("--sbatch: this is for a script, but a program follows --; drop the --")
@@ -31,7 +28,7 @@ def is_script(word: str, *, after_dashes: bool, has_sbatch_options: bool) -> boo
     if shutil.which(word):
         return False
     # Such a name would only fail later, on the node.
-    return b"#!" in head[:5] or ("/" not in word and word.endswith(_SUFFIXES))
+    return b"#!" in head[:5] or (word.endswith(_SUFFIXES) and ("/" not in word or bool(head)))
 
 
 def _head(path: str) -> bytes:

@@ -5,12 +5,11 @@ import os
 import re
 import shutil
 import sys
-import tomllib
 from collections.abc import Sequence
 from typing import Any
 
 from fairgrant.client.errors import Refused
-from fairgrant.protocol import limits
+from fairgrant.protocol import job_files, limits, text
 
 
 def matching_paths(patterns: Sequence[str], folder: str) -> list[str]:
@@ -64,11 +63,9 @@ def grid_of(pairs: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
 def read_job_file(path: str) -> dict[str, Any]:
     name = source_name(path)
     try:
-        fields = tomllib.loads(_read(path))
+        fields = job_files.parse(_read(path))
     except ValueError as error:
-        raise Refused(f"{name}: this is not valid TOML: {error}") from None
-    except RecursionError:
-        raise Refused(f"{name}: this is nested far deeper than any job; check its brackets") from None
+        raise Refused(f"{name}: {error}") from None
     # These two would be taken for arguments of Client.submit.
     for key in fields.keys() & {"self", "idempotency_key"}:
         raise Refused(f"{name}: {key}: unknown field; remove it")
@@ -88,9 +85,8 @@ def _read(path: str) -> str:
             raise Refused(
                 f"{name}: this is past the limit of {limits.BODY_BYTES // limits.MIB} MiB; split it"
             )
-        return content.decode("utf-8-sig")
+        return text.decode(content)
     except OSError as error:
         raise Refused(f"{name}: {error.strerror}; name a file that you can read") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise Refused(f"{name}: line {line} is not UTF-8 text; save the file as UTF-8") from None
+    except ValueError as error:
+        raise Refused(f"{name}: {error}") from None

@@ -59,9 +59,7 @@ NAMES = Kind(lambda text: text.replace(",", " ").split(), ", ".join)
 PAIRS = Kind(
     _listed_pairs, lambda pairs: ", ".join(f"{key}={_exact(value, key)}" for key, value in pairs.items())
 )
-LINES = Kind(
-    lambda text: [line for line in text.removeprefix("\ufeff").split("\n") if line.strip()], "\n".join
-)
+LINES = Kind(lambda text: [line for line in text.split("\n") if line.strip()], "\n".join)
 PAIR_LINES = Kind(
     lambda text: _pairs(text.split("\n")),
     lambda pairs: "\n".join(f"{key}={value}" for key, value in pairs.items()),

@@ -4,7 +4,6 @@ import hashlib
 import json
 import secrets
 import shlex
-import tomllib
 from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Any
@@ -17,7 +16,7 @@ from fairgrant.core import access
 from fairgrant.core.cluster import Cluster
 from fairgrant.dashboard import fields, formats
 from fairgrant.dashboard.visit import Visit, Visitor, Word
-from fairgrant.protocol import limits
+from fairgrant.protocol import job_files, limits
 from fairgrant.protocol.jobs import JobSpec, Speculation, StageFields
 from fairgrant.server.accounts import Caller
 from fairgrant.server.parameters import LARGEST_ID, JobId
@@ -131,14 +130,12 @@ async def _form(visit: Visit, problem: Problem | None = None) -> Response:
 
 
 def _from_file(text: str) -> dict[str, Any]:
-    text = text.removeprefix("\ufeff")
-    is_json = text.lstrip().startswith("{")
     try:
-        body: dict[str, Any] = json.loads(text) if is_json else tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise Problem.invalid(
-            ("file", f"this is not valid {'JSON' if is_json else 'TOML'}: {error}")
-        ) from None
+        body: dict[str, Any] = json.loads(text) if text.lstrip().startswith("{") else job_files.parse(text)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise Problem.invalid(("file", f"this is not valid JSON: {error}")) from None
+    except ValueError as error:
+        raise Problem.invalid(("file", str(error))) from None
     return body
 
 

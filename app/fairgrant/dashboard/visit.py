@@ -16,6 +16,7 @@ from fairgrant.dashboard import assets, formats
 from fairgrant.dashboard.forecasts import Forecasts
 from fairgrant.dashboard.live import Pulse
 from fairgrant.protocol import limits
+from fairgrant.protocol.text import tidy
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem
@@ -85,7 +86,7 @@ class Visit:
             message = f"the form is past the limit of {most // 1024:,} KiB; use `fairgrant submit`"
             raise Problem(413, "too_large", message)
         sent = await self.request.form(max_files=0, max_fields=200, max_part_size=most)
-        self.form = {name: str(value).replace("\r\n", "\n") for name, value in sent.items()}
+        self.form = {name: tidy(str(value)) for name, value in sent.items()}
         if not self.secret or not hmac.compare_digest(
             self.form.get("proof", "").encode(), self.proof.encode()
         ):

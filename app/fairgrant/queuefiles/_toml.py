@@ -10,6 +10,7 @@ import tomli_w
 
 from fairgrant.protocol import limits, units
 from fairgrant.protocol.queues import Configuration, QueueSettings, full_path
+from fairgrant.protocol.text import decode
 from fairgrant.protocol.views import QueueStatus
 from fairgrant.queuefiles._files import FilePath, build_configuration, plain, read_bytes, within
 
@@ -28,7 +29,7 @@ _LONG_KEY = re.compile(
 def read_toml(path: FilePath) -> dict[str, Any]:
     """A checked configuration, ready for `Client.apply_configuration`. Raises QueueFileError."""
     with within(path):
-        document = _parse(read_bytes(path))
+        document = _parse(decode(read_bytes(path)))
         if not document:
             raise ValueError("is empty; to remove every queue, give a file with just [queues.root]")
         tables = document.pop("queues", {})
@@ -75,11 +76,7 @@ def _exact_size(size: int) -> str | int:
     return f"{size // 1024**power}{'BKMGTP'[power]}" if size else 0
 
 
-def _parse(data: bytes) -> dict[str, Any]:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError("is not UTF-8 text; save it as UTF-8") from None
+def _parse(text: str) -> dict[str, Any]:
     if text.lstrip().startswith("<"):
         raise ValueError("is XML, not TOML; read an allocation file with `fairgrant queues import`")
     if text.count("\n[") > _TABLES:
@@ -111,6 +108,9 @@ def _collect(name: str, table: object, queues: dict[str, dict[str, Any]]) -> Non
         if settings and queues.get(path):
             raise ValueError("it has two tables; put its settings in one")
         check_memory_units(settings)
+        for key in settings.keys() & AMOUNT_SETTINGS:
+            if isinstance(table[key], dict) and (stray := table[key].keys() & QueueSettings.model_fields):
+                raise ValueError(f"{min(stray)} would be a resource of {key}; move it above that table")
     for key in _DURATION_SETTINGS:
         # Without quotes, TOML reads 01:30:00 as a time of day.
         if isinstance(settings.get(key), time):

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from fairgrant.protocol import limits
+from fairgrant.protocol.text import tidy
 
 # Each long name is followed by = if it needs a value, and by ? if one may be attached.
 _HAS_MEANING = """
@@ -73,7 +74,7 @@ def clean(text: str) -> str:
         raise ValueError("this is past the limit of 1 MiB; keep its data in another file")
     if "\0" in text or re.search("[\ud800-\udfff]", text):
         raise ValueError("this is not UTF-8 text, or has a NUL in it; save it as plain UTF-8")
-    text = text.removeprefix("\ufeff").lstrip().replace("\r\n", "\n")
+    text = tidy(text).lstrip()
     # Further down, a carriage return on its own may be meant.
     if "\r" in text.partition("\n")[0]:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
