@@ -14,7 +14,7 @@ x-fairgrant: &fairgrant
   security_opt: ["no-new-privileges:true"]
 
 services:
-  # Makes the database's password and the agents' token at first start, each in a volume of its own.
+  # Makes the database's password, the agents' token and the server's CA at first start.
   secrets:
     <<: *fairgrant
     restart: "no"
@@ -22,6 +22,7 @@ services:
     volumes:
       - database-secret:/secrets/database
       - agent-secret:/secrets/agent
+      - data:/var/lib/fairgrant
     command:
       - sh
       - -ec
@@ -30,6 +31,8 @@ services:
         for file in /secrets/database/password /secrets/agent/token; do
           [ -s "$$file" ] || python -c 'import secrets; print(secrets.token_hex(32))' > "$$file"
         done
+        python -c 'from pathlib import Path; from fairgrant.server.authority import Authority
+        print(Authority(Path("/var/lib/fairgrant")).fingerprint)' > /secrets/agent/ca.fingerprint
         cd /secrets/database
         [ -s pgpass ] || echo "*:*:*:fairgrant:$$(cat password)" > pgpass
 
@@ -74,8 +77,9 @@ services:
         - python
         - -ISc
         - |
-          import http.client, os, sys
-          server = http.client.HTTPConnection("127.0.0.1", int(os.environ["FAIRGRANT_PORT"]))
+          import http.client, os, ssl, sys
+          context = ssl.create_default_context(cafile="/var/lib/fairgrant/authority.pem")
+          server = http.client.HTTPSConnection("127.0.0.1", int(os.environ["FAIRGRANT_PORT"]), context=context)
           server.request("GET", "/readyz")
           sys.exit(server.getresponse().status != 200)
       interval: 5s
@@ -96,10 +100,12 @@ services:
         cd /var/lib/fairgrant-agent
         number=1
         until exec 9> "node-$$number.lock" && flock --nonblock 9; do number=$$((number + 1)); done
+        export FAIRGRANT_CA_FINGERPRINT=$$(cat /secrets/agent/ca.fingerprint)
         exec fairgrant agent --name "node-$$number" --state "node-$$number"
     environment:
-      FAIRGRANT_URL: http://server:${FAIRGRANT_PORT:-8470}
+      FAIRGRANT_URL: https://server:${FAIRGRANT_PORT:-8470}
       FAIRGRANT_AGENT_TOKEN_FILE: /secrets/agent/token
+      FAIRGRANT_AGENT_TRUST_EVERYONE: ${AGENT_TRUST_EVERYONE:-0}
       # Replicas share one machine, and each would otherwise offer all of it.
       FAIRGRANT_AGENT_CPU: ${AGENT_CPU:-2}
       FAIRGRANT_AGENT_MEMORY: ${AGENT_MEMORY:-2G}

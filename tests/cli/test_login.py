@@ -69,7 +69,7 @@ def test_the_token_goes_to_no_other_address_no_agent_and_no_task(
     shared_cluster, token, logged_in, monkeypatch
 ):
     url = shared_cluster.url
-    assert local.find_server(f"{url}/", None, "admin") == ([url], token)
+    assert local.find_server(f"{url}/", None, "admin")[:2] == ([url], token)
     for other in (f"{url}0", f"{url}/path", f"{url},{url}0", url.replace("http:", "https:")):
         assert local.find_server(other, None, "admin")[1] is None
     assert local.split_urls(",".join(local.split_urls("http://"))) == ["http://"]

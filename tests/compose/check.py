@@ -29,8 +29,9 @@ PRINTED = "".join(f"{number}\n" for number in range(1, 20_001)).encode()
 class Stack:
     def __init__(self):
         self.name, port = f"fairgrant-check-{secrets.token_hex(3)}", free_port()
-        self.url = f"http://127.0.0.1:{port}"
+        self.url = f"https://127.0.0.1:{port}"
         settings = {"PUBLISH_ON": "127.0.0.1", "AGENT_CPU": "2", "AGENT_MEMORY": "2G", "AGENT_DRAIN": "10s"}
+        settings["AGENT_TRUST_EVERYONE"] = "1"
         self._env = {**os.environ, **settings, "FAIRGRANT_PORT": str(port)}
         has_plugin = not subprocess.run(["docker", "compose", "version"], capture_output=True).returncode
         assert has_plugin or shutil.which("docker-compose"), "Docker Compose is not installed"
@@ -49,6 +50,9 @@ class Stack:
 
     def run(self, service, *command):
         return self("exec", "-T", service, *command)
+
+    def fingerprint(self):
+        return self.run("server", "cat", "/var/lib/fairgrant/ca.fingerprint")
 
     def inspect(self, *services):
         ids = self("ps", "--quiet", *services).split()
@@ -71,7 +75,7 @@ def stack():
 def ana(stack):
     """A user on the host, with a token that the admin has made."""
     token = stack.run("server", "fairgrant", "users", "add", "ana")
-    with Client(stack.url, token, patience=120) as client:
+    with Client(stack.url, token, patience=120, ca_fingerprint=stack.fingerprint()) as client:
         yield client
 
 
@@ -120,7 +124,8 @@ def test_secrets_are_made_at_first_start_and_kept_from_agents(stack):
     assert set(stack.run("server", "stat", "--format=%a", *SECRETS).split()) == {"600"}
     shown = json.dumps(stack.inspect()) + stack("logs")
     assert not any(secret in shown for secret in made)
-    assert stack.run("agent", "find", "/secrets", "/var/lib/fairgrant", "-type", "f") == SECRETS[1]
+    found = stack.run("agent", "find", "/secrets", "/var/lib/fairgrant", "-type", "f").split()
+    assert set(found) == {SECRETS[1], "/secrets/agent/ca.fingerprint"}
     networks = [set(stack.inspect(name)[0]["NetworkSettings"]["Networks"]) for name in ("agent", "database")]
     assert not set.intersection(*networks)
 
@@ -128,7 +133,7 @@ def test_secrets_are_made_at_first_start_and_kept_from_agents(stack):
 def test_the_printed_link_signs_a_browser_in(stack, ana):
     for link in (stack.run("server", "fairgrant", "dashboard"), ana.sign_in_link()):
         assert link.startswith(f"{stack.url}/")
-        with httpx.Client(follow_redirects=True, trust_env=False, timeout=60) as browser:
+        with httpx.Client(follow_redirects=True, trust_env=False, verify=False, timeout=60) as browser:
             assert "node-1" not in browser.get(f"{stack.url}/nodes").text
             browser.get(link)
             assert "node-1" in browser.get(f"{stack.url}/nodes").text
@@ -186,6 +191,7 @@ def test_down_then_up_keeps_everything(stack, ana):
 
 def test_a_machine_outside_joins_with_a_token_of_its_own(stack, ana, make_cluster):
     token = stack.run("server", "fairgrant", "tokens", "add", "--node", "gpu1")
-    make_cluster().add_agent("gpu1", gpu=1, url=stack.url, env={"FAIRGRANT_TOKEN": token}, wait=False)
+    env = {"FAIRGRANT_TOKEN": token, "FAIRGRANT_CA_FINGERPRINT": stack.fingerprint()}
+    make_cluster().add_agent("gpu1", gpu=1, url=stack.url, env=env, wait=False)
     job = ana.submit(["printenv", "FAIRGRANT_NODE"], resources={"gpu": 1}).wait(120)
     assert (job.state, job.logs()) == ("succeeded", b"gpu1\n")

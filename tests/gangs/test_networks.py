@@ -24,7 +24,7 @@ def _machines(request, tmp_path_factory):
             pytest.skip("network namespaces need root, and iproute2")
         with other_machine(near, far) as wrapper, Cluster(tmp_path_factory.mktemp("machines")) as cluster:
             cluster.start("--host", anywhere)
-            url = f"http://{f'[{near}]' if ':' in near else near}:{cluster.port}"
+            url = f"https://{f'[{near}]' if ':' in near else near}:{cluster.port}"
             # `a` reaches the server through loopback, as under `fairgrant up`.
             cluster.add_agent("a")
             cluster.add_agent("b", url=url, wrapper=wrapper)

@@ -74,7 +74,16 @@ class Cluster:
 
     def env(self, **extra):
         """The environment of an admin's terminal."""
-        return self.bare_env(**{"FAIRGRANT_URL": self.url, "FAIRGRANT_TOKEN": self.admin_token, **extra})
+        return self.bare_env(**{"FAIRGRANT_URL": self.url, **self._access(self.admin_token), **extra})
+
+    def _access(self, token):
+        return {"FAIRGRANT_TOKEN": token, "FAIRGRANT_CA_FINGERPRINT": self.fingerprint}
+
+    @property
+    def fingerprint(self):
+        """Of the server's own CA, which it has beyond loopback."""
+        path = self.data / "ca.fingerprint"
+        return path.read_text().strip() if path.exists() else None
 
     def spawn(self, name, *arguments, env=None, wrapper=()):
         """Start `fairgrant ARGUMENTS` in the background, perhaps through a wrapper such as `unshare`."""
@@ -165,7 +174,7 @@ class Cluster:
             *["agent", "--url", url or self.url, "--name", name, "--state", self.folder / f"state-{name}"],
             *[f"--{key}={amount}" for key, amount in amounts.items() if amount is not None],
             *arguments,
-            env=self.bare_env(**{"FAIRGRANT_TOKEN": self.agent_token, **_TRUSTING, **(env or {})}),
+            env=self.bare_env(**{**self._access(self.agent_token), **_TRUSTING, **(env or {})}),
             wrapper=wrapper,
         )
         if wait:
@@ -225,7 +234,7 @@ class Cluster:
         if self._client is None:
             from fairgrant import Client
 
-            self._client = Client(url=self.url, token=self.admin_token)
+            self._client = Client(url=self.url, token=self.admin_token, ca_fingerprint=self.fingerprint)
             self._closers.append(self._client.close)
         return self._client
 

@@ -35,7 +35,7 @@ class Ticket:
 class Site(Provider):
     """The provider, and the keeper's host too. `start` runs queued allocations, and brings their agents."""
 
-    mark, url, as_root = "c0ffee00", "http://head.invalid", False
+    mark, url, ca_fingerprint, as_root = "c0ffee00", "http://head.invalid", None, False
 
     def __init__(self, folder, nodes=None, queues=None, **rules):
         self.folder = folder

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 from urllib.parse import quote
@@ -14,17 +14,15 @@ from urllib.parse import quote
 import httpx
 
 from fairgrant.agent.notices import AgentError
-from fairgrant.protocol import tls
-from fairgrant.protocol.lookout import PROBE_SECONDS, Lookout
+from fairgrant.protocol.connection import FAILURES, Connection, describe
+from fairgrant.protocol.local import Target
 from fairgrant.protocol.sync import IDENTITY_HEADER
 
-Locate = Callable[[], tuple[list[str], str | None]]
+Locate = Callable[[], Target]
 
 PUSHES_AT_ONCE = 4
 _THREADS = PUSHES_AT_ONCE + 3  # news, a held poll, and one that was given up
-_CONNECT_SECONDS = 3
 _TRANSFER_SECONDS = 300  # a large file is verified as its last piece arrives
-_parsed = lru_cache(maxsize=16)(httpx.URL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,17 +44,11 @@ class Answer:
 
 
 class Link:
-    def __init__(self, node: str, locate: Locate, ca_file: str | None) -> None:
+    def __init__(self, node: str, locate: Locate) -> None:
         self._route = f"/api/v1/nodes/{quote(node, safe='')}"
         self._locate = locate
-        self._urls, self._token = _checked(*locate())
-        self.url = self._urls[0]
-        # Not a Client, whose cookies, redirects and merging of settings are on every task's path.
-        self._lookout = Lookout(self._is_ready)
-        try:
-            self._transport = httpx.HTTPTransport(verify=tls.trust(self._urls, ca_file))
-        except ValueError as error:
-            raise AgentError(str(error)) from None
+        self._connection = _connect(locate())
+        self.url = self._connection.target.urls[0]
         self.identity = ""  # set once the state folder is open
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._answers: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -73,13 +65,15 @@ class Link:
 
     def transfer(self, method: str, path: str, content: bytes) -> tuple[Answer, bytes]:
         """For a thread other than the loop's, since it waits. The answer's body is only a refusal's."""
-        url, token = self.url, self._token
+        url, connection = self.url, self._connection
+        token, headers = connection.target.token, self._headers("application/json")
         try:
-            request = self._request(method, url, token, path, "application/json", content, _TRANSFER_SECONDS)
-            with closing(self._transport.handle_request(request)) as response:
+            with closing(
+                connection.send(method, url, self._route + path, _TRANSFER_SECONDS, content, headers)
+            ) as response:
                 response.read()
-        except (httpx.HTTPError, OSError, UnicodeError) as error:
-            return Answer(url, token, 0, {"detail": str(error)}), b""
+        except FAILURES as error:
+            return Answer(url, token, 0, {"detail": describe(error, url)}), b""
         status, body = (response.status_code, {}) if response.is_success else _read(response, "")
         return Answer(url, token, status or response.status_code, body), response.content
 
@@ -96,12 +90,14 @@ class Link:
     def try_elsewhere(self, failed: Answer) -> bool:
         """Move on to the next URL. True if the token has changed since that request was made."""
         # A server on this account may have started meanwhile, or moved to another port.
-        self._urls, self._token = _checked(*self._locate())
-        if self.url not in self._urls:
-            self.url = self._urls[0]
+        target = self._locate()
+        if target != self._connection.target:
+            self._connection = _connect(target)
+        if self.url not in target.urls:
+            self.url = target.urls[0]
         elif self.url == failed.url:
-            self.url = self._urls[(self._urls.index(self.url) + 1) % len(self._urls)]
-        return self._token != failed.token
+            self.url = target.urls[(target.urls.index(self.url) + 1) % len(target.urls)]
+        return target.token != failed.token
 
     def _call(
         self,
@@ -113,41 +109,26 @@ class Link:
         expected_field: str,
         then: Callable[[Answer], None],
     ) -> None:
-        url, token = self.url, self._token
+        url, connection = self.url, self._connection
+        token, headers = connection.target.token, self._headers(content_type)
 
         def call() -> None:
             ends = None
             try:
-                request = self._request(method, url, token, path, content_type, content, seconds)
-                with closing(self._transport.handle_request(request)) as response:
+                with closing(
+                    connection.send(method, url, self._route + path, seconds, content, headers)
+                ) as response:
                     ends = _ends(response)
                     response.read()
                 status, body = _read(response, expected_field)
-            except (httpx.HTTPError, OSError, UnicodeError) as error:
-                status, body = 0, {"detail": tls.mistrust(error) or str(error) or type(error).__name__}
+            except FAILURES as error:
+                status, body = 0, {"detail": describe(error, url)}
             self.on_loop(partial(then, Answer(url, token, status, body, ends)))
 
         self._calls.put(call)
 
-    def _request(
-        self, method: str, url: str, token: str | None, path: str, kind: str, content: bytes, seconds: float
-    ) -> httpx.Request:
-        headers = {"Content-Type": kind, IDENTITY_HEADER: self.identity}
-        headers |= {"Authorization": f"Bearer {token}"} if token else {}
-        extensions = {"timeout": httpx.Timeout(seconds, connect=_CONNECT_SECONDS).as_dict()}
-        extensions |= self._lookout.extensions(url, self._urls)
-        address = _parsed(url + self._route + path)
-        return httpx.Request(method, address, content=content, headers=headers, extensions=extensions)
-
-    def _is_ready(self, url: str) -> bool:
-        # Not kept alive, since the lookout can break off only the connections that it saw being made.
-        headers, timeout = {"Connection": "close"}, httpx.Timeout(PROBE_SECONDS).as_dict()
-        request = httpx.Request("GET", f"{url}/readyz", headers=headers, extensions={"timeout": timeout})
-        try:
-            with closing(self._transport.handle_request(request)) as response:
-                return response.is_success
-        except (httpx.HTTPError, OSError, UnicodeError):
-            return False
+    def _headers(self, content_type: str) -> dict[str, str]:
+        return {"Content-Type": content_type, IDENTITY_HEADER: self.identity}
 
     def _work(self) -> None:
         while True:
@@ -169,15 +150,8 @@ def _read(response: httpx.Response, expected_field: str) -> tuple[int, dict[str,
     return 0, {"detail": f"what answered, with status {response.status_code}, is not a Fairgrant server"}
 
 
-def _checked(urls: list[str], token: str | None) -> tuple[list[str], str | None]:
-    for url in urls or [""]:
-        try:
-            parts = httpx.URL(url)
-            usable = parts.scheme in ("http", "https") and parts.host and 0 < (parts.port or 80) < 65536
-        except (httpx.InvalidURL, UnicodeError):
-            usable = False
-        if not usable:
-            raise AgentError(f"{url!r:.200} is not a server's address; write it like http://host:8470")
-    if token and not (token.isascii() and token.isprintable()):
-        raise AgentError("the token has characters that no token has; copy it again, alone on one line")
-    return urls, token
+def _connect(target: Target) -> Connection:
+    try:
+        return Connection(target)
+    except ValueError as error:
+        raise AgentError(str(error)) from None

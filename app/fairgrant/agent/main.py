@@ -47,6 +47,7 @@ class Settings:
     workspaces: Path | None
     lifetime: float | None
     idle_timeout: float | None
+    ca_fingerprint: str | None
 
 
 def run(settings: Settings) -> None:
@@ -94,11 +95,13 @@ def _serve(settings: Settings, environment: dict[bytes, bytes], *, in_allocation
     }
     addresses = Addresses(settings.address)
     locate = _locator(settings)
-    ca_file = str(settings.ca_file.absolute()) if settings.ca_file else None
-    link = Link(name, locate, ca_file)
-    environment[b"FAIRGRANT_URL"] = ",".join(locate()[0]).encode()
-    if ca_file:
-        environment[tls.CA_VARIABLE.encode()] = os.fsencode(ca_file)
+    link, target = Link(name, locate), locate()
+    passed_on = {
+        "FAIRGRANT_URL": ",".join(target.urls),
+        tls.CA_VARIABLE: target.ca_file,
+        tls.FINGERPRINT_VARIABLE: target.ca_fingerprint,
+    }
+    environment |= {key.encode(): os.fsencode(value) for key, value in passed_on.items() if value}
     folder = _open_folder(settings.state or default_folder(name), parent)
     link.identity = folder.agent
     offer["accounts"] = mode = accounts.mode(trust_everyone=settings.trust_everyone)
@@ -145,13 +148,16 @@ def _take_cgroup(wish: str, folder: StateFolder) -> Path | None:
 def _locator(settings: Settings) -> Locate:
     """The token file is read again after each failure, so that a token can be changed under running work."""
     token = _read_token(settings.token_file) if settings.token_file else None
+    ca_file = str(settings.ca_file.absolute()) if settings.ca_file else None
 
-    def locate() -> tuple[list[str], str | None]:
+    def locate() -> local.Target:
         nonlocal token
         if settings.token_file and settings.token_file != _STANDARD_INPUT and settings.token_file.is_file():
             with suppress(AgentError):
                 token = _read_token(settings.token_file)
-        return local.find_server(settings.url, token, "agent")
+        target = local.find_server(settings.url, token, "agent", ca_file, settings.ca_fingerprint)
+        # The agent of `fairgrant up` outlives a killed server, whose port is then anyone's.
+        return target._replace(proof="direct") if settings.exit_with_parent else target
 
     return locate
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from fairgrant.cli import logging_options
-from fairgrant.cli.options import PAIR, SIZE, Parsed
+from fairgrant.cli.options import PAIR, SIZE, Parsed, fingerprint_option
 from fairgrant.protocol import limits, units
 
 _ENV = "FAIRGRANT_AGENT_"
@@ -175,6 +175,7 @@ def agent_arguments(
     envvar=f"{_ENV}TOKEN_FILE",
     help="A file that holds the agent token, if FAIRGRANT_TOKEN does not; - is standard input.",
 )
+@fingerprint_option
 @node_options
 @click.option(
     "--lifetime",
@@ -191,6 +192,7 @@ def agent_arguments(
 def agent(
     url: str | None,
     token_file: Path | None,
+    ca_fingerprint: str | None,
     name: str | None,
     state: Path | None,
     address: str | None,
@@ -217,7 +219,7 @@ def agent(
 
     \b
     Example:
-      fairgrant agent --url http://head:8470 --token-file agent.token --label disk=ssd
+      fairgrant agent --url https://head:8470 --ca-fingerprint sha256:... --token-file agent.token
     """
     from fairgrant.agent.main import Settings, run
     from fairgrant.agent.notices import AgentError
@@ -244,6 +246,7 @@ def agent(
                 workspaces,
                 lifetime,
                 idle_timeout,
+                ca_fingerprint,
             )
         )
     except AgentError as error:

@@ -8,13 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import click
-import httpx
 
 from fairgrant.cli import words
+from fairgrant.cli.options import fingerprint_option
 from fairgrant.cli.output import note, printable
 from fairgrant.client.client import Client
 from fairgrant.client.errors import Refused
-from fairgrant.client.transport import is_loopback
 from fairgrant.protocol import local, tls
 
 _TOKEN_BYTES = 4096
@@ -28,26 +27,31 @@ _TOKEN_BYTES = 4096
     envvar=tls.CA_VARIABLE,
     help="The certificate of a private CA. Its path is stored too.",
 )
-def login(url: str | None, ca_file: Path | None) -> None:
+@fingerprint_option
+def login(url: str | None, ca_file: Path | None, ca_fingerprint: str | None) -> None:
     """Check a server's address and your token, and store them for later commands and for Python.
 
     It asks for the token without showing it, or reads it from standard input.
 
     \b
     Examples:
-      fairgrant login https://head:8470
+      fairgrant login https://head:8470 --ca-fingerprint sha256:...
       fairgrant login https://head:8470 < token.txt
     """
     if local.is_in_task():
         raise Refused("a task cannot use a stored login; give it FAIRGRANT_URL and FAIRGRANT_TOKEN")
     urls = local.split_urls(url or _ask_for_url())
     if not urls:
-        raise click.UsageError("give the server's address, like http://head:8470")
-    for each in filter(_is_exposed, urls):
-        note(f"Warning: {each} does not use TLS, so the token travels unencrypted.")
-    ca_path = str(ca_file.absolute()) if ca_file else local.stored_ca_file(urls)
-    found = local.Login(",".join(urls), _ask_for_token(), ca_path or "")
-    with Client(found.url, found.token, ca_file=ca_path) as client:
+        raise click.UsageError("give the server's address, like https://head:8470")
+    for each in urls:
+        if each.lower().startswith("http:") and not local.is_loopback(each):
+            note(f"Warning: {each} does not use TLS, so the token travels unencrypted.")
+    url, token = ",".join(urls), _ask_for_token()
+    target = local.find_server(
+        url, token, "admin", str(ca_file.absolute()) if ca_file else None, ca_fingerprint
+    )
+    found = local.Login(url, token, target.ca_file or "", target.ca_fingerprint or "")
+    with Client(url, token, ca_file=found.ca_file, ca_fingerprint=found.ca_fingerprint) as client:
         me = client.me()
     if me["role"] not in ("user", "admin"):
         raise Refused(f"this token has the role {me['role']}; log in with a user's or an admin's")
@@ -95,13 +99,6 @@ def _ask_for_token() -> str:
     if len(token.split()) != 1 or not token.isascii():
         raise click.UsageError("give the token alone, at the prompt or on standard input")
     return token.strip()
-
-
-def _is_exposed(url: str) -> bool:
-    try:
-        return url.lower().startswith("http:") and not is_loopback(httpx.URL(url).host)
-    except (httpx.InvalidURL, ValueError):
-        return False  # The client refuses it.
 
 
 def _store(found: local.Login) -> None:

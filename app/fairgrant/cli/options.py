@@ -82,6 +82,12 @@ url_option = click.option(
     callback=_remember_url,
     help="The server, if not that of FAIRGRANT_URL, your login or this account.",
 )
+fingerprint_option = click.option(
+    "--ca-fingerprint",
+    metavar="SHA256",
+    envvar="FAIRGRANT_CA_FINGERPRINT",
+    help="Trust only the server whose own CA has this fingerprint. The server prints it.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 limit_option = click.option(
     "--limit", "-n", type=click.IntRange(1), metavar="N", help="List no more than this many."

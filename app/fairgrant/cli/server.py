@@ -60,7 +60,7 @@ def _server_options(command: Command) -> Command:
             default="127.0.0.1",
             show_default=True,
             envvar="FAIRGRANT_HOST",
-            help="The address to listen on; 0.0.0.0 lets other machines in.",
+            help="The address to listen on; 0.0.0.0 lets other machines in, over TLS.",
         ),
         click.option(
             "--port",
@@ -95,6 +95,12 @@ def _server_options(command: Command) -> Command:
         click.option(
             "--tls-key", type=_PEM, envvar="FAIRGRANT_TLS_KEY", help="Its key, if not in that file."
         ),
+        click.option(
+            "--plain-http",
+            is_flag=True,
+            envvar="FAIRGRANT_PLAIN_HTTP",
+            help="Serve without TLS beyond loopback too, for a proxy that adds it.",
+        ),
         logging_options.logging_options,
     ]
     for option in reversed(options):
@@ -120,6 +126,16 @@ def _started(data: Path | None, **settings: Any) -> Iterator[Process]:
         yield process
 
 
+def _invite(process: Process) -> None:
+    if not local.is_loopback(process.public_url):
+        pin = process.server.ca_fingerprint
+        where = process.public_url + (f" --ca-fingerprint {pin}" if pin else "")
+        announce(f"To add a machine, copy {local.token_file(process.data, 'agent')} to it, and run there:")
+        announce(f"  fairgrant agent --url {where} --token-file agent.token")
+        announce("To log in elsewhere, with a token from `fairgrant users add NAME`:")
+        announce(f"  fairgrant login {where}")
+
+
 @click.command()
 @_server_options
 def server(**settings: Any) -> None:
@@ -132,6 +148,7 @@ def server(**settings: Any) -> None:
     with _started(**settings) as process:
         announce(f"Fairgrant is serving {process.url}; its tokens and logs are in {process.data}")
         announce("`fairgrant dashboard` prints a link that signs you in.")
+        _invite(process)
         process.run_until_stopped()
 
 
@@ -171,7 +188,10 @@ def up(ctx: click.Context, /, demo: bool, **node: Any) -> None:
         if process.data != local.default_data_folder().absolute():
             token = local.token_file(process.data, "admin")
             announce(f"In another terminal, set FAIRGRANT_URL to {process.url}")
+            if pin := process.server.ca_fingerprint:
+                announce(f"and FAIRGRANT_CA_FINGERPRINT to {pin}")
             announce(f"and FAIRGRANT_TOKEN to what {token} holds.")
+        _invite(process)
         announce(
             "Ctrl-C ends the demo, and removes its data." if demo else "Try: fairgrant run -- echo hello"
         )

@@ -12,6 +12,7 @@ from fairgrant.cli.options import LONG_DURATION, connect, has_subcommand, json_o
 from fairgrant.cli.output import note, print_items, print_json, print_table, say
 
 if TYPE_CHECKING:
+    from fairgrant.client.client import Client
     from fairgrant.protocol.views import NewToken, NewUser
 
 expiry_option = click.option(
@@ -22,12 +23,14 @@ expiry_option = click.option(
 _user_option = click.option("--user", metavar="NAME", help="Whose token, if not yours. For admins.")
 
 
-def hand_over(secret: NewUser | NewToken, user: str, as_json: bool) -> None:
+def hand_over(client: Client, secret: NewUser | NewToken, user: str, as_json: bool) -> None:
     if as_json:
         print_json(secret)
         return
     say(secret["token"])
     note(f"This token is shown only once. {user} gives it to `fairgrant login`, or as FAIRGRANT_TOKEN.")
+    if client.ca_fingerprint:
+        note(f"With it goes --ca-fingerprint {client.ca_fingerprint}")
     if expires_at := secret.get("expires_at"):
         note(f"It expires at {words.local_time(str(expires_at))}.")
 
@@ -90,7 +93,7 @@ def add_token(
     client = connect()
     owner = user or ("agent" if node else client.me()["name"])
     token = client.add_token(owner, label=label, expires_in=expires_in, node=node)
-    hand_over(token, node or owner, as_json)
+    hand_over(client, token, node or owner, as_json)
 
 
 @tokens.command("remove")

@@ -96,10 +96,11 @@ def add(
     Example:
       fairgrant users add ana --group bio,ml > ana.token
     """
-    user = connect().add_user(
+    client = connect()
+    user = client.add_user(
         name, role=role, groups=split_names(groups), account=account or None, expires_in=expires_in
     )
-    hand_over(user, name, as_json)
+    hand_over(client, user, name, as_json)
 
 
 @users.command("set")

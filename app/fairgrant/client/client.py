@@ -15,8 +15,7 @@ from fairgrant.client.errors import FairgrantError, Refused
 from fairgrant.client.fields import asks_to_ship, placed, require_list
 from fairgrant.client.job import Job
 from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport, route
-from fairgrant.protocol.local import find_server, stored_ca_file
-from fairgrant.protocol.tls import CA_VARIABLE
+from fairgrant.protocol.local import find_server
 
 if TYPE_CHECKING:
     from fairgrant.client.driver import Driver
@@ -38,7 +37,8 @@ class Client(Administration):
     `url` and `token` default to FAIRGRANT_URL and FAIRGRANT_TOKEN, then to `fairgrant login`'s, then to
     the server on this account.
     A call keeps trying to reach a server for `patience` seconds. `ca_file` is the certificate of a private
-    CA, by default FAIRGRANT_CA_FILE.
+    CA, by default FAIRGRANT_CA_FILE. `ca_fingerprint` is what a server with its own CA prints, by default
+    FAIRGRANT_CA_FINGERPRINT.
     """
 
     def __init__(
@@ -48,13 +48,13 @@ class Client(Administration):
         *,
         patience: float = 4.0,
         ca_file: str | os.PathLike[str] | None = None,
+        ca_fingerprint: str | None = None,
     ) -> None:
         try:
-            urls, token = find_server(url, token, "admin")
+            target = find_server(url, token, "admin", os.fspath(ca_file or ""), ca_fingerprint)
         except ValueError as error:
             raise Refused(str(error)) from None
-        ca_file = ca_file or os.environ.get(CA_VARIABLE) or stored_ca_file(urls)
-        self._transport = Transport(urls, token, patience, ca_file)
+        self._transport = Transport(target, patience)
 
     def __repr__(self) -> str:
         return f"<Client {self.url}>"
@@ -73,6 +73,11 @@ class Client(Administration):
     def url(self) -> str:
         """The server in use."""
         return self._transport.url
+
+    @property
+    def ca_fingerprint(self) -> str | None:
+        """That of the server's own CA, if this client pins it."""
+        return self._transport.connection.target.ca_fingerprint or None
 
     @property
     def patience(self) -> float:

@@ -11,13 +11,15 @@ from importlib.metadata import version
 import httpx
 
 from fairgrant.client.errors import FairgrantError
-from fairgrant.client.transport import PREFIX, Transport, is_loopback
-from fairgrant.protocol import tls
+from fairgrant.client.transport import PREFIX, Transport
+from fairgrant.protocol.connection import Mistrusted, describe
+from fairgrant.protocol.local import is_loopback
 from fairgrant.protocol.operations import Check, Verdict
 from fairgrant.protocol.units import format_duration
 
 _SOON_SECONDS = 14 * 86_400
 _SKEW_SECONDS = 30
+_PROBE_SECONDS = 5
 
 
 def examine(transport: Transport) -> Iterator[Check]:
@@ -51,15 +53,16 @@ def _check(name: str, verdict: Verdict, message: str) -> Check:
 
 def _server(transport: Transport, url: str) -> Iterator[Check]:
     try:
-        with closing(transport.probe(url)) as reply:
+        with closing(transport.connection.send("GET", url, "/readyz", _PROBE_SECONDS)) as reply:
             secured = reply.extensions["network_stream"].get_extra_info("ssl_object")
             certificate = secured and secured.getpeercert()
             reply.read()
     except httpx.HTTPError as error:
-        remedy = "start it, or check FAIRGRANT_URL"
-        if isinstance(error, httpx.RemoteProtocolError | httpx.ReadError) and url.startswith("http:"):
-            remedy = "if it uses TLS, write its address with https://"
-        cause = tls.mistrust(error) or f"{str(error).rstrip('.') or 'it timed out'}; {remedy}"
+        cause = describe(error, url)
+        if isinstance(error, httpx.TimeoutException):
+            cause += "; see whether it is stopped, overloaded or behind a firewall"
+        elif isinstance(error, httpx.ConnectError) and not isinstance(error, Mistrusted):
+            cause += "; start it, or check FAIRGRANT_URL"
         yield _check("server", "failed", f"{url}: {cause}")
         return
     if reply.status_code not in (200, 503) or "json" not in reply.headers.get("content-type", ""):
@@ -73,8 +76,8 @@ def _server(transport: Transport, url: str) -> Iterator[Check]:
     if certificate:
         left = ssl.cert_time_to_seconds(certificate["notAfter"]) - time.time()
         yield _expiry("tls", f"the certificate of {url} is trusted, and", left, "renew it")
-    elif not is_loopback(httpx.URL(url).host):
-        yield _check("tls", "warning", f"tokens reach {url} unencrypted; start it with --tls-cert")
+    elif not is_loopback(url):
+        yield _check("tls", "warning", f"tokens reach {url} unencrypted; start it without --plain-http")
 
 
 def _expiry(name: str, subject: str, left: float, remedy: str) -> Check:

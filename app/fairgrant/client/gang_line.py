@@ -9,6 +9,7 @@ from typing import Any
 
 from fairgrant.client.errors import FairgrantError, Refused
 from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport
+from fairgrant.protocol.local import find_server
 
 _ABORT_PATIENCE_SECONDS = 5.0
 
@@ -26,9 +27,9 @@ class Line:
         self.attempt = int(env["FAIRGRANT_ATTEMPT"])
         self._identity = {"stage": env["FAIRGRANT_STAGE"], "attempt": self.attempt, "rank": self.rank}
         self._route = f"/jobs/{env['FAIRGRANT_JOB']}/gang"
-        urls, token = env["FAIRGRANT_URL"].split(","), env["FAIRGRANT_TASK_TOKEN"]
+        target = find_server(env["FAIRGRANT_URL"], env["FAIRGRANT_TASK_TOKEN"], "agent")
         # The agent reaches this address with no proxy, whatever the variables say.
-        self._transport = Transport(urls, token, WAITING_PATIENCE_SECONDS, direct=True)
+        self._transport = Transport(target, WAITING_PATIENCE_SECONDS, direct=True)
         self._is_over = False
 
     def get(self) -> Any:

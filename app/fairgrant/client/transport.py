@@ -1,6 +1,5 @@
 """HTTP to whichever server is scheduling: repeats, paging, and problems turned into exceptions."""
 
-import ipaddress
 import json
 import logging
 import numbers
@@ -8,66 +7,48 @@ import operator
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from datetime import date, datetime, timedelta
 from datetime import time as clock_time
-from functools import lru_cache
 from typing import Any, SupportsIndex
 from urllib.parse import quote
 
 import httpx
 
 from fairgrant.client.errors import FairgrantError, Refused, Unavailable
-from fairgrant.protocol import limits, tls
-from fairgrant.protocol.lookout import PROBE_SECONDS, Lookout
+from fairgrant.protocol import limits, local, tls
+from fairgrant.protocol.connection import Connection, Mistrusted, Silent, describe
 
 PREFIX = "/api/v1"
 # How long a call keeps trying: while waiting for a job, and once a server has shown that it exists.
 WAITING_PATIENCE_SECONDS = 3600.0
 _BUSY_PATIENCE_SECONDS = 30.0
 _NOTICE_SECONDS = 5.0
-_CONNECT_SECONDS = 3.0
 _REPLY_SECONDS = 60.0
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 _TRY_AGAIN = (502, 503, 504)
 
 Query = Mapping[str, Any]
 
-_address = lru_cache(maxsize=16)(httpx.URL)
-
 logger = logging.getLogger("fairgrant.client")
 
 
 class Transport:
-    def __init__(
-        self,
-        urls: list[str],
-        token: str | None,
-        patience: float,
-        ca_file: str | os.PathLike[str] | None = None,
-        direct: bool = False,
-    ) -> None:
-        parsed = [_parse(url) for url in urls or [""]]
-        if token and not (token.isascii() and token.isprintable()):
-            raise Refused("the token has characters that no token has; copy it into FAIRGRANT_TOKEN again")
-        self.url = urls[0]
-        self.patience = patience
-        self.urls = urls
-        self._lookout = Lookout(self._is_ready)
-        self._has_token = bool(token)
+    def __init__(self, target: local.Target, patience: float, direct: bool = False) -> None:
         try:
-            verify = tls.trust(urls, ca_file)
+            self.connection = Connection(
+                target, use_proxy=not direct, on_silence=None if direct else _tell_of_silence
+            )
         except ValueError as error:
-            raise Refused(str(error), "tls") from None
-        # A client that is given its transport reads no proxy from the environment.
-        is_direct = direct or any(is_loopback(url.host) for url in parsed)
-        self._headers = {"User-Agent": "fairgrant"} | ({"Authorization": f"Bearer {token}"} if token else {})
-        self._http = httpx.Client(
-            verify=verify,
-            transport=httpx.HTTPTransport(verify=verify) if is_direct else None,
-        )
+            raise (
+                Refused(str(error), "tls") if isinstance(error, tls.Unusable) else Refused(str(error))
+            ) from None
+        self.urls = target.urls
+        self.url = self.urls[0]
+        self.patience = patience
 
     def close(self) -> None:
-        self._http.close()
+        self.connection.close()
 
     def get(self, path: str, **query: Any) -> Any:
         return self.call("GET", path, query=query)
@@ -122,57 +103,36 @@ class Transport:
         """
         content = body if body is None or isinstance(body, bytes) else _encode(body)
         headers = {
-            **self._headers,
             **(headers or {}),
             **({"Content-Type": "application/json"} if content else {}),
         }
         params = {name: _parameter(value) for name, value in (query or {}).items() if value is not None}
-        timeout = httpx.Timeout(
-            None if slow else _REPLY_SECONDS + params.get("wait", 0), connect=_CONNECT_SECONDS
-        )
+        path = f"{path}?{httpx.QueryParams(params)}" if params else path
+        seconds = None if slow else _REPLY_SECONDS + params.get("wait", 0)
         outage = _Outage(self.patience if patience is None else patience, extend=patience is None)
         while True:
             url = self.url
-            # Not `build_request`, whose merging of settings takes a fifth of a call.
-            address = _address(f"{url}{path}?{httpx.QueryParams(params)}" if params else url + path)
-            extensions = {"timeout": timeout.as_dict(), **self._lookout.extensions(url, self.urls)}
-            request = httpx.Request(method, address, content=content, headers=headers, extensions=extensions)
             try:
-                response = self._http.send(request, stream=stream)
+                response = self.connection.send(method, url, path, seconds, content, headers)
+                if not (stream and response.is_success):
+                    with closing(response):
+                        response.read()
                 if response.is_success:
                     return response
-                response.read()
             except httpx.TransportError as error:
-                mistrust = tls.mistrust(error)
-                if mistrust and len(self.urls) == 1:
-                    raise Refused(f"cannot use {url}: {mistrust}", "tls") from None
-                cause = mistrust or str(error) or "it timed out"
-                if isinstance(error, httpx.RemoteProtocolError) and url.startswith("http:"):
-                    cause = f"{cause.rstrip('.')}; if it uses TLS, write its address with https://"
-                outage.record(cause, reached=not isinstance(error, _NEVER_SENT))
+                if isinstance(error, Mistrusted) and len(self.urls) == 1:
+                    raise Refused(f"cannot use {url}: {error}", "tls") from None
+                outage.record(describe(error, url), error)
             else:
                 if response.status_code not in _TRY_AGAIN:
                     raise self._refusal(response)
-                outage.record(self._refusal(response).detail, reached=True, status=response.status_code)
+                outage.record(self._refusal(response).detail, status=response.status_code)
             self.url = self.urls[(self.urls.index(url) + 1) % len(self.urls)]
             tried_all = outage.failures >= len(self.urls)
             if (outage.reached and not repeatable) or (tried_all and outage.is_too_long):
                 raise outage.error(self.urls, is_change=method != "GET")
             if tried_all:
                 outage.pause(self.urls)
-
-    def probe(self, url: str) -> httpx.Response:
-        """One server's answer at /readyz, whatever it is, unread."""
-        return self._http.send(self._http.build_request("GET", f"{url}/readyz"), stream=True)
-
-    def _is_ready(self, url: str) -> bool:
-        try:
-            # Not kept alive, since the lookout can break off only the connections that it saw being made.
-            return self._http.get(
-                f"{url}/readyz", headers={"Connection": "close"}, timeout=PROBE_SECONDS
-            ).is_success
-        except (httpx.HTTPError, RuntimeError):  # the second once this client is closed
-            return False
 
     def _refusal(self, response: httpx.Response) -> FairgrantError:
         status = response.status_code
@@ -181,7 +141,7 @@ class Transport:
             detail, code = problem["detail"], problem["code"]
         except (ValueError, KeyError, TypeError):
             return self._stranger(response)
-        if status == 401 and not self._has_token:
+        if status == 401 and not self.connection.target.token:
             detail = f"{self.url} needs a token from its admin; run `fairgrant login`, or set FAIRGRANT_TOKEN"
         return (Refused if status < 500 else FairgrantError)(detail, code, status, problem.get("errors", ()))
 
@@ -203,16 +163,16 @@ class _Outage:
         self._extend = extend and patience > 0
         self._began = time.monotonic()
         self._cause = ""
+        self._error: Exception | None = None
         self._status: int | None = None
         self._has_told = False
 
-    def record(self, cause: str, reached: bool, status: int | None = None) -> None:
+    def record(self, cause: str, error: Exception | None = None, status: int | None = None) -> None:
         self.failures += 1
-        self._cause, self._status = cause.rstrip("."), status
-        if reached and not self.reached:
-            self.reached = True
-            if self._extend:
-                self._patience = max(self._patience, _BUSY_PATIENCE_SECONDS)
+        self._cause, self._error, self._status = cause.rstrip("."), error, status
+        self.reached |= not isinstance(error, _NEVER_SENT)
+        if self._extend and (self.reached or isinstance(error, Silent)):
+            self._patience = max(self._patience, _BUSY_PATIENCE_SECONDS)
 
     @property
     def is_too_long(self) -> bool:
@@ -233,6 +193,10 @@ class _Outage:
         if self._status:
             return Unavailable(f"no server is ready at {where}; try again later", "not_ready", self._status)
         remedy = "start one with `fairgrant up`, or name yours with `fairgrant login URL` or FAIRGRANT_URL"
+        if isinstance(self._error, Silent | httpx.ReadTimeout | httpx.WriteTimeout):
+            remedy = "it takes connections but does not answer, so see whether it is stopped or overloaded"
+        elif self.reached or isinstance(self._error, httpx.ConnectTimeout | httpx.ProxyError | Mistrusted):
+            remedy = "check its address, and the way there"
         return Unavailable(f"cannot reach a server at {where}; {remedy}", "unreachable")
 
 
@@ -244,22 +208,8 @@ def route(*parts: str) -> str:
     return "".join(f"/{quote(part, errors='replace')}" for part in parts)
 
 
-def _parse(url: str) -> httpx.URL:
-    try:
-        parsed = httpx.URL(url)
-        if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 65536:
-            return parsed
-    except (httpx.InvalidURL, ValueError):
-        pass
-    raise Refused(f"{url!r} is not a server's address; write FAIRGRANT_URL like http://host:8470")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return address.is_loopback or address.is_unspecified
+def _tell_of_silence(url: str) -> None:
+    logger.warning("No answer from %s, which may be stopped or overloaded; still waiting.", url)
 
 
 def _parameter(value: object) -> Any:

@@ -89,6 +89,7 @@ async def nodes_page(visit: Visitor, search: Word = "", state: Word = "", page: 
         state=state,
         page=page,
         server_url=str(visit.request.base_url).rstrip("/"),
+        ca_fingerprint=visit.server.ca_fingerprint,
         loopback=visit.request.url.hostname in ("127.0.0.1", "localhost", "::1"),
         token_file=local.token_file(visit.server.data, "agent") if visit.caller.admin else None,
     )

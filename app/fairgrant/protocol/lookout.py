@@ -2,7 +2,7 @@
 
 No timeout can tell that from a long poll. So while a call waits, the other servers are asked whether one of
 them is scheduling. If so, the connections to the silent one are broken, and the caller moves on as it would
-after any failure.
+after any failure. If not, whoever waits can be told.
 """
 
 import socket
@@ -10,28 +10,27 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any
 from weakref import WeakKeyDictionary
 
-PROBE_SECONDS = 1.0
+_PROBE_SECONDS = 1.0
 _PAUSE_SECONDS = 1.5
 _PATIENCE_SECONDS = 0.5
+_NOTICE_SECONDS = 2.5
+_RECHECK_SECONDS = 10.0
 
 
 class Lookout:
-    def __init__(self, is_ready: Callable[[str], bool]) -> None:
-        """`is_ready` asks a server's /readyz, and gives up after `PROBE_SECONDS`."""
+    def __init__(
+        self, is_ready: Callable[[str, float], bool], on_silence: Callable[[str], None] | None = None
+    ) -> None:
+        """`is_ready` asks a server's /readyz, and gives up after so many seconds."""
         self._is_ready = is_ready
+        self._on_silence = on_silence
         self._lock = threading.Lock()
         self._urls: Sequence[str] = ()
         self._sockets: WeakKeyDictionary[socket.socket, str] = WeakKeyDictionary()
         self._calls: dict[object, tuple[str, float]] = {}
         self._thread: threading.Thread | None = None
-
-    def extensions(self, url: str, urls: Sequence[str]) -> dict[str, Any]:
-        """For an httpx request to `url`, which is one of `urls`."""
-        return {"trace": partial(self._trace, object(), url, urls)} if len(urls) > 1 else {}
 
     def connected(self, url: str, connection: socket.socket) -> None:
         with self._lock:
@@ -40,7 +39,7 @@ class Lookout:
     def began(self, call: object, url: str, urls: Sequence[str]) -> None:
         with self._lock:
             self._urls, self._calls[call] = urls, (url, time.monotonic())
-            if len(urls) > 1 and not (self._thread and self._thread.is_alive()):
+            if (len(urls) > 1 or self._on_silence) and not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._watch, name="lookout", daemon=True)
                 self._thread.start()
 
@@ -48,29 +47,30 @@ class Lookout:
         with self._lock:
             self._calls.pop(call, None)
 
-    def _trace(self, call: object, url: str, urls: Sequence[str], event: str, about: dict[str, Any]) -> None:
-        if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
-            self.connected(url, about["return_value"].get_extra_info("socket"))
-        elif event.endswith(".send_request_headers.started"):
-            self.began(call, url, urls)
-        elif event.endswith(".response_closed.started"):
-            self.ended(call)
-
     def _watch(self) -> None:
+        checked_at, told = 0.0, False
         while True:
             time.sleep(_PAUSE_SECONDS)
+            now = time.monotonic()
             with self._lock:
                 if not self._calls:
                     self._thread = None
                     return
-                long_ago = time.monotonic() - _PATIENCE_SECONDS
-                silent = {url for url, since in self._calls.values() if since < long_ago}
-            for url in silent:
+                calls = list(self._calls.values())
+            for url in {url for url, since in calls if now - since > _PATIENCE_SECONDS}:
+                others = (self._is_ready(other, _PROBE_SECONDS) for other in self._urls if other != url)
                 # Two addresses may lead to one server, so the silent one is asked too.
-                if any(self._is_ready(other) for other in self._urls if other != url) and not self._is_ready(
-                    url
-                ):
+                if any(others) and not self._is_ready(url, _PROBE_SECONDS):
                     self._break_off(url)
+                    calls = []
+            url, since = min(calls, key=lambda call: call[1], default=("", now))
+            if self._on_silence and now - since > _NOTICE_SECONDS and now - checked_at > _RECHECK_SECONDS:
+                is_silent = (
+                    not self._is_ready(url, _NOTICE_SECONDS) and time.monotonic() - now > _NOTICE_SECONDS
+                )
+                if is_silent and not told:
+                    self._on_silence(url)
+                checked_at, told = now, is_silent
 
     def _break_off(self, url: str) -> None:
         with self._lock:

@@ -45,7 +45,9 @@ def _labels(labels: dict[str, str]) -> dict[str, str]:
 def _urls(text: str) -> str:
     urls = [part.strip() for part in text.split(",")]
     if not all(re.fullmatch(r"https?://[^\s/@]+(/\S*)?", url) for url in urls):
-        raise ValueError(f"{text!r:.80} is not a URL; write it like http://head:8470, or several with commas")
+        raise ValueError(
+            f"{text!r:.80} is not a URL; write it like https://head:8470, or several with commas"
+        )
     return ",".join(urls)
 
 

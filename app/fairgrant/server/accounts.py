@@ -84,6 +84,9 @@ class Accounts:
             return None
         return self.by_name(row.owner, node=row.node, expires_at=row.expires_at)
 
+    def digest_starting(self, start: str) -> str | None:
+        return next((digest for digest in self._tokens if digest.startswith(start)), None)
+
     def expired_at(self, token: str) -> str | None:
         row = self._tokens.get(users.digest(token))
         return timestamp(row.expires_at) if row and row.expires_at and row.expires_at <= time.time() else None

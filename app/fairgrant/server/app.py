@@ -25,6 +25,7 @@ from fairgrant.server.routes import (
     drivers,
     gangs,
     history,
+    identity,
     jobs,
     logs,
     metrics,
@@ -66,7 +67,7 @@ _API = (
     shipments,
     workspaces,
 )
-FIRST_SEGMENTS = {"api", "docs", "healthz", "metrics", "readyz", *site.FIRST_SEGMENTS}
+FIRST_SEGMENTS = {"api", "ca.crt", "docs", "healthz", "metrics", "readyz", *site.FIRST_SEGMENTS}
 _PROBLEM: dict[int | str, dict[str, Any]] = {
     "default": {"model": views.Problem, "description": "A problem document (RFC 9457)."}
 }
@@ -77,6 +78,7 @@ def _routes() -> list[BaseRoute]:
     for module in _API:
         router.include_router(module.router, prefix=API)
     router.include_router(metrics.router)
+    router.include_router(identity.router)
     return router.routes
 
 

@@ -6,12 +6,14 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fairgrant.dashboard import demo
+from fairgrant.protocol.tls import FINGERPRINT_VARIABLE
+from fairgrant.protocol.views import Role
 
 if TYPE_CHECKING:
     from fairgrant.server.main import Process
@@ -20,12 +22,19 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, slots=True)
 class Companion:
     arguments: Sequence[str]
-    token: str
+    env: Mapping[str, str]
+
+
+def _access(process: Process, role: Role) -> dict[str, str]:
+    return {
+        "FAIRGRANT_TOKEN": process.tokens[role],
+        FINGERPRINT_VARIABLE: process.server.ca_fingerprint or "",
+    }
 
 
 def agent_command(process: Process, arguments: Sequence[str]) -> Companion:
     command = ["-m", "fairgrant", "agent", "--url", process.url, "--exit-with-parent", *arguments]
-    return Companion(command, process.tokens["agent"])
+    return Companion(command, _access(process, "agent"))
 
 
 def demo_commands(process: Process) -> list[Companion]:
@@ -35,7 +44,7 @@ def demo_commands(process: Process) -> list[Companion]:
         )
         for name, arguments in demo.NODES.items()
     ]
-    return [*agents, Companion(["-m", demo.__name__, process.url], process.tokens["admin"])]
+    return [*agents, Companion(["-m", demo.__name__, process.url], _access(process, "admin"))]
 
 
 async def supervise(companions: Sequence[Companion], stop_server: Callable[[], None]) -> bool:
@@ -47,7 +56,7 @@ async def supervise(companions: Sequence[Companion], stop_server: Callable[[], N
         await asyncio.create_subprocess_exec(
             # -P, so that a `fairgrant` folder in the working folder is not taken for the package.
             *(sys.executable, "-P", *each.arguments),
-            env={**os.environ, "FAIRGRANT_TOKEN": each.token},
+            env={**os.environ, **each.env},
             stdin=asyncio.subprocess.DEVNULL,
             # Ctrl-C would otherwise reach them twice, which means "stop the tasks".
             start_new_session=True,

@@ -39,6 +39,9 @@ class Server:
         self.database = database
         self.data = data
         self.node_timeout = node_timeout
+        # Of the server's own CA, if it serves with that.
+        self.ca_certificate: str | None = None
+        self.ca_fingerprint: str | None = None
         self.accounts = Accounts(database, tokens)
         self.signals = Signals()
         self.loop = Loop(database, self.signals)

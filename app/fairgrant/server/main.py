@@ -3,10 +3,10 @@
 import asyncio
 import errno
 import gc
+import ipaddress
 import logging
 import os
 import resource
-import secrets
 import signal
 import socket
 import ssl
@@ -22,6 +22,7 @@ import uvloop
 from fairgrant import translate
 from fairgrant.protocol import local
 from fairgrant.protocol.views import Role
+from fairgrant.server import private_files
 from fairgrant.server.app import FIRST_SEGMENTS, create_app
 from fairgrant.server.companions import Companion, supervise
 from fairgrant.server.context import Server
@@ -50,6 +51,7 @@ class Options:
     path_prefix: str = ""
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    plain_http: bool = False
 
 
 class Process(uvicorn.Server):
@@ -79,6 +81,7 @@ class Process(uvicorn.Server):
         self.listener = listener
         self.data = server.data
         self.url = _url(listener, tls)
+        self.public_url = _url(listener, tls, socket.gethostname())
         self.tokens = tokens
         self._prefix = prefix
 
@@ -125,6 +128,8 @@ def start(options: Options) -> Iterator[Process]:
         raise CannotStart(f"--path-prefix cannot start with /{first}, which Fairgrant uses; choose another")
     with ExitStack() as stack:
         try:
+            if options.plain_http and options.tls_cert:
+                raise CannotStart("--plain-http and --tls-cert contradict each other; leave one out")
             tls = _tls(options.tls_cert, options.tls_key)
             options.data.mkdir(mode=0o700, parents=True, exist_ok=True)
             database = Database(options.database or f"sqlite:///{options.data / 'fairgrant.db'}")
@@ -135,8 +140,11 @@ def start(options: Options) -> Iterator[Process]:
             prepare_folder(database, options.data)
             tokens = _tokens(options.data)
             server = Server(database, options.data, tokens, options.node_timeout)
-            server.loop.on_load.append(lambda: _announce(options.data, _url(listener, tls)))
+            if not (tls or options.plain_http or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
+                tls = _own_tls(server, options.host)
+            server.loop.on_load.append(lambda: _announce(server, _url(listener, tls)))
             server.pools.url = _url(listener, tls, socket.gethostname())
+            server.pools.ca_fingerprint = server.ca_fingerprint
             server.loop.start()
         except StoreError as error:
             raise CannotStart(str(error)) from None
@@ -204,6 +212,18 @@ def _tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
     return context
 
 
+def _own_tls(server: Server, host: str) -> ssl.SSLContext:
+    # A server on loopback need not wait for cryptography to load.
+    from fairgrant.server.authority import Authority
+
+    try:
+        authority = Authority(server.data)
+    except ValueError as error:
+        raise CannotStart(str(error)) from None
+    server.ca_certificate, server.ca_fingerprint = authority.certificate, authority.fingerprint
+    return authority.context(host)
+
+
 def _url(listener: socket.socket, tls: ssl.SSLContext | None, name: str | None = None) -> str:
     """A server that listens on every address is reached by `name`, or else on loopback."""
     host, port = listener.getsockname()[:2]
@@ -218,32 +238,17 @@ def _tokens(data: Path) -> dict[Role, str]:
         path = local.token_file(data, role)
         token = os.environ.pop(f"FAIRGRANT_{role.upper()}_TOKEN", "").strip()
         token = token or (path.read_text().strip() if path.exists() else "")
-        tokens[role] = token or _write(path, users.new_secret(), replace=False)
+        tokens[role] = token or private_files.write(path, users.new_secret(), replace=False)
     if tokens["admin"] == tokens["agent"]:
         raise CannotStart("the admin's and the agents' tokens are the same; give each its own")
     return tokens
 
 
-def _announce(data: Path, url: str) -> None:
-    """The file names the server that schedules. A full disk is no reason not to."""
+def _announce(server: Server, url: str) -> None:
+    """The files name the server that schedules. A full disk is no reason not to."""
     with suppress(OSError):
-        _write(data / local.URL_FILE, url, replace=True)
-
-
-def _write(path: Path, text: str, *, replace: bool) -> str:
-    """Whole or not at all, and for this account's eyes only. Returns what the file holds afterwards."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(f"{text}\n")
-            file.flush()
-            os.fsync(file.fileno())
-        if replace or (path.exists() and not path.read_text().strip()):
-            draft.replace(path)
+        if server.ca_fingerprint:
+            private_files.write(server.data / local.FINGERPRINT_FILE, server.ca_fingerprint, replace=True)
         else:
-            # Of two servers that start at once, the first to make a token makes it for both.
-            with suppress(FileExistsError):
-                os.link(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-    return path.read_text().strip()
+            (server.data / local.FINGERPRINT_FILE).unlink(missing_ok=True)
+        private_files.write(server.data / local.URL_FILE, url, replace=True)

@@ -11,7 +11,7 @@ from fairgrant.server.loop import Loop
 from fairgrant.server.problems import Problem
 from fairgrant.store.database import Database, StoreError
 
-_ALWAYS_SERVED = ("healthz", "readyz", "metrics", "static")
+_ALWAYS_SERVED = ("ca.crt", "healthz", "readyz", "metrics", "static")
 
 Refuse = Callable[[Request, Problem], Awaitable[Response]]
 

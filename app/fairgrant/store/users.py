@@ -1,12 +1,12 @@
 """Users and their tokens. Only a token's digest is stored."""
 
-import hashlib
 import secrets
 import time
 from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
+from fairgrant.protocol.proof import digest as digest
 from fairgrant.protocol.views import NewToken, Role, TokenInfo, UserInfo
 from fairgrant.store.tables import tokens, users
 from fairgrant.store.views import maybe_timestamp, timestamp
@@ -18,10 +18,6 @@ _EXPIRED_KEPT_SECONDS = 30 * 86_400
 def new_secret() -> str:
     # The prefix keeps a token from starting with a dash, and lets secret scanners spot one.
     return f"fg_{secrets.token_urlsafe(32)}"
-
-
-def digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def all_users(connection: Connection) -> dict[str, UserInfo]:

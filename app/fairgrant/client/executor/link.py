@@ -12,11 +12,12 @@ from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 from fairgrant.client.executor import wire
-from fairgrant.protocol import relay, tls
-from fairgrant.protocol.lookout import PROBE_SECONDS, Lookout
+from fairgrant.protocol import local, relay, tls
+from fairgrant.protocol.lookout import Lookout
 
 _REPLY_SECONDS = relay.HOLD_SECONDS + 10
 _LONGEST_PAUSE_SECONDS = 1.0
+_FETCH_SECONDS = 3.0
 
 
 class Dismissed(Exception):
@@ -53,11 +54,13 @@ class Link:
         self.seen = 0
         self._alarm = alarm
         self._number = 0
-        self._urls = [url.strip() for url in os.environ["FAIRGRANT_URL"].split(",")]
+        target = local.find_server(os.environ["FAIRGRANT_URL"], os.environ["FAIRGRANT_TASK_TOKEN"], "agent")
+        self._urls = target.urls
+        self._trust = tls.Trust(target.urls, target.ca_file, target.ca_fingerprint)
         self._path = f"/api/v1/drivers/{os.environ['FAIRGRANT_JOB']}/relay/{worker}"
-        self._headers = {"Authorization": f"Bearer {os.environ['FAIRGRANT_TASK_TOKEN']}"}
-        self._connection = _connect(self._urls[0], _REPLY_SECONDS)
-        self._lookout = Lookout(_is_ready)
+        self._headers = {"Authorization": f"Bearer {target.token}"}
+        self._connection = _connect(self._urls[0], _REPLY_SECONDS, self._trust.context)
+        self._lookout = Lookout(self._is_ready)
 
     def tell(self, report: wire.Report) -> None:
         """Return once the client has the report."""
@@ -82,14 +85,12 @@ class Link:
         while data or (idle and not self._alarm.stopping):
             try:
                 message, is_taken = self._exchange(data, idle and not self._alarm.stopping)
-            except ssl.SSLCertVerificationError as error:
-                sys.exit(
-                    f"the worker does not trust the server ({error.verify_message}); set FAIRGRANT_CA_FILE"
-                )
+            except (ssl.SSLCertVerificationError, tls.OtherAuthority) as error:
+                sys.exit(f"the worker cannot use {self._urls[0]}: {tls.mistrust(error)}")
             except (OSError, http.client.HTTPException):
                 self._connection.close()
                 self._urls = self._urls[1:] + self._urls[:1]
-                self._connection = _connect(self._urls[0], _REPLY_SECONDS)
+                self._connection = _connect(self._urls[0], _REPLY_SECONDS, self._trust.context)
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 continue
@@ -104,6 +105,7 @@ class Link:
     def _exchange(self, data: bytes, idle: bool) -> tuple[relay.Message | None, bool]:
         connection, prefix = self._connection, urlsplit(self._urls[0]).path.rstrip("/")
         if connection.sock is None:
+            self._trust.learn(self._urls[0], _fetch_ca)
             connection.connect()
         self._lookout.connected(self._urls[0], connection.sock)
         self._lookout.began(self, self._urls[0], self._urls)
@@ -128,16 +130,26 @@ class Link:
             sys.exit(f"the server refused the worker with status {response.status}: {detail}")
         return next(iter(relay.unpack(body)), None), response.getheader(relay.TAKEN_HEADER) == "1"
 
+    def _is_ready(self, url: str, seconds: float) -> bool:
+        with suppress(OSError, http.client.HTTPException, tls.OtherAuthority):
+            self._trust.learn(url, _fetch_ca)
+            return _get(url, "/readyz", seconds, self._trust.context)[0] == 200
+        return False
 
-def _connect(url: str, timeout: float) -> http.client.HTTPConnection:
+
+def _connect(url: str, timeout: float, context: ssl.SSLContext) -> http.client.HTTPConnection:
     parts = urlsplit(url)
     if parts.scheme == "http":
         return http.client.HTTPConnection(parts.netloc, timeout=timeout)
-    return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=tls.trust([url]))
+    return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=context)
 
 
-def _is_ready(url: str) -> bool:
-    with suppress(OSError, http.client.HTTPException), closing(_connect(url, PROBE_SECONDS)) as connection:
-        connection.request("GET", f"{urlsplit(url).path.rstrip('/')}/readyz")
-        return connection.getresponse().status == 200
-    return False
+def _get(url: str, path: str, timeout: float, context: ssl.SSLContext) -> tuple[int, bytes]:
+    with closing(_connect(url, timeout, context)) as connection:
+        connection.request("GET", urlsplit(url).path + path)
+        response = connection.getresponse()
+        return response.status, response.read(tls.CA_BYTES)
+
+
+def _fetch_ca(url: str, context: ssl.SSLContext) -> bytes:
+    return _get(url, tls.CA_PATH, _FETCH_SECONDS, context)[1]

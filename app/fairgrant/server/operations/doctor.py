@@ -137,6 +137,7 @@ def _secrets(server: Server) -> Check:
     paths = [
         local.token_file(server.data, "admin"),
         local.token_file(server.data, "agent"),
+        server.data / "authority.pem",
         server.data / "logs",
     ]
     if exposed := [str(path) for path in paths if path.exists() and _is_exposed(path)]:

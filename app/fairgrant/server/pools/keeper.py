@@ -34,6 +34,7 @@ class Host(Protocol):
 
     mark: str  # of this cluster, among the jobs of an account
     url: str
+    ca_fingerprint: str | None
     folder: Path
     as_root: bool
 
@@ -173,7 +174,9 @@ class Keeper:
         settings = pool.settings
         return Order(
             name=f"fairgrant-{each.node}-{self._host.mark}",
-            script=script.write(pool.name, settings, each.node, self._host.url, token),
+            script=script.write(
+                pool.name, settings, each.node, self._host.url, token, self._host.ca_fingerprint
+            ),
             resources=dict(settings.resources),
             time_limit=settings.time_limit,
             arguments=tuple(settings.arguments),

@@ -7,7 +7,9 @@ import sys
 from fairgrant.protocol.pools import LABEL, PoolSettings
 
 
-def write(pool: str, settings: PoolSettings, node: str, own_url: str, token: str) -> str:
+def write(
+    pool: str, settings: PoolSettings, node: str, own_url: str, token: str, ca_fingerprint: str | None = None
+) -> str:
     program = [settings.program] if settings.program else [sys.executable, "-P", "-m", "fairgrant"]
     # Slurm may hand out more than was asked for, such as a whole node, and the agent can see how much.
     detected = ("cpu", "memory", "gpu") if settings.provider == "slurm" else ()
@@ -16,6 +18,7 @@ def write(pool: str, settings: PoolSettings, node: str, own_url: str, token: str
         *program,
         "agent",
         f"--url={settings.server_url or own_url}",
+        *([f"--ca-fingerprint={ca_fingerprint}"] if ca_fingerprint else []),
         f"--name={node}",
         "--token-file=-",
         f"--idle-timeout={max(settings.idle_timeout, 0.001):.3f}s",

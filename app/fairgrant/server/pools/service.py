@@ -46,6 +46,7 @@ class Pools:
         self._server = server
         self.mark = server.loop.cluster_id[:8]
         self.url = ""  # known once the server listens
+        self.ca_fingerprint: str | None = None
         self.folder = server.data.absolute() / "pools"
         self.as_root = os.geteuid() == 0
         self.keeper = Keeper(self, {}, server.loop.now())
