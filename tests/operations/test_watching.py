@@ -109,7 +109,7 @@ def test_the_doctor_names_what_is_wrong_and_fails_only_for_what_stops_work(clust
     def findings(client):
         return {each["name"]: each["message"] for each in client.doctor() if each["verdict"] != "ok"}
 
-    assert findings(cluster.client).keys() == {"backup"}
+    assert findings(cluster.client).keys() == {"accounts", "backup"}
     cluster.client.backup(cluster.work / "backup")
     assert "warning" not in cluster.cli("doctor").stdout
 

@@ -2,6 +2,9 @@
 
 import os
 
+import pytest
+
+from tests.gangs.networks import ip, private_network
 from tests.harness import wait_until
 
 PROVIDER = """
@@ -28,7 +31,16 @@ class Local(Provider):
 """
 
 
-def test_an_installed_provider_runs_a_pools_agents(make_cluster, tmp_path):
+@pytest.fixture
+def host():
+    """Where it can be, the server is beyond loopback, so that the pool's agent needs its CA."""
+    with private_network() as is_private:
+        if is_private:
+            ip("address add 10.9.0.1/32 dev lo")
+        yield "10.9.0.1" if is_private else "127.0.0.1"
+
+
+def test_an_installed_provider_runs_a_pools_agents(host, make_cluster, tmp_path):
     (info := tmp_path / "plugin" / "local-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: local\nVersion: 1\n")
     (info / "entry_points.txt").write_text(
@@ -36,7 +48,7 @@ def test_an_installed_provider_runs_a_pools_agents(make_cluster, tmp_path):
     )
     (info.parent / "local.py").write_text(PROVIDER)
     path = os.pathsep.join([str(info.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
-    cluster = make_cluster().start(env={"PYTHONPATH": path})
+    cluster = make_cluster().start("--host", host, env={"PYTHONPATH": path})
     assert "cannot be loaded" in cluster.api.put("/pools/here", json={"provider": "broken"}).json()["detail"]
 
     size = {"cpu": 37, "memory": "3G"}

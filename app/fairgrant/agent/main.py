@@ -48,6 +48,7 @@ class Settings:
     lifetime: float | None
     idle_timeout: float | None
     ca_fingerprint: str | None
+    demand_proof: bool
 
 
 def run(settings: Settings) -> None:
@@ -156,8 +157,7 @@ def _locator(settings: Settings) -> Locate:
             with suppress(AgentError):
                 token = _read_token(settings.token_file)
         target = local.find_server(settings.url, token, "agent", ca_file, settings.ca_fingerprint)
-        # The agent of `fairgrant up` outlives a killed server, whose port is then anyone's.
-        return target._replace(proof="direct") if settings.exit_with_parent else target
+        return target._replace(proof="direct") if settings.demand_proof else target
 
     return locate
 

@@ -189,6 +189,8 @@ def agent_arguments(
 )
 @logging_options.logging_options
 @click.option("--exit-with-parent", is_flag=True, hidden=True)
+# The agent of `fairgrant up` outlives a killed server, whose port is then anyone's.
+@click.option("--demand-proof", is_flag=True, hidden=True)
 def agent(
     url: str | None,
     token_file: Path | None,
@@ -210,6 +212,7 @@ def agent(
     lifetime: float | None,
     idle_timeout: float | None,
     exit_with_parent: bool,
+    demand_proof: bool,
 ) -> None:
     """Offer this machine to a server, and run its tasks.
 
@@ -247,6 +250,7 @@ def agent(
                 lifetime,
                 idle_timeout,
                 ca_fingerprint,
+                demand_proof,
             )
         )
     except AgentError as error:

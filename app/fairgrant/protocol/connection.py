@@ -171,7 +171,9 @@ def _check(url: str, is_pinned: bool) -> None:
     except (httpx.InvalidURL, ValueError):
         is_usable = False
     if not is_usable:
-        raise ValueError(f"{url!r:.200} is not a server's address; write it like https://host:8470")
+        raise ValueError(
+            f"{url!r:.200} is not a server's address; write it like https://host:8470 or http://host:8470"
+        )
     if is_pinned and parts.scheme == "http" and not local.is_loopback(url):
         raise ValueError(f"a CA's fingerprint is given, but {url} does not use TLS; write it with https://")
 

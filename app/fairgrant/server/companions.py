@@ -33,8 +33,8 @@ def _access(process: Process, role: Role) -> dict[str, str]:
 
 
 def agent_command(process: Process, arguments: Sequence[str]) -> Companion:
-    command = ["-m", "fairgrant", "agent", "--url", process.url, "--exit-with-parent", *arguments]
-    return Companion(command, _access(process, "agent"))
+    command = ["-m", "fairgrant", "agent", "--url", process.url, "--exit-with-parent", "--demand-proof"]
+    return Companion([*command, *arguments], _access(process, "agent"))
 
 
 def demo_commands(process: Process) -> list[Companion]:
