@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 # Every user may list commands, and this one holds `--config`. Only its owner may read a job's environment.
 _VARIABLE = "FAIRGRANT_SNAKEMAKE"
 _COMMAND = ["sh", "-c", f'eval "${_VARIABLE}"']
+# On the node, `ps` would show it too. So a shell function stands for Python, and pipes in the arguments.
+_PYTHON = "python_with_private_arguments"
+_MAIN = (
+    "import os, runpy, sys; sys.argv[1:] = map(os.fsdecode, sys.stdin.buffer.read().split(b'\\0')[2:-1]); "
+    "runpy.run_module('snakemake', run_name='__main__', alter_sys=True)"
+)
 # So that rules find the programs of the environment that Snakemake was started in.
 _INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CONDA_PREFIX")
 _SHORTEST_SECONDS = 0.5
@@ -59,6 +65,13 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
     def additional_general_args(self) -> str:
         """`--directory` overrides a `workdir:` in the Snakefile, and Snakemake does not pass it on."""
         return f"--directory {shlex.quote(os.getcwd())}" if self.workflow.overwrite_workdir else ""
+
+    def get_python_executable(self) -> str:
+        return _PYTHON
+
+    def format_job_exec(self, job: Any) -> str:
+        python = shlex.join([super().get_python_executable(), "-c", _MAIN])
+        return f"""{_PYTHON}() {{ printf '%s\\0' "$@" | {python}; }}; {super().format_job_exec(job)}"""
 
     def run_job(self, job: Any) -> None:
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ}

@@ -55,7 +55,9 @@ def test_a_fan_out_and_a_join_complete_with_what_their_rules_ask_for(live, snake
             input: expand("parts/{name}.txt", name=["a", "b c"])
             output: "all.txt"
             resources: gpu=1, fairgrant_queue="default", fairgrant_require="site=lab"
-            shell: "cat {input:q} > {output}; echo gpu $CUDA_VISIBLE_DEVICES $API_KEY >> {output}"
+            shell:
+                "cat {input:q} > {output}; echo gpu $CUDA_VISIBLE_DEVICES $API_KEY >> {output}; "
+                "cat /proc/$PPID/cmdline > listed; echo {config[password]} > configured"
 
         rule part:
             output: "parts/{name}.txt"
@@ -75,6 +77,9 @@ def test_a_fan_out_and_a_join_complete_with_what_their_rules_ask_for(live, snake
     seen_by_others = live.api_for(live.add_user("ben")).get("/jobs").text
     assert "sesame" not in seen_by_others
     assert "hunter2" not in seen_by_others
+    listed = (tmp_path / "listed").read_text()
+    assert ("snakemake" in listed, "--config" in listed) == (True, False)
+    assert (tmp_path / "configured").read_text() == "hunter2\n"
     assert "sesame" not in part["env"]["FAIRGRANT_SNAKEMAKE"]
     assert live.admin_token not in str(jobs)
 
