@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import httpx
 
-from fairgrant.client.errors import Refused, Unavailable
+from fairgrant.client.errors import FairgrantError, Refused, Unavailable
 from fairgrant.client.transport import PREFIX, Transport, route
 
 if TYPE_CHECKING:
@@ -140,6 +140,10 @@ class Administration:
                 file.writelines(reply.iter_bytes())
                 file.flush()
                 os.fsync(file.fileno())
+            if missing := reply.headers.get("Fairgrant-Incomplete"):
+                # An older backup of that name may hold the only copy of them.
+                kept = draft.replace(target.with_name(f"{target.name}.incomplete"))
+                raise FairgrantError(f"{missing}. All the rest is saved in {kept}", "log_missing")
             return draft.replace(target).stat().st_size
         except httpx.TransportError as error:
             raise Unavailable(f"the backup broke off ({error}); take it again", "unreachable") from None

@@ -57,7 +57,12 @@ async def excerpt(visit: Visit, attempt: AttemptInfo) -> dict[str, Any]:
 
 async def _tail(visit: Visit, attempt: AttemptInfo, stream: Stream, most: int) -> dict[str, Any]:
     place = (attempt["job"], attempt["task"], stream, attempt["stage"], attempt["number"])
-    reply = await logs.get_log(visit.request, visit.server, visit.caller, *place, tail_bytes=most)
+    try:
+        reply = await logs.get_log(visit.request, visit.server, visit.caller, *place, tail_bytes=most)
+    except Problem as problem:
+        if problem.code != "log_missing":
+            raise
+        return {"text": f"[fairgrant: {problem}]", "skipped": 0}
     text, skipped = bytes(reply.body).decode(errors="replace"), int(reply.headers["Fairgrant-Offset"])
     whole_lines = text.partition("\n")[2] if skipped else text
     return {"text": _TERMINAL_CODES.sub("", whole_lines or text), "skipped": skipped}

@@ -6,6 +6,10 @@ from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
+from sqlalchemy import Connection
+
+from fairgrant.store import attempts
+
 _TURNS_PER_FOLDER = 4096
 
 
@@ -47,6 +51,20 @@ class LogFiles:
                 return file.read(most)
         except FileNotFoundError:
             return b""
+
+    def describe_missing(self, connection: Connection, latest: int | None = None) -> str | None:
+        """Which jobs have logs whose files are gone or cut, if any do. It may keep to the latest attempts."""
+        found = attempts.logs_in_files(connection, latest)
+        jobs = sorted(
+            {job for job, turn, task, stream, size in found if self.size(turn, task, stream) < size}
+        )
+        if not jobs:
+            return None
+        named = ", ".join(map(str, jobs[:5])) + (f" and {len(jobs) - 5:,} more" if jobs[5:] else "")
+        return (
+            f"log files of job{'s' * (len(jobs) > 1)} {named} are gone or cut; put them back in the data "
+            "folder's logs from an earlier backup, or give up the jobs with `fairgrant remove`"
+        )
 
     def remove(self, turns: Set[int]) -> None:
         """Every file of these turns, those of tasks that never reported included."""

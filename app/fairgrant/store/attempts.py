@@ -1,14 +1,14 @@
 """Reading attempts, their failures and their small logs."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from sqlalchemy import Connection, RowMapping, case, exists, func, select, text
 
 from fairgrant.protocol.placeholders import describe_task
 from fairgrant.protocol.views import AttemptInfo, FailureGroup, Page
-from fairgrant.store import jobs, views
+from fairgrant.store import jobs, tables, views
 from fairgrant.store.paging import Window
 from fairgrant.store.tables import ITEMS_PER_CHUNK, attempts
 
@@ -97,3 +97,19 @@ def for_log(connection: Connection, stage_id: int, task: int, number: int | None
         query = query.where(attempts.c.number == number)
     order = (attempts.c.state != "succeeded", attempts.c.state == "superseded", attempts.c.number.desc())
     return connection.execute(query.order_by(*order).limit(1)).mappings().first()
+
+
+def logs_in_files(connection: Connection, latest: int | None) -> Iterator[tuple[int, int, int, str, int]]:
+    """The job, turn, task, stream and size of each ended log in a file: all, or the latest attempts'."""
+    last = connection.scalar(select(func.max(attempts.c.id))) or 0
+    for stream in ("stdout", "stderr"):
+        size = attempts.c[f"{stream}_bytes"]
+        query = select(attempts.c.job_id, attempts.c.turn, attempts.c.task, size).where(
+            attempts.c.id > last - (latest or last),
+            attempts.c[stream].is_(None),
+            size > 0,
+            # A removed job's files go before its attempts do.
+            exists().where(tables.jobs.c.id == attempts.c.job_id),
+        )
+        for job, turn, task, known in connection.execute(query):
+            yield job, turn, task, stream, known

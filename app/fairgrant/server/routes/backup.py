@@ -47,6 +47,9 @@ class _Backup(Response):
             try:
                 try:
                     snapshot = await asyncio.to_thread(self._snapshot)
+                    missing = await server.read(server.logs.describe_missing)
+                except Problem as problem:
+                    return await problem.response()(scope, receive, send)
                 except (OSError, *OUTAGES) as error:
                     cause = error.strerror if isinstance(error, OSError) else server.database.describe(error)
                     message = (
@@ -57,6 +60,7 @@ class _Backup(Response):
                 headers = {
                     "Content-Disposition": f'attachment; filename="{name}"',
                     "Cache-Control": "no-store",
+                    **({"Fairgrant-Incomplete": missing} if missing else {}),
                 }
                 await StreamingResponse(self._pieces(snapshot, began), 200, headers, MEDIA_TYPE)(
                     scope, receive, send

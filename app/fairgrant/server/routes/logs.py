@@ -43,6 +43,17 @@ class _Log:
             self.server.logs.size(self.row["turn"], self.row["task"], self.stream) if known is None else known
         )
 
+    def check_whole(self) -> None:
+        if self.row[self.stream] is not None or not (size := self.size):
+            return
+        if (left := self.server.logs.size(self.row["turn"], self.row["task"], self.stream)) < size:
+            message = (
+                f"the {self.stream} of task {self.row['task']} of job {self.job_id} had {size:,} bytes, and "
+                f"its file on the server {f'has only {left:,}' if left else 'is gone'}; ask an admin to "
+                "put it back from a backup"
+            )
+            raise Problem(410, "log_missing", message)
+
     async def pieces(self, start: int, stop: int) -> AsyncIterator[bytes]:
         if (inline := self.row[self.stream]) is not None:
             yield inline[start:stop]
@@ -53,7 +64,7 @@ class _Log:
                 self.server.logs.read, *place, start, min(stop - start, _PIECE_BYTES)
             )
             if not piece:
-                return
+                raise Interrupted
             start += len(piece)
             yield piece
 
@@ -108,6 +119,7 @@ async def get_log(
             raise Problem(404, "no_such_attempt", f"task {task} of job {job_id} has had no attempt {attempt}")
         return Response(b"", headers=headers, media_type=BYTES)
     log = _Log(server, job_id, row, stream)
+    log.check_whole()
     size = log.size
     start = offset if tail_bytes is None else max(offset, size - tail_bytes)
     headers |= {"Fairgrant-Attempt": str(row["number"]), "Fairgrant-Offset": str(start)}
