@@ -5,6 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from fairgrant import Client
 from fairgrant.cli import main
 from tests.harness import wait_until
 
@@ -45,6 +46,21 @@ def server(shared_cluster):
 def queues(server):
     env = {"FAIRGRANT_URL": server.url, "FAIRGRANT_TOKEN": server.admin_token}
     return lambda *arguments, status=0: invoke(*arguments, env=env, status=status)
+
+
+def test_an_import_does_not_undo_a_change_made_while_it_ran(server, queues, write, monkeypatch):
+    read = Client.configuration
+
+    def overtaken(client):
+        found = read(client)
+        server.put_queue("new", weight=3)
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Client, "configuration", overtaken)
+        assert "nothing was replaced" in queues("import", write(TEAMS), status=1).stderr
+    queues("import", write(TEAMS))
+    assert (server.get("/queues/new")["weight"], server.get("/queues/bio")["weight"]) == (3, 2)
 
 
 def test_an_import_can_be_read_without_a_server(write):

@@ -261,7 +261,7 @@ def import_file(file: str, dry_run: bool, as_toml: bool, as_json: bool) -> None:
         ) from None
     with _refusals(f"{file}: "):
         merged = imported.over(current)
-    result = _apply(client, merged.configuration, file, dry_run)
+    result = _apply(client, {**merged.configuration, "based_on": current}, file, dry_run)
     if as_json:
         print_json({"items": result["queues"], "warnings": merged.warnings, "changes": result["changes"]})
     else:

@@ -177,6 +177,11 @@ class Configuration(Body):
         max_length=limits.NAMES_IN_A_LIST,
         description="Across all queues; * stands for other users.",
     )
+    based_on: dict[str, Any] | None = Field(
+        default=None,
+        exclude=True,
+        description="The configuration as it was read. If it has changed since, nothing is replaced.",
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -97,12 +97,12 @@ async def delete_queue(server: TheServer, caller: Admin, path: QueueInPath) -> N
 @router.get("/configuration")
 async def get_configuration(server: TheServer, caller: Person) -> dict[str, Any]:
     """Every setting that differs from its default, as a body for `PUT /configuration`."""
+    return await server.loop.inspect(_written)
 
-    def look(cluster: Cluster) -> dict[str, Any]:
-        queues = {path: dict(rules.written) for path, rules in sorted(configure.declared(cluster).items())}
-        return {"queues": queues, "placement": [], "max_running_jobs_by_user": {}, **cluster.rules.written}
 
-    return await server.loop.inspect(look)
+def _written(cluster: Cluster) -> dict[str, Any]:
+    queues = {path: dict(rules.written) for path, rules in sorted(configure.declared(cluster).items())}
+    return {"queues": queues, "placement": [], "max_running_jobs_by_user": {}, **cluster.rules.written}
 
 
 @router.put("/configuration")
@@ -123,6 +123,10 @@ async def put_configuration(
         changes = [_change(path, old.get(path), new.get(path)) for path in paths]
         if cluster.rules.written != rules.written:
             changes.append(_change(None, cluster.rules.written, rules.written))
+        # A request that is repeated after a lost reply finds nothing left to change.
+        if changes and configuration.based_on is not None and configuration.based_on != _written(cluster):
+            message = "the queues were changed after they were read, so nothing was replaced; try again"
+            raise Problem(409, "changed_meanwhile", message)
         return changes
 
     def apply(batch: Batch) -> list[ConfigurationChange]:
