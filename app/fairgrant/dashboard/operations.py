@@ -20,6 +20,7 @@ from fairgrant.store.paging import Window
 router = APIRouter()
 
 ROWS = 50
+_ATTEMPTS_CHECKED = 2000
 
 
 def _limits(kind: fields.Kind) -> fields.Kind:
@@ -75,7 +76,7 @@ async def _page(visit: Visit, form: str = "", problem: Problem | None = None, **
     return await visit.page(
         "operations.html",
         problem.status if problem else 200,
-        checks=await doctor.examine(server, visit.caller),
+        checks=await doctor.examine(server, visit.caller, _ATTEMPTS_CHECKED),
         limits=sorted(every, key=lambda each: -each["stored_bytes"])[:ROWS],
         more_limits=len(every) > ROWS,
         problems={form: problem},

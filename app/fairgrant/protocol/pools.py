@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from fairgrant.protocol import limits
 from fairgrant.protocol.fields import Amounts, Body, Duration, Labels, Name, Text, Title
+from fairgrant.protocol.text import tidy
 
 LABEL = "pool"  # every agent has it, with its pool's name
 MOST_POOLS = 100
@@ -52,7 +53,7 @@ def _urls(text: str) -> str:
 
 
 def _script(text: str) -> str:
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").strip()
+    return tidy(text).strip()
 
 
 class PoolSettings(Body):

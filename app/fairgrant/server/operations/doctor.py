@@ -23,8 +23,11 @@ _NEARLY = 0.9
 _LITTLE_BYTES, _NO_BYTES = 2**30, 2**26
 
 
-async def examine(server: Server, caller: Caller) -> list[Check]:
-    """Admins hear of the whole server, and users of what bears on their own jobs."""
+async def examine(server: Server, caller: Caller, latest: int | None = None) -> list[Check]:
+    """Admins hear of the whole server, and users of what bears on their own jobs.
+
+    `latest` looks for the log files of only so many attempts.
+    """
     found = await server.loop.inspect(lambda cluster: list(_nodes(cluster, server.pools.keeper)))
     names = set(server.accounts.users) if caller.admin else {caller.name}
     ordinary = [name for name, it in server.accounts.users.items() if it["role"] == "user" and name in names]
@@ -37,6 +40,8 @@ async def examine(server: Server, caller: Caller) -> list[Check]:
     if caller.admin:
         last_backup = await server.read(settings.get, settings.LAST_BACKUP)
         found += [_disk(server), _secrets(server), _backup(server, last_backup), _retention(server)]
+        if missing := await server.read(server.logs.describe_missing, latest):
+            found.append(_check("logs", "failed", missing))
     return found
 
 
