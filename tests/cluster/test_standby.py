@@ -159,3 +159,15 @@ def test_a_frozen_database_gets_503_and_is_ridden_out(cluster, postgres):
     wait_until(cluster.is_ready)
     gate.open()
     assert cluster.wait(job)["state"] == "succeeded"
+
+
+def test_a_takeover_does_not_bring_back_a_replaced_token(make_cluster, postgres):
+    cluster, from_file = make_cluster(database=postgres.create_database()), {"FAIRGRANT_AGENT_TOKEN": None}
+    standby = cluster.start(env=from_file).add_standby(env=from_file)
+    path = cluster.data / "agent.token"
+    old = path.read_text().strip()
+    path.unlink()
+    cluster.server.stop()
+    cluster.follow(standby)
+    assert cluster.api_for(old).get("/me").status_code == 401
+    assert cluster.api_for(path.read_text().strip()).get("/me").status_code == 200

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -10,6 +11,8 @@ from threading import Event
 import pytest
 import sqlalchemy
 
+from fairgrant import Client
+from tests.dashboard.visitor import Visitor
 from tests.harness import wait_until
 from tests.harness.sql import connect
 
@@ -58,7 +61,9 @@ def test_a_backup_taken_under_load_restores_whole(make_cluster, postgres, source
 
     new = make_cluster(database=database(target))
     where = ["--data", new.data, *(["--database", new.database] if new.database else [])]
-    assert "Restored" in old.cli("restore", old.work / "b.tar.gz", *where).stderr
+    assert (
+        "Restored" in old.cli("restore", old.work / "b.tar.gz", *where, "--no-hold", "--keep-tokens").stderr
+    )
     new.url = old.url
     new.start()
     assert [each.name for each in (new.data / "logs").iterdir()] != [
@@ -136,3 +141,42 @@ def test_a_damaged_or_foreign_file_is_refused_and_the_good_one_still_restores(sh
     cluster.cli("restore", tmp_path / "good", "--data", tmp_path / "new", "--hold")
     with connect(f"sqlite:///{tmp_path}/new/fairgrant.db") as database:
         assert database.execute(sqlalchemy.text("SELECT id, held FROM jobs")).all() == [(job, 1)]
+
+
+def test_a_restore_repeats_nothing_by_itself_and_revives_no_credential(make_cluster, database_url):
+    old = make_cluster().start()
+    old.add_agent("a", cpu=1)
+    gate, tokens = old.gate(), [old.add_user("ana"), old.add_user("ben"), old.admin_token]
+    secret, browser = old.client.webhook_secret("ben"), Visitor(old.url)
+    browser.get(Client(old.url, tokens[0]).sign_in_link())
+    once = old.submit(gate.command(), count=2, rerun=False)
+    gate.wait_for_starts(1)
+    plain = old.submit(["true"])
+    with (old.work / "b").open("wb") as file:
+        old.cli("backup", "-", capture_output=False, stdout=file)
+    assert not (old.work / "-").exists()
+    later = old.submit(["true"])
+    gate.open()
+    assert [old.wait(job)["state"] for job in (once, plain)] == ["succeeded"] * 2
+    old.client.remove_user("ana")
+    old.server.kill()
+    shutil.rmtree(old.data)
+
+    new = make_cluster(database=database_url)
+    with (old.work / "b").open("rb") as file:
+        said = old.cli("restore", "-", "--data", new.data, "--database", database_url, stdin=file).stderr
+    assert f"`fairgrant retry`: {once}." in said
+    new.url, new.agent_token = old.url, old.agent_token
+    new.start()
+    assert [new.api_for(token).get("/me").status_code for token in tokens] == [401] * 3
+    assert browser.get("jobs").url.path == "/sign-in"
+    assert new.client.webhook_secret("ben") != secret
+    assert new.wait(fresh := new.submit(["true"]))["state"] == "succeeded"
+    assert fresh > later
+    assert (new.job(plain)["held"], new.attempts(plain)) == (True, [])
+
+    new.client.job(once).release()
+    assert new.wait(once)["tasks"].items() >= {"failed": 1, "cancelled": 1}.items()
+    assert len(gate.starts()) == 2
+    new.act(once, "retry")
+    assert new.wait(once)["state"] == "succeeded"

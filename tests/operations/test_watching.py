@@ -111,12 +111,12 @@ def test_the_doctor_names_what_is_wrong_and_fails_only_for_what_stops_work(clust
 
     assert findings(cluster.client).keys() == {"accounts", "backup"}
     cluster.client.backup(cluster.work / "backup")
-    assert "warning" not in cluster.cli("doctor").stdout
+    assert cluster.cli("doctor").stdout.count("warning") == 1
 
     soon = Client(cluster.url, cluster.add_user("ben", expires_in="2d"))
     soon.submit(["true"], held=True)
     cluster.client.set_settings(max_waiting_jobs={"ben": 1})
-    assert findings(soon).keys() == {"token", "limits"}
+    assert findings(soon).keys() == {"token", "accounts", "limits"}
     assert "wrong or revoked" in findings(Client(cluster.url, "wrong"))["token"]
     assert "FAIRGRANT_URL" in findings(Client(f"http://127.0.0.1:{free_port()}", "wrong"))["server"]
 

@@ -95,6 +95,7 @@ class Host:
         self.server = Server(database, run.folder / "data", {}, NODE_TIMEOUT)
         # Nobody signs in here, and a random key would make each telling of a seed differ.
         self.server.loop.on_load.clear()
+        self.server.accounts.users = {ADMIN.name: {"name": ADMIN.name, "role": "admin", "groups": []}}
         self.server.accounts.task_token = lambda job_id: f"token-{job_id}"
 
     def start(self):

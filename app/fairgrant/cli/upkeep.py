@@ -1,5 +1,6 @@
 """`fairgrant doctor`, `backup`, `restore` and `prune`."""
 
+import sys
 from pathlib import Path
 
 import click
@@ -36,10 +37,10 @@ def doctor(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("file", type=click.Path(dir_okay=False, readable=False, path_type=Path))
+@click.argument("file", type=click.Path(dir_okay=False, readable=False, allow_dash=True))
 @url_option
-def backup(file: Path) -> None:
-    """Write the database and the logs to a file, while the server runs.
+def backup(file: str) -> None:
+    """Write the database and the logs to a file, or with - to standard output, while the server runs.
 
     The file holds jobs' environments, so keep it private. It replaces an older one only once whole.
 
@@ -47,15 +48,18 @@ def backup(file: Path) -> None:
     Example:
       fairgrant backup /backups/fairgrant-$(date +%F).tar.gz
     """
+    target, name = (sys.stdout.buffer, "standard output") if file == "-" else (file, file)
+    if file == "-" and sys.stdout.isatty():
+        raise click.UsageError("a backup is not text; name a file, or send standard output to a pipe")
     try:
-        size = connect().backup(file)
+        size = connect().backup(target)
     except OSError as error:
-        raise click.ClickException(printable(f"cannot write {file}: {error.strerror}")) from None
-    note(f"Wrote {file} ({format_size(size)}).")
+        raise click.ClickException(printable(f"cannot write {name}: {error.strerror}")) from None
+    note(f"Wrote {name} ({format_size(size)}).")
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @click.option(
     "--data",
     type=click.Path(file_okay=False, path_type=Path),
@@ -68,9 +72,21 @@ def backup(file: Path) -> None:
     envvar="FAIRGRANT_DATABASE",
     help="An empty one. [default: SQLite in the data folder]",
 )
-@click.option("--hold", is_flag=True, help="Hold the jobs that were live, so that none runs again unseen.")
-def restore(file: Path, data: Path | None, database: str | None, hold: bool) -> None:
+@click.option(
+    "--hold/--no-hold",
+    default=True,
+    show_default=True,
+    help="Hold unfinished jobs, so that none runs again unseen.",
+)
+@click.option(
+    "--keep-tokens",
+    is_flag=True,
+    help="Keep tokens and webhook secrets, even those revoked since. For a move, from a backup just taken.",
+)
+def restore(file: str, data: Path | None, database: str | None, hold: bool, keep_tokens: bool) -> None:
     """Make a cluster from a backup, before its server starts. Either database takes a backup of either.
+
+    A FILE of - is standard input.
 
     \b
     Example:
@@ -81,14 +97,24 @@ def restore(file: Path, data: Path | None, database: str | None, hold: bool) -> 
 
     data = (data or local.default_data_folder()).absolute()
     try:
-        done = backups.restore(file, data, database, hold)
+        done = backups.restore(
+            Path("/dev/stdin" if file == "-" else file), data, database, hold=hold, keep_tokens=keep_tokens
+        )
     except (StoreError, OSError) as error:
         raise click.ClickException(printable(error)) from None
     note(f"Restored {counted(done.jobs, 'job')} and {counted(done.log_files, 'log file')} to {data}.")
     if done.live_jobs:
-        fate = "on hold" if hold else "to go on from where the backup found them"
+        fate = "on hold until `fairgrant release`" if hold else "to go on from where the backup found them"
         note(f"Jobs that were live, and are {fate}: {done.live_jobs:,}.")
-    note("Tokens are as they were then. Start the server with the same --data and --database.")
+    if done.not_rerun:
+        listed = ", ".join(map(str, done.not_rerun))
+        note(
+            f"Jobs whose --no-rerun tasks may have run since, and start only by `fairgrant retry`: {listed}."
+        )
+    if not keep_tokens:
+        note("Every token is revoked, and webhook secrets are new. `fairgrant tokens add` makes tokens.")
+        note("Users and their roles are as they were then, so look at `fairgrant users` first.")
+    note("Start the server with the same --data and --database.")
 
 
 @click.command()

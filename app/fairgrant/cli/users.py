@@ -133,14 +133,16 @@ def set_user(name: str, role: Role | None, groups: Sequence[str], account: str |
 @click.argument("name")
 @url_option
 def remove(name: str) -> None:
-    """Remove a user and their tokens.
+    """Remove a user, with their tokens, limits and places in queues' lists. Their live jobs are cancelled.
 
     \b
     Example:
       fairgrant users remove ana
     """
-    connect().remove_user(name)
+    cancelled = connect().remove_user(name)
     note(f"User {name} is removed.")
+    if cancelled:
+        note(f"Their live jobs are cancelled: {', '.join(map(str, cancelled))}.")
 
 
 @users.command("webhook-secret")

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import httpx
 
@@ -54,9 +54,10 @@ class Administration:
         """Change `role`, `groups` or `account`, and keep the rest. None takes the account away."""
         return cast("views.UserInfo", self._transport.call("PATCH", route("users", name), settings))
 
-    def remove_user(self, name: str) -> None:
-        """Their tokens go too, and their jobs stay."""
-        self._transport.call_once("DELETE", route("users", name))
+    def remove_user(self, name: str) -> list[int]:
+        """Their tokens go too. Their live jobs are cancelled, and the ids of those are returned."""
+        removed = self._transport.call_once("DELETE", route("users", name))
+        return removed["cancelled_jobs"] if removed else []
 
     def tokens(self, user: str | None = None) -> list[views.TokenInfo]:
         """Without their secrets. With no user, everyone's for an admin, or else the caller's."""
@@ -126,29 +127,42 @@ class Administration:
         body = {"older_than": older_than, "logs_only": logs_only, "dry_run": dry_run}
         return cast("operations.Pruned", self._transport.call("POST", "/prune", body, slow=True))
 
-    def backup(self, path: str | os.PathLike[str]) -> int:
-        """Write a backup, for this account's eyes only, and give its size. The file is whole or untouched."""
+    def backup(self, path: str | os.PathLike[str] | BinaryIO) -> int:
+        """Write a backup, for this account's eyes only, and give its size. The file is whole or untouched.
+
+        It also takes an open binary file, such as a pipe.
+        """
+        if not isinstance(path, str | os.PathLike):
+            size, missing = self._download_backup(path)
+            if missing:
+                raise FairgrantError(f"{missing}. All the rest is written", "log_missing")
+            return size
         target = Path(path).resolve()
         if target.exists() and not target.is_file():
             raise Refused(f"{path} is not a plain file; name one, like fairgrant.tar.gz")
         draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
         try:
-            with (
-                open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
-                closing(self._transport.send("POST", f"{PREFIX}/backup", stream=True, slow=True)) as reply,
-            ):
-                file.writelines(reply.iter_bytes())
-                file.flush()
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                size, missing = self._download_backup(file)
                 os.fsync(file.fileno())
-            if missing := reply.headers.get("Fairgrant-Incomplete"):
+            if missing:
                 # An older backup of that name may hold the only copy of them.
                 kept = draft.replace(target.with_name(f"{target.name}.incomplete"))
                 raise FairgrantError(f"{missing}. All the rest is saved in {kept}", "log_missing")
-            return draft.replace(target).stat().st_size
-        except httpx.TransportError as error:
-            raise Unavailable(f"the backup broke off ({error}); take it again", "unreachable") from None
+            draft.replace(target)
+            return size
         finally:
             draft.unlink(missing_ok=True)
+
+    def _download_backup(self, file: BinaryIO) -> tuple[int, str | None]:
+        """Its size, and what it lacks."""
+        try:
+            with closing(self._transport.send("POST", f"{PREFIX}/backup", stream=True, slow=True)) as reply:
+                file.writelines(reply.iter_bytes())
+        except httpx.TransportError as error:
+            raise Unavailable(f"the backup broke off ({error}); take it again", "unreachable") from None
+        file.flush()
+        return reply.num_bytes_downloaded, reply.headers.get("Fairgrant-Incomplete")
 
     def doctor(self) -> list[operations.Check]:
         """What is well and what is not, from here to the nodes. It reports trouble, and does not raise it."""

@@ -12,6 +12,7 @@ from fairgrant.dashboard.visit import PageNumber, Visit, Visitor, Word
 from fairgrant.protocol.users import TokenSpec, UserChange, UserSpec
 from fairgrant.server.parameters import LARGEST_ID, NameInPath
 from fairgrant.server.problems import Problem, invalid_input
+from fairgrant.server.removed_users import live_jobs
 from fairgrant.server.routes import users as api
 from fairgrant.store import sessions
 from fairgrant.store.paging import Window
@@ -76,6 +77,7 @@ async def _one(visit: Visit, name: str, problem: Problem | None = None, changing
         problem.status if problem else 200,
         user=user,
         changing=changing,
+        live_jobs=len(await visit.look(live_jobs, name)),
         built_in=name in api.BUILT_IN,
         tokens=tokens["items"],
         sessions=await visit.server.read(sessions.of_user, name),

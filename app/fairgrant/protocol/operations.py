@@ -60,3 +60,7 @@ class Check(TypedDict):
     name: str
     verdict: Verdict
     message: str  # with the remedy, unless all is well
+
+
+class RemovedUser(TypedDict):
+    cancelled_jobs: list[int]

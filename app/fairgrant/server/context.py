@@ -22,6 +22,7 @@ from fairgrant.server.pools.service import Pools
 from fairgrant.server.problems import unavailable
 from fairgrant.server.recorder import Recorder
 from fairgrant.server.relay import Relays
+from fairgrant.server.removed_users import Orphans
 from fairgrant.server.shipments import Shipments
 from fairgrant.server.signals import Signals
 from fairgrant.server.silence import Silence
@@ -49,6 +50,7 @@ class Server:
         self.loop.preparers.append(
             lambda cluster: assign(cluster, self.accounts.run_as, self.accounts.admins)
         )
+        self.loop.preparers.append(Orphans(self.accounts).cancel)
         self.silence = Silence(self.loop, node_timeout)
         self.estimates = Estimates(self.loop)
         self.whatifs = WhatIfs(database)

@@ -10,7 +10,7 @@ import resource
 import signal
 import socket
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -138,8 +138,12 @@ def start(options: Options) -> Iterator[Process]:
             listener = stack.enter_context(_listen(options.host, options.port))
             translate.register_installed_policies()
             prepare_folder(database, options.data)
-            tokens = _tokens(options.data)
+            given = {role: os.environ.pop(f"FAIRGRANT_{role.upper()}_TOKEN", "").strip() for role in _ROLES}
+            tokens = _tokens(options.data, given)
             server = Server(database, options.data, tokens, options.node_timeout)
+            if server.loop.is_shared:
+                # Or a standby would bring back a token that has been replaced since it started.
+                server.loop.on_load.insert(0, lambda: tokens.update(_tokens(options.data, given)))
             if not (tls or options.plain_http or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
                 tls = _own_tls(server, options.host)
             server.loop.on_load.append(lambda: _announce(server, _url(listener, tls)))
@@ -232,12 +236,11 @@ def _url(listener: socket.socket, tls: ssl.SSLContext | None, name: str | None =
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
-def _tokens(data: Path) -> dict[Role, str]:
+def _tokens(data: Path, given: Mapping[Literal["admin", "agent"], str]) -> dict[Role, str]:
     tokens: dict[Role, str] = {}
     for role in _ROLES:
         path = local.token_file(data, role)
-        token = os.environ.pop(f"FAIRGRANT_{role.upper()}_TOKEN", "").strip()
-        token = token or (path.read_text().strip() if path.exists() else "")
+        token = given[role] or (path.read_text().strip() if path.exists() else "")
         tokens[role] = token or private_files.write(path, users.new_secret(), replace=False)
     if tokens["admin"] == tokens["agent"]:
         raise CannotStart("the admin's and the agents' tokens are the same; give each its own")

@@ -1,14 +1,15 @@
 """Users and their tokens. Only a token's digest is stored."""
 
+import itertools
 import secrets
 import time
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Column, Connection, Row, select
 
 from fairgrant.protocol.proof import digest as digest
 from fairgrant.protocol.views import NewToken, Role, TokenInfo, UserInfo
-from fairgrant.store.tables import tokens, users
+from fairgrant.store.tables import metadata, tokens, users
 from fairgrant.store.views import maybe_timestamp, timestamp
 
 # So long, an expired token is still listed, and its holder is told that it has expired.
@@ -52,6 +53,26 @@ def change_user(connection: Connection, name: str, changes: dict[str, Any]) -> N
 
 def remove_user(connection: Connection, name: str) -> None:
     connection.execute(users.delete().where(users.c.name == name))
+
+
+def _owner_columns() -> list[Column[Any]]:
+    """Found by looking, so that no table can be forgotten."""
+    return [table.c.owner for table in metadata.sorted_tables if "owner" in table.c]
+
+
+def owns_anything(connection: Connection, name: str) -> bool:
+    columns = (users.c.name, *_owner_columns())
+    return any(connection.scalar(select(column).where(column == name).limit(1)) for column in columns)
+
+
+def name_for_leftovers(connection: Connection, name: str) -> str:
+    names = (f"{name:.100}-removed-{number}" for number in itertools.count(1))
+    return next(each for each in names if not owns_anything(connection, each))
+
+
+def change_owner(connection: Connection, old: str, new: str) -> None:
+    for column in _owner_columns():
+        connection.execute(column.table.update().where(column == old).values(owner=new))
 
 
 def _describe(row: Row[Any]) -> TokenInfo:

@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import re
-import secrets
 import shutil
 import sqlite3
 import tarfile
@@ -16,12 +15,13 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError
 
-from fairgrant.store import copying, settings
+from fairgrant.server.operations import restoring
+from fairgrant.store import copying
 from fairgrant.store.database import Database, StoreError
-from fairgrant.store.tables import jobs, leader, tokens, users
+from fairgrant.store.tables import jobs, users
 
 DATABASE = "fairgrant.db"
 SCRATCH_PREFIX = ".backup-"
@@ -75,9 +75,10 @@ class Restored:
     jobs: int
     live_jobs: int
     log_files: int
+    not_rerun: list[int]  # jobs with unfinished tasks that only a retry will start
 
 
-def restore(backup: Path, data: Path, url: str | None, hold: bool) -> Restored:
+def restore(backup: Path, data: Path, url: str | None, *, hold: bool, keep_tokens: bool) -> Restored:
     """Into a database that has never served. Raises StoreError; the database is then still empty."""
     with ExitStack() as stack:
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -89,6 +90,7 @@ def restore(backup: Path, data: Path, url: str | None, hold: bool) -> Restored:
             source.open()
         except StoreError as error:
             raise StoreError(str(error).replace(str(source), f"the database in {backup}")) from None
+        not_rerun = restoring.guard_against_repeats(source)
         target.open()
         # `open` has fenced this connection's engine, as for a server, so the rows go through another.
         plain = stack.enter_context(closing(Database(url))) if url and not target.is_sqlite else target
@@ -100,7 +102,7 @@ def restore(backup: Path, data: Path, url: str | None, hold: bool) -> Restored:
                         "--database, or move the old one aside"
                     )
                 copying.replace_rows(reader, writer)
-                cluster_id = _renew(writer, hold)
+                cluster_id = restoring.renew(writer, hold=hold, keep_tokens=keep_tokens)
                 for name in ("logs", "shipped"):
                     (data / name).mkdir(mode=0o700, exist_ok=True)
                     (scratch / name).rename(data / name / cluster_id)
@@ -109,19 +111,7 @@ def restore(backup: Path, data: Path, url: str | None, hold: bool) -> Restored:
                 every, ended = writer.execute(count).one()
         except DBAPIError as error:
             raise StoreError(target.describe(error)) from None
-    return Restored(every, every - ended, log_files)
-
-
-def _renew(connection: Connection, hold: bool) -> str:
-    """Make it a new cluster, so that nothing of the old one's agents or tasks is taken for its own."""
-    cluster_id = secrets.token_hex(8)
-    connection.execute(leader.update().values(cluster_id=cluster_id))
-    settings.put(connection, settings.TASK_KEY, None)
-    # Only their digests are here, so a new data folder gets new ones, which would otherwise revoke these.
-    connection.execute(tokens.update().where(tokens.c.built_in).values(built_in=False, label="restored"))
-    if hold:
-        connection.execute(jobs.update().where(jobs.c.ended_at.is_(None)).values(held=True))
-    return cluster_id
+    return Restored(every, every - ended, log_files, not_rerun)
 
 
 def _unpack(backup: Path, folder: Path) -> int:

@@ -96,6 +96,9 @@ class Quotas:
         )
 
     def check_room(self, user: str, more: int = 0) -> None:
+        """Everything that adds work or files for a user asks this first."""
+        if user not in self._server.accounts.users:
+            raise Problem(409, "owner_removed", f"{user} is no longer a user; submit the job anew as another")
         if message := self.overflow(user, more):
             raise Problem(403, "storage_limit", message)
 

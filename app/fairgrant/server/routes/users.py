@@ -4,15 +4,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter, Path, Response
+from fastapi.responses import JSONResponse
 from sqlalchemy import Connection
 
-from fairgrant.protocol.operations import WebhookSecret
+from fairgrant.protocol.operations import RemovedUser, WebhookSecret
 from fairgrant.protocol.users import TokenSpec, UserChange, UserSpec
 from fairgrant.protocol.views import Me, NewToken, NewUser, Page, TokenInfo, UserInfo
-from fairgrant.server import audit
+from fairgrant.server import audit, removed_users
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import OUTAGES
@@ -26,6 +27,7 @@ from fairgrant.server.parameters import (
     Paged,
     Person,
     TheServer,
+    one_at_a_time,
     page_by_name,
     page_by_place,
 )
@@ -40,6 +42,9 @@ router = APIRouter(tags=["users"])
 BUILT_IN = ("admin", "agent")
 TOKENS_PER_USER = 1000
 TOKENS_PER_AGENT = 10_000  # each node may have its own
+_CANCELLED: dict[int | str, dict[str, Any]] = {
+    200: {"model": RemovedUser, "description": "They had live jobs."}
+}
 _VERSION = version("fairgrant")
 
 
@@ -60,13 +65,12 @@ async def list_users(
 
 @router.post("/users", status_code=201)
 async def add_user(server: TheServer, caller: Admin, spec: UserSpec) -> NewUser:
-    """Add a user. The token in the reply is never shown again."""
+    """Add a user. The token in the reply is never shown again.
+
+    The jobs of a removed user of the same name get another owner, such as `ana-removed-1`.
+    """
 
     def work(connection: Connection) -> str:
-        if spec.name in server.accounts.users:
-            raise Problem(
-                409, "user_exists", f"{spec.name} already exists; choose another name, or add a token"
-            )
         users.add_user(connection, spec.name, spec.role, spec.groups, spec.account)
         facts = spec.model_dump(include={"role", "groups", "account"}, exclude_none=True)
         audit.Entry(caller, "user.add", spec.name, **facts)(connection)
@@ -74,7 +78,12 @@ async def add_user(server: TheServer, caller: Admin, spec: UserSpec) -> NewUser:
             "token"
         ]
 
-    token = await _change(server, work)
+    async with one_at_a_time(server, ("user", spec.name, "add or remove")):
+        if spec.name in server.accounts.users:
+            message = f"{spec.name} already exists; choose another name, or add a token"
+            raise Problem(409, "user_exists", message)
+        await removed_users.free_name(server, spec.name)
+        token = await _change(server, work)
     return {**_find(server, spec.name), "token": token}
 
 
@@ -101,16 +110,20 @@ async def change_user(server: TheServer, caller: Admin, name: NameInPath, change
     return _find(server, name)
 
 
-@router.delete("/users/{name}", status_code=204)
-async def delete_user(server: TheServer, caller: Admin, name: NameInPath) -> None:
-    """Remove a user and their tokens. Their jobs stay."""
+@router.delete("/users/{name}", status_code=204, responses=_CANCELLED)
+async def delete_user(server: TheServer, caller: Admin, name: NameInPath) -> Response:
+    """Remove a user, with their tokens, limits and places in queues' lists. Their live jobs are cancelled."""
 
     def work(connection: Connection) -> None:
-        _protect(_find(server, name)["name"])
         users.remove_user(connection, name)
-        audit.Entry(caller, "user.remove", name)(connection)
+        audit.Entry(caller, "user.remove", name, **removed)(connection)
 
-    await _change(server, work)
+    async with one_at_a_time(server, ("user", name, "add or remove")):
+        _protect(_find(server, name)["name"])
+        # The user goes last, so that a removal that is cut short can be repeated.
+        removed: RemovedUser = {"cancelled_jobs": await removed_users.withdraw(server, caller, name)}
+        await _change(server, work)
+    return JSONResponse(removed) if removed["cancelled_jobs"] else Response(status_code=204)
 
 
 @router.get("/tokens")
