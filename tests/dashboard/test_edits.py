@@ -30,10 +30,10 @@ SUBJECTS = {
 @pytest.fixture(autouse=True)
 def _subjects(site, context):
     context.expected += ["404", "409"]
-    site.put_queue("lab", submitters=["ana", "bob"])
     checked(site.api.put("/pools/hpc", json={"max_agents": 0}))
     site.api.delete("/users/ana")
     site.add_user("ana", role="admin")
+    site.put_queue("lab", submitters=["ana", "bob"])
 
 
 def save(page):
