@@ -81,7 +81,7 @@ def stage_rules(name: str, definition: Definition) -> StageRules:
         max_running=definition["max_running"],
         speculation=SpeculationRules(**definition["speculate"]) if definition["speculate"] else None,
         program=" ".join([word for word in definition["command"][:8] if word[:1] != "-"][:2])[:200],
-        publishes=definition["output"] is not None,
+        publishes=definition["output"] is not None or definition["ship"] is not None,
     )
 
 

@@ -17,6 +17,7 @@ from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 import fairgrant
 from fairgrant import FairgrantError, Unavailable
+from fairgrant.client.submitter import capture
 from snakemake_executor_plugin_fairgrant import _rules
 
 if TYPE_CHECKING:
@@ -31,8 +32,6 @@ _MAIN = (
     "import os, runpy, sys; sys.argv[1:] = map(os.fsdecode, sys.stdin.buffer.read().split(b'\\0')[2:-1]); "
     "runpy.run_module('snakemake', run_name='__main__', alter_sys=True)"
 )
-# So that rules find the programs of the environment that Snakemake was started in.
-_INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CONDA_PREFIX")
 _SHORTEST_SECONDS = 0.5
 _SECONDS_PER_JOB = 0.005
 _NOTICE_SECONDS = 20.0
@@ -74,11 +73,12 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         return f"""{_PYTHON}() {{ printf '%s\\0' "$@" | {python}; }}; {super().format_job_exec(job)}"""
 
     def run_job(self, job: Any) -> None:
-        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        env |= {**self.envvars(), _VARIABLE: self.format_job_exec(job)}
+        # Not as `env`, where secrets would be shown and braces would be placeholders.
+        submitter = capture(inherit=True, named=self.envvars())
+        submitter["env"][_VARIABLE] = self.format_job_exec(job)
         try:
             fields = _rules.fields_of(job, self.executor_settings.queue)
-            submitted = self._submit(env=env, cwd=self.workflow.workdir_init, **fields)
+            submitted = self._submit(submitter=submitter, cwd=self.workflow.workdir_init, **fields)
         except (FairgrantError, ValueError) as error:
             self.report_job_error(SubmittedJobInfo(job), msg=f"Fairgrant cannot run it: {error}. ")
             return

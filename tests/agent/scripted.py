@@ -24,6 +24,7 @@ LAUNCH = {
     "time_limit": None,
     "grace": 30,
     "output": None,
+    "overwrite": False,
     "output_key": "key",
 }
 
@@ -170,6 +171,7 @@ class ScriptedServer(ThreadingHTTPServer):
     def start(self, command, *, count=1, attempt=1, **fields):
         """Order a turn. A command that is a string is run by sh. Other fields go to the order or launch."""
         order = {"items": None, "gpus": [], "backlog_seconds": 60, "skip_existing": False, "account": None}
+        order["publishers"] = []
         order |= {name: fields.pop(name) for name in list(order) if name in fields}
         command = ["sh", "-c", command] if isinstance(command, str) else command
         launch = {**LAUNCH, "command": command, "cwd": str(self.work), **fields}

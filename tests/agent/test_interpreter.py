@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from fairgrant.agent.runner import interpreter
+from fairgrant.agent.runner.steps import interpreter
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import subprocess
 import psutil
 import pytest
 
-from fairgrant.agent.runner import progress
-from fairgrant.protocol.limits import LOG_BYTES, LOG_HEAD_BYTES, LOG_INLINE_BYTES, LOG_TAIL_BYTES, MIB
+from fairgrant.agent.runner import capture, progress
+from fairgrant.protocol.limits import LOG_INLINE_BYTES, LOG_TAIL_BYTES, MIB
 from tests.agent.scripted import WAIT, problem
 from tests.harness import wait_until
 
@@ -35,14 +35,24 @@ def test_a_log_is_pushed_while_its_task_runs(node):
     assert node.finish(turn)[0]["stdout"] == b"firstsecond"
 
 
-def test_1_gb_with_no_newline_keeps_its_head_and_end_in_flat_memory(server):
+def test_a_log_past_the_limit_keeps_its_head_and_end_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(capture, "LOG_HEAD_BYTES", 20_000)
+    stream = capture.Capture("stdout", str(tmp_path / "spool"))
+    for piece in (b"start", *[bytes(50_000)] * 30, b"end"):
+        os.write(stream.writer, piece)
+        stream.read(0)
+    assert stream.has_lost_bytes
+    stream.finish(0)
+    stream.close()
+    log = (tmp_path / "spool-0.stdout").read_bytes()
+    assert (log[:6], log[-4:]) == (b"start\0", b"\0end")
+    assert f"{1_500_008 - 20_000 - LOG_TAIL_BYTES:,} bytes were cut".encode() in log[20_000:-LOG_TAIL_BYTES]
+
+
+def test_200_mb_with_no_newline_arrive_whole_in_flat_memory(server):
     agent = server.add_agent()
-    log = server.run("printf start; head -c 1G /dev/zero; printf end")["stdout"]
-    assert len(log) <= LOG_BYTES
-    assert log.startswith(b"start\0")
-    assert log.endswith(b"\0end")
-    cut = 2**30 + len("startend") - LOG_HEAD_BYTES - LOG_TAIL_BYTES
-    assert f"{cut:,} bytes were cut".encode() in log[LOG_HEAD_BYTES:-LOG_TAIL_BYTES]
+    result = server.run("printf start; head -c 200M /dev/zero; printf end")
+    assert (result["stdout"] == b"start" + bytes(200 * MIB) + b"end", "log_cut" in result) == (True, False)
     assert all(peak_memory(runner.pid) < 30 * MIB for runner in psutil.Process(agent.pid).children())
     assert peak_memory(agent.pid) < 100 * MIB
 

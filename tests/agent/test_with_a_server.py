@@ -28,14 +28,6 @@ def test_small_and_pushed_logs_of_a_sweep_reach_their_own_tasks(cluster):
         assert cluster.logs(job, task=task).split() == [b"%d" % n for n in range(1, task * 100 + 1)]
 
 
-def test_a_1_gb_log_is_cut_and_keeps_its_end(cluster):
-    job = cluster.submit(["sh", "-c", "head -c 1G /dev/zero; printf end"])
-    assert cluster.wait(job)["state"] == "succeeded"
-    tail = cluster.logs(job, tail_bytes=2 << 20)
-    assert b"bytes were cut" in tail
-    assert tail.endswith(b"\0end")
-
-
 def test_a_cancelled_script_takes_its_background_and_setsid_children_with_it(cluster):
     gate = cluster.gate()
     job = cluster.submit(gate.command("sleep 600 & echo $! > pids; setsid sleep 600 & echo $! >> pids"))

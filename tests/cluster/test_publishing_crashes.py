@@ -92,10 +92,15 @@ def race(cluster, folder, gate, blocked, count=1):
     return cluster.submit(command, count=count, output=output, prefer=["a"], prefer_wait=60, speculate=RACE)
 
 
+def maker(winner):
+    """The number of the attempt whose output it published."""
+    return int(winner["message"].split()[1]) if winner["reason"] == "output_recovered" else winner["number"]
+
+
 def winners(cluster, job, folder, count=1):
     """Each task's one successful attempt, whose whole output is all that is left."""
     assert cluster.wait(job)["state"] == "succeeded"
-    won = sorted((each["task"], each["number"]) for each in cluster.attempts(job, state="succeeded"))
+    won = sorted((each["task"], maker(each)) for each in cluster.attempts(job, state="succeeded"))
     assert [task for task, _ in won] == list(range(count))
     assert sorted(os.listdir(folder)) == [str(task) for task in range(count)]
     for task, number in won:
@@ -149,8 +154,30 @@ def test_a_publisher_that_returns_too_late_cannot_replace_the_output(make_cluste
         trap.set("chosen")
         job = race(cluster, folder, cluster.gate(), "[ $FAIRGRANT_ATTEMPT = 1 ]")
         (winner,) = winners(cluster, job, folder)
-        assert winner > 2
+        assert winner == 2, "the next attempt published for it"
         trap.set(None)
         cluster.wait_for_node("b")
         assert winners(cluster, job, folder) == [winner]
         trap.shutdown()
+
+
+@pytest.mark.parametrize("fields", [{}, {"gang": True, "count": 2, "per_node": 1}], ids=["task", "gang"])
+def test_a_publisher_that_is_lost_after_its_rename_is_not_run_again(make_cluster, tmp_path, fields):
+    cluster = make_cluster(node_timeout="2s").start()
+    with Trap(cluster.url) as trap:
+        threading.Thread(target=trap.serve_forever, args=[0.05], daemon=True).start()
+        cluster.add_agent("a", url=trap.url)
+        cluster.add_agents("b", "c")
+        trap.set("renamed")
+        script = 'echo ran >> runs; mkdir "$0"; echo $FAIRGRANT_ATTEMPT > "$0/by"; echo said'
+        output = f"{tmp_path}/out/{{index}}"
+        job = cluster.submit(["sh", "-c", script, "{output}"], output=output, prefer=["a"], **fields)
+        assert cluster.wait(job)["state"] == "succeeded"
+        trap.shutdown()
+    count = fields.get("count", 1)
+    assert [each["reason"] for each in cluster.attempts(job, state="succeeded")] == [
+        "output_recovered"
+    ] * count
+    assert (cluster.work / "runs").read_text() == "ran\n" * count
+    assert [(path / "by").read_text() for path in (tmp_path / "out").iterdir()] == ["1\n"] * count
+    assert [cluster.logs(job, task=task) for task in range(count)] == [b"said\n"] * count

@@ -180,3 +180,15 @@ def test_a_cancelled_driver_takes_no_more_requests_and_ends_once_its_commands_ha
         ask(world, job, 11)
     assert (world.finish(job), job.ending, world.used("default")) == (2, "cancelled", 0)
     assert "dependency_failed" in world.why(after)
+
+
+def test_a_request_that_replaces_a_grant_waits_as_long_for_a_preferred_node():
+    world = World({name: {"cpu": 1} for name in "abc"})
+    job = open_driver(world)
+    wishes = [
+        drivers.Wish(key, "main", translate.kind_of({"cpu": 1}, {}), frozenset("ab"), prefer_wait=60)
+        for key in (1, 2)
+    ]
+    world.do(drivers.add, job, wishes)
+    world.do(drivers.hand_back, job, 1, 3)
+    assert world.run_until(lambda: 3 in places(job)) == 60

@@ -1,8 +1,11 @@
 """Every reason for a wait, with its numbers and its remedy."""
 
+import random
+
 import pytest
 
-from fairgrant.core import lifecycle, sync
+from fairgrant.core import lifecycle, sync, why
+from tests.core.chance import USERS, seeds
 from tests.core.world import Run, World
 
 FAILS = Run(1, exit_code=1)
@@ -268,3 +271,25 @@ def test_a_starved_queue_says_when_it_preempts_or_why_it_cannot():
     )
     world.advance(60)
     assert "no preemption would make room" in world.why(job)["starved"]
+
+
+@seeds(30)
+def test_asking_changes_no_placement(seed):
+    def placements(is_asked):
+        rng = random.Random(seed)
+        world = World({f"n{number}": {"cpu": 4} for number in range(4)})
+        for _ in range(25):
+            lengths = [rng.uniform(5, 40) for _ in range(3)]
+            size = {"cpu": rng.choice([1, 1, 2, 4])}
+            world.submit(
+                lambda start, at=lengths: at[start.task], count=3, resources=size, owner=rng.choice(USERS)
+            )
+            for job in world.cluster.jobs.values() if is_asked else ():
+                why.explain(world.cluster, job)
+            world.advance(rng.choice([0, 1, 10]))
+        world.finish()
+        return [
+            (each.grant.stage.id, each.task, each.grant.node.name, each.started_at) for each in world.attempts
+        ]
+
+    assert placements(is_asked=True) == placements(is_asked=False)

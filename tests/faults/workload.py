@@ -103,7 +103,7 @@ class Workload:
                     f"{name}-{task}", attempts[task], started[job, task], finished[job, task]
                 )
                 if winner and "output" in KINDS[kind][2]:
-                    self._judge_output(f"{name}-{task}", f"{job} {task} {winner['number']}\n", attempts[task])
+                    self._judge_output(f"{name}-{task}", f"{job} {task} {winner['number']}\n")
                 if winner and kind == "long":
                     self._judge_log(job, winner)
         left = [path.name for path in self._outputs.glob(".*")]
@@ -118,18 +118,18 @@ class Workload:
             if not winners and [each["state"] for each in attempts] == ["lost"]:
                 self.counts["rerun: false tasks that failed as lost"] += 1
                 return None
+        if winners and winners[0]["reason"] == "output_recovered":
+            self.counts["outputs published for a lost attempt"] += 1
+            winners[0]["number"] = int(winners[0]["message"].split()[1])
         is_done = len(winners) == 1 and winners[0]["number"] in finished
         self._require(is_done, f"{name} has {len(winners)} winners, and attempts {finished} finished")
         return winners[0] if is_done else None
 
-    def _judge_output(self, name, expected, attempts):
+    def _judge_output(self, name, expected):
         path, times = self._outputs / name, self._publications[name]
         self.counts["outputs"] += 1
         self._require(path.exists() and path.read_text() == expected, f"{name} is not the winner's output")
-        # A publisher that is lost after its rename cannot say so, and the task must be run again.
-        lost = sum(each["state"] == "lost" for each in attempts)
-        self.counts["outputs replaced after their publisher was lost"] += times > 1
-        self._require(1 <= times <= 1 + lost, f"{name} was published {times} times")
+        self._require(times == 1, f"{name} was published {times} times")
 
     def _judge_log(self, job, winner):
         whole = b"".join(b"%d\n" % line for line in range(1, _LOG_LINES + 1))

@@ -102,3 +102,13 @@ def test_jax_gathers_from_every_process(pair, large_frameworks):
 def test_tensorflow_ends_with_equal_weights(pair, large_frameworks):
     _, found = example(pair, [large_frameworks("tensorflow")], "tensorflow_workers.py", 2, per_node=1)
     assert_weights_were_learnt_together(found, 2)
+
+
+def test_torchrun_may_not_make_each_member_a_world_of_its_own(pair, frameworks, tmp_path):
+    for line in ("torchrun --standalone train.py", "python -m torch.distributed.run --nnodes 1 train.py"):
+        reply = pair.api.post("/jobs", json={"command": line.split(), "gang": True, "count": 2})
+        assert (reply.status_code, "-- torchrun train.py" in reply.text) == (422, True)
+    (tmp_path / "start.sh").write_text(f"{frameworks} -m torch.distributed.run --standalone --no-python true")
+    job = pair.submit(["sh", tmp_path / "start.sh"], gang=True, count=2)
+    assert pair.wait(job, 300)["state"] == "failed"
+    assert b"a model of its own" in b"".join(pair.logs(job, task=rank, stream="stderr") for rank in (0, 1))

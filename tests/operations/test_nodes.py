@@ -1,4 +1,4 @@
-"""What binds an agent to its node, and agents of the protocol's previous version."""
+"""What binds an agent to its node, and agents that are older than their server."""
 
 import base64
 import hmac
@@ -11,8 +11,8 @@ from tests.harness import Cluster, wait_until
 from tests.server.problems import problem
 
 
-class FirstAgent:
-    """Protocol 1, written out by hand. It must keep working, unchanged, until the protocol reaches 3."""
+class BareAgent:
+    """The least that an agent must say, written out by hand."""
 
     def __init__(self, cluster, name, identity, token=None):
         self.api, self.name, self.identity = cluster.api_for(token or cluster.agent_token), name, identity
@@ -21,7 +21,13 @@ class FirstAgent:
     def sync(self, *turns, hold=False, **changes):
         self.sequence += 1
         offer = {"capacity": {"cpu": 1}, "labels": {"is": self.name}, "host": "h", "version": "0.1.0"}
-        body = {"protocol": 1, "cluster": None, "agent": self.identity, "run": 1, "sequence": self.sequence}
+        body = {
+            "protocol": sync.VERSION,
+            "cluster": None,
+            "agent": self.identity,
+            "run": 1,
+            "sequence": self.sequence,
+        }
         body |= {"clock": 10.0, "applied": self.applied, "offer": offer, "state": "ready", "turns": turns}
         return self.api.post(f"/nodes/{self.name}/sync", json=body | {"launches": [], "hold": hold} | changes)
 
@@ -58,7 +64,7 @@ def cluster(tmp_path_factory):
 
 
 def test_one_node_can_neither_report_for_another_nor_write_its_logs(cluster):
-    honest, other = FirstAgent(cluster, "a", "secret-of-a"), FirstAgent(cluster, "b", "secret-of-b")
+    honest, other = BareAgent(cluster, "a", "secret-of-a"), BareAgent(cluster, "b", "secret-of-b")
     assert (honest.sync().status_code, other.sync().status_code) == (200, 200)
     job = cluster.submit(["work"], require={"is": "a"})
     turn, launch = honest.take_order()
@@ -77,7 +83,7 @@ def test_one_node_can_neither_report_for_another_nor_write_its_logs(cluster):
     assert launch["command"] == ["work"]
 
     assert other.report(turn, exit_code=9).status_code == 200, "under its own name, the turn is unknown"
-    problem(FirstAgent(cluster, "a", "secret-of-b").report(turn, exit_code=9), 409)
+    problem(BareAgent(cluster, "a", "secret-of-b").report(turn, exit_code=9), 409)
     for node in ("a", "b"):
         problem(other.push(turn, b"forged", node), 410)
     problem(other.api.put(f"/nodes/a/logs/{turn}/0/stdout", content=b"forged"), 410)
@@ -97,8 +103,8 @@ def test_an_agent_cannot_sign_a_tasks_token(cluster):
 
 def test_a_nodes_own_token_serves_it_alone_and_reserves_its_name(cluster):
     token = cluster.cli("tokens", "add", "--node", "gpu1").stdout.strip()
-    assert "token of its own" in problem(FirstAgent(cluster, "gpu1", "x").sync(), 403)
-    problem(FirstAgent(cluster, "gpu1", "x").push(1, b"forged"), 403)
+    assert "token of its own" in problem(BareAgent(cluster, "gpu1", "x").sync(), 403)
+    problem(BareAgent(cluster, "gpu1", "x").push(1, b"forged"), 403)
     misnamed = cluster.add_agent("gpu2", env={"FAIRGRANT_TOKEN": token}, wait=False)
     agent = cluster.add_agent("gpu1", "--label", "is=gpu1", env={"FAIRGRANT_TOKEN": token})
     assert (misnamed.wait(), "--name gpu1" in misnamed.output()) == (1, True)
@@ -107,20 +113,29 @@ def test_a_nodes_own_token_serves_it_alone_and_reserves_its_name(cluster):
 
     agent.stop()
     cluster.cli("tokens", "remove", cluster.client.tokens("agent")[-1]["id"])
-    problem(FirstAgent(cluster, "gpu1", "x", token).sync(), 401)
-    assert FirstAgent(cluster, "gpu1", "x").sync().status_code == 200
+    problem(BareAgent(cluster, "gpu1", "x", token).sync(), 401)
+    assert BareAgent(cluster, "gpu1", "x").sync().status_code == 200
     problem(cluster.api.post("/users/admin/tokens", json={"node": "gpu1"}), 422)
 
 
-def test_todays_agent_works_with_a_server_one_version_ahead_and_no_other_does(make_cluster):
-    ahead = "from fairgrant.protocol import sync; sync.VERSION += 1; from fairgrant.cli import main; main()"
-    cluster = make_cluster(program=[sys.executable, "-c", ahead]).start()
-    cluster.program = [sys.executable, "-m", "fairgrant"]
+def test_an_older_agent_finishes_its_task_gets_no_more_and_is_named(make_cluster):
+    cluster = make_cluster().start()
     cluster.add_agent("a")
-    job = cluster.wait(cluster.submit(["seq", "9000"]))
-    assert cluster.logs(job["id"]).endswith(b"\n9000\n")
+    gate = cluster.gate()
+    running = cluster.submit(gate.command())
+    gate.wait_for_starts(1)
+    ahead = "from fairgrant.protocol import sync; sync.VERSION += 1; from fairgrant.cli import main; main()"
+    usual, cluster.program = cluster.program, [sys.executable, "-c", ahead]
+    cluster.restart()
+    cluster.program = usual
+    waiting = cluster.submit(["true"])
+    gate.open()
+    assert cluster.wait(running)["state"] == "succeeded"
 
-    stranger = FirstAgent(cluster, "b", "b")
-    assert stranger.sync(protocol=sync.VERSION + 1, from_the_future=True).status_code == 200
-    for version in (sync.VERSION - 1, sync.VERSION + 2):
-        assert f"the server {sync.VERSION + 1}" in problem(stranger.sync(protocol=version), 400)
+    assert cluster.get("/nodes/a")["outdated"]
+    assert "older than the server, so upgrade it" in cluster.cli("nodes").stdout
+    assert "upgraded" in cluster.cli("why", waiting).stdout
+    assert not cluster.attempts(waiting)
+    newer = BareAgent(cluster, "b", "b")
+    assert f"the server {sync.VERSION + 1}" in problem(newer.sync(protocol=sync.VERSION + 2), 400)
+    assert newer.sync(protocol=sync.VERSION + 1).json()["orders"]

@@ -132,3 +132,16 @@ def test_many_small_files_share_their_syncs(tmp_path, monkeypatch):
     before_naming, _ = synced
     assert len(before_naming) == 100
     assert contents.keys().isdisjoint(before_naming)
+
+
+def test_the_users_and_a_worktrees_ignore_files_count(tmp_path, monkeypatch):
+    home = write(tmp_path / "home", {".gitconfig": "[core]\nexcludesFile = ~/mine", "mine": "*.secret"})
+    monkeypatch.setenv("HOME", str(home))
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@b", "-C", tmp_path / "main"]
+    (tmp_path / "main").mkdir()
+    for command in (["init"], ["commit", "--allow-empty", "-m", "x"], ["worktree", "add", "../linked"]):
+        subprocess.run([*git, *command], check=True, capture_output=True)
+    (tmp_path / "main/.git/info").mkdir(exist_ok=True)
+    (tmp_path / "main/.git/info/exclude").write_text("local")
+    folder = write(tmp_path / "linked", {"a.secret": "", "local": "", "kept": ""})
+    assert listed(folder) == {"kept"}

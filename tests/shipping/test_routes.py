@@ -171,7 +171,9 @@ def test_fetch_trusts_neither_the_servers_paths_nor_its_bytes(apart, project, tm
     next(apart.data.glob(f"shipped/*/*/files/{digest('sound')}")).write_text("spoil")
     with pytest.raises(FairgrantError, match="another hash"):
         job.fetch(tmp_path / "to")
-    monkeypatch.setattr(job, "outputs", lambda **_: [{"entries": [entry("../escaped", "")]}])
+    monkeypatch.setattr(
+        job, "outputs", lambda **_: [{"stage": "main", "task": 0, "entries": [entry("../escaped", "")]}]
+    )
     with pytest.raises(Refused, match="not a plain relative path"):
         job.fetch(tmp_path / "to")
     assert read(tmp_path) == {"to": None}

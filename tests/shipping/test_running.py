@@ -211,3 +211,45 @@ def test_any_iterable_stands_for_a_list_in_a_shipped_job(apart, project):
     }
     succeeds(apart.client.submit(stages=iter([stage]), cwd=folder, ship=True)).fetch(folder)
     assert [(folder / f"{n}.txt").read_text() for n in (1, 2)] == ["kept", "made\n"]
+
+
+def test_with_no_output_what_a_task_made_or_changed_comes_back(apart, project):
+    folder = project({"same": "1", "edited": "1", "touched": "1", "deleted": "1"})
+    script = (
+        "printf 2 > edited; touch touched; rm deleted; mkdir -p new __pycache__ .venv; printf 3 > new/file; "
+        "touch __pycache__/x.pyc .venv/pyvenv.cfg; ln -s /etc out; mkfifo pipe"
+    )
+    done = apart.cli("run", "--ship", "--", "sh", "-c", script, cwd=folder)
+    job = apart.client.jobs(limit=1)[0].id
+    assert (f"fairgrant fetch {job}" in done.stderr, "not sent back" in done.stderr) == (True, True)
+    assert "edited differs" in apart.cli("fetch", job, cwd=folder, check=False).stderr
+    assert (folder / "edited").read_text() == "1"
+    assert apart.cli("fetch", job, "--overwrite", cwd=folder).stdout == "edited\nnew/file\n"
+    assert [(folder / name).read_text() for name in ("edited", "new/file", "deleted")] == ["2", "3", "1"]
+
+
+def test_a_failed_scripts_output_file_comes_back(apart, project):
+    folder = project({"job.sh": "#!/bin/sh\n#SBATCH -J x\necho $FAIRGRANT_ATTEMPT went wrong; exit 1"})
+    apart.cli("run", "--ship", "--retries", "1", "job.sh", cwd=folder, check=False)
+    job = apart.client.jobs(limit=1)[0]
+    job.fetch(folder)
+    assert (folder / f"slurm-{job.id}.out").read_text() == "2 went wrong\n"
+
+
+def test_no_tasks_file_hides_anothers(apart, project, tmp_path):
+    job = succeeds(
+        apart.ship(project(), "printf {index} > log; printf x > same; printf x > own{index}", count=2)
+    )
+    job.fetch(tmp_path)
+    assert read(tmp_path) == {"log.task-0": "0", "log.task-1": "1", "same": "x", "own0": "x", "own1": "x"}
+
+
+def test_files_beside_an_output_come_back_and_reach_the_next_stage(apart, project, tmp_path):
+    index = {"name": "index", "command": ["sh", "-c", "printf x > $0; printf y > $0.bai", "{output}"]}
+    use = {"name": "use", "after": ["index"], "command": ["cp", "idx/A.bam.bai", "copy"]}
+    stages = [index | {"output": "idx/A.bam"}, use]
+    succeeds(apart.client.submit(stages=stages, cwd=project(), ship=True)).fetch(tmp_path)
+    assert (read(tmp_path / "idx"), (tmp_path / "copy").read_text()) == (
+        {"A.bam": "x", "A.bam.bai": "y"},
+        "y",
+    )

@@ -48,7 +48,7 @@ class Promises:
         self._lost, self._begun = set(), set()
         self._executions = defaultdict(list)  # the tasks of each turn
         self._starts = Counter()
-        self._exited_well = set()
+        self._exited_well, self._ready = set(), set()
         self._ended = {}
         self._winners, self._publishers = {}, {}
         self._acknowledged = {}
@@ -137,7 +137,7 @@ class Promises:
         run.count("copy_won" if attempt.speculative else f"{work.kind}_succeeded")
         self._require(attempt.key not in self._winners, 3, "%s succeeded twice", attempt.key)
         self._winners[attempt.key] = attempt
-        did = (attempt.turn, attempt.task) in self._exited_well
+        did = (attempt.turn, attempt.task) in self._exited_well | self._ready
         self._require(did, 3, "%s succeeded, though its process did not", attempt)
         if work.publishes and attempt.stage == "main":
             publisher = self._publishers.get(attempt.key)
@@ -177,14 +177,14 @@ class Promises:
         is_wanted = runner.key not in self._winners or runner.turn in self._doomed_at
         self._require(is_wanted, 3, "%s runs again after its success", runner.key)
 
-    def exited_well(self, runner):
-        self._exited_well.add((runner.turn, runner.task))
+    def exited_well(self, runner, reported=True):
+        (self._exited_well if reported else self._ready).add((runner.turn, runner.task))
 
     def published(self, runner):
         self._require(runner.key not in self._winners, 3, "the output of %s was replaced", runner.key)
         earlier = self._publishers.get(runner.key)
-        # A gang that falls short after some have published, or a publisher that is lost, is run again.
-        may = earlier is None or earlier in self._lost or runner.work.is_gang
+        # A gang runs again if one member's output is gone, and all its outputs must be of one incarnation.
+        may = earlier is None or runner.work.is_gang
         self._require(may, 3, "%s was published by turns %s and %d", runner.key, earlier, runner.turn)
         self._publishers[runner.key] = runner.turn
 

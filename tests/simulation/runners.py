@@ -42,7 +42,8 @@ class Runners:
 class Runner:
     def __init__(self, life, turn, plan, on_update):
         self.life, self.turn, self.run = life, turn, life.run
-        self.job, self.stage = plan["env"][b"NAME"].decode(), plan["env"][b"FAIRGRANT_STAGE"].decode()
+        env = plan["environment"]["variables"]
+        self.job, self.stage = env[b"NAME"].decode(), env[b"FAIRGRANT_STAGE"].decode()
         self.work = self.run.jobs[self.job]
         self.task = self.number = self.stopped = None
         self._plan, self._on_update = plan, on_update
@@ -103,19 +104,26 @@ class Runner:
         self.task, self.number, *_ = self._tasks.pop(0)
         self._closed |= not self._tasks
         self._running = {"task": self.task, "started": self._now()}
-        if not (member := self._plan["member"]):
+        if not (member := self._plan["gang"]):
             return self._execute()
         self._awaited = "release"
         self._running["arrival"] = member["arrival"] | {"ports": {"member": 1, "torch": 2, "jax": 3}}
         return self._tell()
 
     def _execute(self):
-        self.run.promises.executed(self)
         self._running = {"task": self.task, "started": self._now()}
+        for earlier in self._plan["output"]["earlier"] if self._plan["output"] else ():
+            if earlier["recover"] and self.run.outputs.publish(self, earlier["attempt"]):
+                self.run.count("output_recovered")
+                return self._end({"exit_code": 0, "reason": "output_recovered"}, late=True)
+            if earlier["recover"] and self._plan["gang"]:
+                return self._end({"reason": "stopped"})
+        self.run.promises.executed(self)
         if self._plan["output"]:
             self.run.outputs.prepare(self)
         self._seconds, exit_code = self.work.behave(self.run.random)
         self._alarm = self._later(self._seconds, self._exit, exit_code)
+        return None
 
     def _exit(self, exit_code):
         result = {"exit_code": exit_code}
@@ -128,13 +136,16 @@ class Runner:
             self._end(result | {"reason": "missing_output"})
         else:
             self._awaited, self._alarm, self._running["ready"] = "publish", None, True
+            result |= {"task": self.task, "started": self._running["started"], "seconds": self._seconds}
+            if self.work.has_long_logs:
+                result["stdout"] = len(LONG_LOG)
+            self._running |= {"receipt": str(self.turn), "result": result}
+            self.run.promises.exited_well(self, reported=False)
             self._tell()
 
     def _publish(self, attempts):
-        self.run.outputs.fence(self, attempts)
-        is_whole = self.run.outputs.has(self)
-        if is_whole:
-            self.run.promises.published(self)
+        if is_whole := self.run.outputs.publish(self, self.number):
+            self.run.outputs.fence(self, attempts)
         self._end({"exit_code": 0} if is_whole else {"exit_code": 0, "reason": "output_error"}, late=True)
 
     def _end(self, result, late=False):
@@ -145,7 +156,7 @@ class Runner:
         succeeded = result.get("exit_code") == 0 and "reason" not in result
         if succeeded:
             self.run.promises.exited_well(self)
-        if self.work.has_long_logs and "exit_code" in result:
+        if self.work.has_long_logs and "exit_code" in result and result.get("reason") != "output_recovered":
             result["stdout"] = len(LONG_LOG)
         self.run.outputs.discard(self)
         self._results.append(result)
@@ -178,7 +189,7 @@ class Outputs:
     """The private folders of attempts, on a file system that all the machines share."""
 
     def __init__(self):
-        self._private = {}
+        self._private, self._published = {}, set()
 
     def prepare(self, runner):
         self._private[runner.key, runner.number] = runner
@@ -188,6 +199,13 @@ class Outputs:
 
     def discard(self, runner):
         self._private.pop((runner.key, runner.number), None)
+
+    def publish(self, runner, number):
+        """Put that attempt's output in place, and say whether it is there."""
+        if maker := self._private.pop((runner.key, number), None):
+            runner.run.promises.published(maker)
+            self._published.add((runner.key, number))
+        return (runner.key, number) in self._published
 
     def fence(self, runner, attempts):
         for number in set(range(1, attempts + 1)) - {runner.number}:

@@ -127,7 +127,7 @@ class Depot:
             self._answer(errand, listing.marshalled)
         while output := errand.outputs.get():
             with self._answering(errand, "send the output back"):
-                self._upload(errand, marshal.loads(output))
+                self._upload(errand, *marshal.loads(output))
                 self._answer(errand, b"")
         self._cache.release(cached, held or ())
 
@@ -159,8 +159,8 @@ class Depot:
                 cached.take(self._ask(errand, "POST", "/workspace/files", wanted), sizes)
         self._cache.trust(cached, missing)
 
-    def _upload(self, errand: _Errand, entries: list[Any]) -> None:
-        outbox, listing = blobs.Blobs(errand.outbox), json.dumps({"entries": entries}).encode()
+    def _upload(self, errand: _Errand, path: str, entries: list[Any]) -> None:
+        outbox, listing = blobs.Blobs(errand.outbox), json.dumps({"path": path, "entries": entries}).encode()
         if len(listing) > limits.BODY_BYTES:
             raise _Failure("the list of its paths is past the limit of 64 MiB", "output_error")
         for is_last_try in (False, True):

@@ -26,7 +26,7 @@ class Seat:
         self.rank = plan["tasks"][0][0]
         self._launch = launch
         self._gang = launch["gang"]
-        self._env = plan["env"]
+        self._env = plan["environment"]["variables"]
         self._arrival = arrival
         self._command_line = " ".join(launch["command"])
         self._under_torchrun = bool(_TORCHRUN.search(self._command_line))

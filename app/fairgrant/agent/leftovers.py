@@ -22,7 +22,7 @@ def runner_command(function: str, *arguments: str) -> list[str]:
 
 def remove(folder: str, ids: wire.Ids | None) -> None:
     if ids is None:
-        outputs.remove(folder)
+        outputs.discard(folder)
         return
     # In another process, since the agent's threads would all change their rights together.
     with suppress(OSError):
@@ -31,8 +31,8 @@ def remove(folder: str, ids: wire.Ids | None) -> None:
 
 def remove_turn(plan: wire.Plan) -> None:
     account = plan["account"]
-    if plan["cgroup"]:
-        cgroup.remove(plan["cgroup"]["path"])
+    if planned := plan["limits"] and plan["limits"]["cgroup"]:
+        cgroup.remove(planned["path"])
     if workspace := plan["workspace"]:
         remove(os.path.dirname(workspace["root"]), account["ids"] if account else None)
         outputs.remove(workspace["outbox"])

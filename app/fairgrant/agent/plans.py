@@ -21,6 +21,8 @@ THREAD_CAPS = (
     "NUMEXPR_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+# A job cannot set these.
+_OURS = ("CUDA_VISIBLE_DEVICES", "FAIRGRANT_JOB", "FAIRGRANT_STAGE", "FAIRGRANT_NODE")
 
 
 def public_environment() -> dict[bytes, bytes]:
@@ -59,22 +61,28 @@ class Planner:
         home = workspace["root"] if workspace else account.start_folder if account else self._home
         cwd = os.path.join(home, launch["cwd"]) if launch["cwd"] else home
         tasks, output = _tasks(order, launch, cwd)
+        submitter = launch.get("submitter")
+        cgroup = isolation.cgroup_plan(order["number"], launch) if isolation else None
+        limits: wire.Limits = {"cgroup": cgroup, "umask": None, "rlimits": {}}
+        if submitter:
+            # The owner keeps every right, or the runner could not use its own files.
+            limits["umask"] = submitter["umask"] and submitter["umask"] & 0o077
+            limits["rlimits"] = submitter["limits"]
         return {
             "tasks": tasks,
             "command": [argument.encode() for argument in launch["command"]],
-            "env": self._environment(order, launch, cwd, account),
-            "cwd": cwd,
             "time_limit": launch["time_limit"],
             "grace": launch["grace"],
             "memory": int(launch["resources"].get("memory", 0)),
             "backlog_seconds": order["backlog_seconds"],
-            "output": output,
             "spool": spool,
-            "member": None,
-            "workspace": workspace,
-            "script": launch.get("script"),
             "account": isolation.account_plan(account) if isolation and account else None,
-            "cgroup": isolation.cgroup_plan(order["number"], launch) if isolation else None,
+            "limits": limits if cgroup or submitter else None,
+            "workspace": workspace,
+            "environment": {"cwd": cwd, "variables": self._environment(order, launch, cwd, account)},
+            "gang": None,
+            "output": output,
+            "script": launch.get("script"),
         }
 
     def devices(self, order: RunOrder) -> list[str]:
@@ -83,9 +91,11 @@ class Planner:
     def _environment(
         self, order: RunOrder, launch: Launch, cwd: str, account: Account | None
     ) -> dict[bytes, bytes]:
-        threads = str(max(1, int(launch["resources"].get("cpu", 1))))
+        caps = dict.fromkeys(THREAD_CAPS, str(max(1, int(launch["resources"].get("cpu", 1)))))
+        submitters = launch["submitter"]["env"] if "submitter" in launch else {}
         added = {
-            **dict.fromkeys(THREAD_CAPS, threads),
+            # A shell's thread counts were chosen for its own machine, but Slurm lets them stand.
+            **(caps | submitters if "script" in launch else submitters | caps),
             "PWD": cwd,
             **launch["env"],
             "CUDA_VISIBLE_DEVICES": ",".join(self.devices(order)),
@@ -103,11 +113,14 @@ def _tasks(order: RunOrder, launch: Launch, cwd: str) -> tuple[list[wire.Task], 
     numbered = [(index, attempt) for start, stop, attempt in order["tasks"] for index in range(start, stop)]
     items: Sequence[str | None] = order["items"] or [None] * len(numbered)
     varying = {place: argument for place, argument in enumerate(launch["command"]) if "{" in argument}
+    templates = {name: text for name, text in launch["env"].items() if "{" in text and name not in _OURS}
     grid = launch["grid"]
     tasks: list[wire.Task] = []
     output: wire.Output | None = None
     for (index, attempt), item in zip(numbered, items, strict=True):
-        values = placeholders.task_values(index, item, grid) if varying or launch["output"] else {}
+        values = (
+            placeholders.task_values(index, item, grid) if varying or templates or launch["output"] else {}
+        )
         if launch["output"]:
             final = PurePosixPath(cwd, placeholders.expand(launch["output"], values))
             output = {
@@ -115,11 +128,18 @@ def _tasks(order: RunOrder, launch: Launch, cwd: str) -> tuple[list[wire.Task], 
                 "prefix": str(final.parent / f".fairgrant-{launch['output_key']}-{index}-"),
                 "attempt": attempt,
                 "skip_existing": order["skip_existing"],
+                "overwrite": launch["overwrite"],
+                "inputs": [cwd] if item is None else [cwd, os.path.join(cwd, item)],
+                "earlier": order.get("publishers", []),
             }
             values["output"] = outputs.private_path(output)
-        described = placeholders.describe_task(index, item, grid)
+        variables = {b"FAIRGRANT_TASK": b"%d" % index, b"FAIRGRANT_ATTEMPT": b"%d" % attempt}
+        if (described := placeholders.describe_task(index, item, grid)) is not None:
+            variables[b"FAIRGRANT_ITEM"] = described.encode()
+        for name, text in templates.items():
+            variables.setdefault(name.encode(), os.fsencode(placeholders.expand(text, values)))
         arguments = {place: os.fsencode(placeholders.expand(text, values)) for place, text in varying.items()}
-        tasks.append((index, attempt, None if described is None else described.encode(), arguments))
+        tasks.append((index, attempt, variables, arguments))
         if output:
             break
     return tasks, output

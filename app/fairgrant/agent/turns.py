@@ -58,6 +58,10 @@ class Turn:
     def over(self) -> bool:
         return self.closed and not self.running
 
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.running and self.running.get("ready"))
+
     def update(self, update: wire.Update) -> Haste:
         before, was_closed = self.running, self.closed
         running = self.running = update["running"]
@@ -111,8 +115,12 @@ class Turn:
                 return report, size
             report["results"].append(result)
             size += _RESULT_BYTES + len(str(result.get("stdout", ""))) + len(str(result.get("stderr", "")))
-        if self.running:
-            report["running"] = self.running
+        if running := self.running:
+            # The attempt may be chosen and then lost, and its logs must outlast it as its output does.
+            is_early = "result" in running and not self._settle_logs(running["result"])
+            report["running"] = (
+                {"task": running["task"], "started": running["started"]} if is_early else running
+            )
         report["closed"] = self.closed
         if self.seat and not self.over:
             report["waiting"] = True
@@ -133,6 +141,8 @@ class Turn:
             return False
         for log in logs:
             result[log.stream] = log.pushed
+            if log.abandoned:
+                result["log_cut"] = True
         return True
 
 

@@ -124,7 +124,7 @@ class Work:
         turn.tasks = [task[0] for task in plan["tasks"]]
         if "gang" in launch:
             turn.seat = Seat(launch, plan, self._addresses.arrival(self._planner.devices(order)))
-            plan["member"] = turn.seat.first_phase()
+            plan["gang"] = turn.seat.first_phase()
         if plan["output"] and not workspace:
             turn.private_folder = outputs.private_folder(plan["output"])
             turn.ids = plan["account"]["ids"] if plan["account"] else None
@@ -163,5 +163,5 @@ class Work:
         self._update(number, self.turns[number].failure(message, monotonic()))
 
     def _log_caught_up(self, log: Log) -> None:
-        if (turn := self.turns.get(log.turn)) and turn.results:
+        if (turn := self.turns.get(log.turn)) and (turn.results or turn.is_ready):
             self._on_news(Haste.NOW if turn.closed else Haste.SOON)

@@ -11,10 +11,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fairgrant.cli import sweeps
+from fairgrant.cli import sweeps, words
 from fairgrant.cli.output import counted, note, printable
 from fairgrant.client.errors import Refused
-from fairgrant.client.fields import placed
+from fairgrant.client.fields import placed, refuse_occupied_outputs
+from fairgrant.client.submitter import with_submitter
 from fairgrant.protocol import placeholders
 from fairgrant.protocol.fields import describe_errors
 from fairgrant.protocol.jobs import JobSpec, StageSpec
@@ -51,6 +52,10 @@ def show(fields: dict[str, Any], file: str | None, as_json: bool) -> None:
         sys.stdout.flush()
     if as_json:
         write("\n]}\n")
+    if spec.submitter and spec.submitter.env:
+        note(f"The tasks would get {counted(len(spec.submitter.env), 'variable')} of yours.")
+    if spec.submitter and spec.submitter.withheld:
+        note(words.withheld(spec.submitter.withheld))
     note("Nothing was submitted.")
 
 
@@ -64,10 +69,15 @@ def _checked(fields: dict[str, Any], file: str | None) -> JobSpec:
     else:
         body = _as_sent(body, cwd)
     try:
-        return JobSpec.model_validate(body)
+        spec = JobSpec.model_validate(with_submitter(body))
+        spec.check_outputs()
     except ValidationError as error:
         causes = (f"{field}: {text}" if field else text for field, text in describe_errors(error.errors()))
         raise Refused((f"{sweeps.source_name(file)}: " if file else "") + "; ".join(causes)) from None
+    except ValueError as error:
+        raise Refused(f"output: {error}") from None
+    refuse_occupied_outputs(body)
+    return spec
 
 
 def _as_sent(stage: Any, cwd: object) -> Any:
@@ -78,21 +88,21 @@ def _as_sent(stage: Any, cwd: object) -> Any:
 
 def _commands(stage: StageSpec) -> Iterator[list[str]]:
     """{output} is shown as the path that it is published at, since its private one is not yet known."""
-    words = stage.command or []
+    command = stage.command or []
     interpreter = stage.script.text.partition("\n")[0][2:].strip().split(maxsplit=1) if stage.script else []
     for task in range(stage.size):
         values = placeholders.task_values(task, stage.items[task] if stage.items else None, stage.grid)
         if stage.output:
             values["output"] = placeholders.expand(stage.output, values)
-        yield interpreter + [placeholders.expand(word, values) if "{" in word else word for word in words]
+        yield interpreter + [placeholders.expand(word, values) if "{" in word else word for word in command]
 
 
 def _line(command: Sequence[str]) -> str:
     """What a shell reads back as exactly these words, with nothing in it that a terminal would obey."""
-    words = [shlex.quote(word) if word.isprintable() else _escaped(word) for word in command]
-    if _ASSIGNMENT.match(words[0]):
-        words[0] = f"'{words[0]}'"
-    return " ".join(words)
+    quoted = [shlex.quote(word) if word.isprintable() else _escaped(word) for word in command]
+    if _ASSIGNMENT.match(quoted[0]):
+        quoted[0] = f"'{quoted[0]}'"
+    return " ".join(quoted)
 
 
 def _escaped(word: str) -> str:
@@ -126,4 +136,5 @@ def _summary(spec: JobSpec) -> dict[str, Any]:
         | {"count": stage.size, "env": list(stage.env), "ship": bool(stage.ship)}
         for stage in spec.stages
     ]
-    return {"name": spec.title, **spec.model_dump(include=names), "stages": stages}
+    submitter = spec.submitter and spec.submitter.model_dump() | {"env": sorted(spec.submitter.env)}
+    return {"name": spec.title, **spec.model_dump(include=names), "submitter": submitter, "stages": stages}

@@ -8,17 +8,19 @@ import click
 from fairgrant.cli import sweeps
 from fairgrant.cli.options import split_names
 from fairgrant.client.errors import Refused
+from fairgrant.client.submitter import looks_secret
 from fairgrant.protocol import placeholders
 
 Fields = dict[str, Any]
 
-_OF_THE_JOB = ("name", "queue", "priority", "held", "after_jobs", "after_outcomes", "webhook")
+_OF_THE_JOB = ("name", "queue", "priority", "held", "after_jobs", "after_outcomes", "webhook", "inherit_env")
 _SWEEPS = ("count", "items", "grid")
+_OF_OUTPUTS = ("skip_existing", "overwrite")
 _MERGED = ("resources", "require", "env", "speculate")
 _AS_GIVEN = (
     *("name", "queue", "priority", "held", "webhook", "count", "output", "skip_existing", "prefer_wait"),
     *("time_limit", "grace", "retries", "rerun", "max_running", "gang", "per_node"),
-    *("rendezvous_timeout", "tracker", "tracker_python", "own_gpus", "ship"),
+    *("rendezvous_timeout", "tracker", "tracker_python", "own_gpus", "ship", "overwrite", "inherit_env"),
 )
 
 
@@ -89,11 +91,14 @@ def _outcomes(options: Fields) -> dict[str, str]:
     return {str(job): outcome for name, outcome in wanted for job in options[name]}
 
 
-def _variable(text: str) -> tuple[str, str]:
+def _variable(text: str) -> tuple[str, str | None]:
+    """With None, the value travels as it is and unseen, among the submitter's variables."""
     name, equals, value = text.partition("=")
     if not equals and name not in os.environ:
         raise Refused(f"--env: {name!r} is not set here; give it a value, like {name}=1")
-    return name, value if equals else os.environ[name]
+    if not equals:
+        value = os.environ[name]
+    return name, value if equals or not ("{" in value or looks_secret(name, value)) else None
 
 
 def _sweep(options: Fields, folder: str) -> Fields:
@@ -118,10 +123,10 @@ def _overridden(stage: Fields, given: Fields) -> Fields:
 
 
 def _each_overridden(stages: list[Fields], given: Fields) -> list[Fields]:
-    """Options apply to every stage, but a sweep, or skipping its outputs, only to those that have one."""
+    """Options apply to every stage, but those of sweeps or outputs only to stages that have them."""
     for name in given.keys() & {"command", "output"}:
         raise Refused(f"{name}: the job file has several stages; set this there, in the stage that it is for")
-    for name in given.keys() & {*_SWEEPS, "skip_existing"}:
+    for name in given.keys() & {*_SWEEPS, *_OF_OUTPUTS}:
         if not any(_takes(stage, name) for stage in stages):
             raise Refused(f"{name}: no stage of the job file has a use for this; set it there")
     return [
@@ -133,7 +138,7 @@ def _each_overridden(stages: list[Fields], given: Fields) -> list[Fields]:
 def _takes(stage: Fields, name: str) -> bool:
     if name == "items" and uses_items(stage):
         return True
-    if name == "skip_existing":
+    if name in _OF_OUTPUTS:
         return "output" in stage
     return name not in _SWEEPS or name in stage
 
@@ -141,4 +146,5 @@ def _takes(stage: Fields, name: str) -> bool:
 def uses_items(stage: Fields) -> bool:
     command = stage.get("command")
     words = [str(word) for word in command] if isinstance(command, list) else []
+    words += map(str, stage["env"].values()) if isinstance(stage.get("env"), dict) else ()
     return bool(placeholders.names_in(words) & {"item", "stem"})

@@ -57,6 +57,7 @@ def _sections() -> dict[str, list[click.Option]]:
             _option("--max-running", "N", "Run no more than N tasks at once.", type=int),
             _option("--output", "PATH", "Publish each task's {output} here when it succeeds."),
             _option("--skip-existing", None, "Do not run tasks whose output exists."),
+            _option("--overwrite", None, "Let an output replace a folder that is not empty."),
         ],
         "Gangs": [
             _option("--gang/--no-gang", None, "Start all the tasks at once, and have them end as one."),
@@ -87,6 +88,11 @@ def _sections() -> dict[str, list[click.Option]]:
         ],
         "How each task runs": [
             _option("--env -e", "K[=V]", "Set a variable, or pass on yours. Repeatable.", multiple=True),
+            _option(
+                "--inherit-env/--no-inherit-env",
+                None,
+                "Whether tasks get your variables, less secrets. They do unless you ship.",
+            ),
             _option("--cwd", "DIR", "By default, the current folder."),
             _option("--ship/--no-ship", None, "Send that folder along, for nodes that do not share it."),
             _option("--time-limit", "DURATION", "For each attempt, like 90s or 1h30m.", type=DURATION),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import queue
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 BOTH: Mapping[Stream, int] = {"stdout": STDOUT, "stderr": STDERR}
 _BYTES_PER_LINE = 1024
+_BYTES_AT_ONCE = 8 << 20
 
 
 @click.command()
@@ -84,6 +87,7 @@ def logs(
         noun = words.task_word(job.info)
         which = f"No {noun}" if task is None else f"No attempt of {noun} {task}"
         screen.note(f"{which} of job {job.id} has started, so there is no log.")
+    sys.exit(printer.conclude())
 
 
 def _chosen_stages(job: Job, name: str | None, task: int | None) -> list[StageInfo]:
@@ -150,32 +154,60 @@ class LogPrinter:
         self._screen = screen
         self._streams = streams
         self._tail = tail
+        self._written = 0  # to standard output, of the attempt that is being printed
+        self._fault: str | None = None
 
     def print_each(self, attempts: Iterable[AttemptInfo], follow: bool) -> Iterator[AttemptInfo]:
         """Print each attempt once, however often it comes, and pass it on."""
-        task, printed = None, set[int]()
+        shown = None
         for attempt in attempts:
-            if attempt["task"] != task:
-                task, printed = attempt["task"], set()
-            if attempt["number"] not in printed:
-                if printed:
-                    name = words.task_name(self._job.info, attempt)
-                    self._screen.note(f"The output of {name} starts over with attempt {attempt['number']}.")
-                printed.add(attempt["number"])
+            is_same_task = shown is not None and attempt["task"] == shown["task"]
+            if not is_same_task:
+                self._written = 0
+            if shown is None or attempt["id"] != shown["id"]:
+                if is_same_task:
+                    self._start_over(attempt)
                 self.print_attempt(attempt, follow)
+            shown = attempt
+            if attempt["log_cut"] and self._tail is None:
+                cause = "it passed the limit on logs, or the node's disk was full"
+                self._fault = f"The log of {words.task_name(self._job.info, attempt)} is not whole: {cause}."
             yield attempt
+
+    def conclude(self) -> int:
+        """The exit status, which is 1 unless what was printed is each task's whole output, once."""
+        if self._fault:
+            self._screen.note(self._fault)
+        return int(bool(self._fault))
+
+    def _start_over(self, attempt: AttemptInfo) -> None:
+        name = words.task_name(self._job.info, attempt)
+        if self._written and not os.isatty(STDOUT) and not self._screen.take_back(self._written):
+            self._fault = (
+                f"Standard output holds more than one attempt of {name}; "
+                f"`fairgrant logs {self._job.id}` prints only the last."
+            )
+        self._written = 0
+        self._screen.note(f"The output of {name} starts over with attempt {attempt['number']}.")
+
+    def _write(self, stream: Stream, content: bytes) -> None:
+        self._screen.write(self._streams[stream], content)
+        if self._streams[stream] == STDOUT:
+            self._written += len(content)
 
     def print_attempt(self, attempt: AttemptInfo, follow: bool) -> None:
         if follow and attempt["state"] == "running":
             self._follow_all(attempt)
             return
-        for stream, descriptor in self._streams.items():
+        for stream in self._streams:
             if is_empty(attempt, stream):
                 continue
-            if self._tail is None:
-                self._screen.write(descriptor, self._job.logs(**_address(attempt, stream)))
+            if self._tail is not None:
+                self._write(stream, last_lines(self._job, attempt, stream, self._tail))
+            elif max(attempt["stdout_bytes"] or 0, attempt["stderr_bytes"] or 0) > _BYTES_AT_ONCE:
+                self._follow(attempt, stream)
             else:
-                self._screen.write(descriptor, last_lines(self._job, attempt, stream, self._tail))
+                self._write(stream, self._job.logs(**_address(attempt, stream)))
 
     def _follow_all(self, attempt: AttemptInfo) -> None:
         outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
@@ -198,6 +230,6 @@ class LogPrinter:
         before = b""
         if self._tail is not None:
             before = self._job.logs(**_address(attempt, stream))
-            self._screen.write(self._streams[stream], _tail(before, self._tail))
+            self._write(stream, _tail(before, self._tail))
         for chunk in self._job.follow(**_address(attempt, stream), offset=len(before)):
-            self._screen.write(self._streams[stream], chunk)
+            self._write(stream, chunk)

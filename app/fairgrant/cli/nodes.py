@@ -87,6 +87,9 @@ def _use(node: NodeInfo, resource: str) -> str | None:
 
 
 def _print_troubles(node: NodeInfo) -> None:
+    if node["outdated"]:
+        say()
+        say(f"{node['name']} gets no new tasks: its agent is older than the server, so upgrade it.")
     if node["slow"]:
         say()
         say(f"{node['name']} is slow, so it gets no speculative copies.")

@@ -48,12 +48,13 @@ def run(**options: Any) -> None:
     screen = Screen()
     interrupts = _Interrupts()
     job = send(client, fields, options["file"])
+    printer = LogPrinter(job, screen)
     usual_patience = client.patience
     try:
         interrupts.allow()
         be_patient(client)
         with watching(job, screen):
-            culprit = _stream(job, screen)
+            culprit = _stream(job, printer, screen)
     except (KeyboardInterrupt, OSError) as error:
         client.patience = usual_patience
         if isinstance(error, KeyboardInterrupt):
@@ -63,7 +64,7 @@ def run(**options: Any) -> None:
         if isinstance(error, BrokenPipeError):
             sys.exit(128 + signal.SIGPIPE)
         raise
-    sys.exit(_conclude(job, culprit, screen))
+    sys.exit(_conclude(job, culprit, screen) or printer.conclude())
 
 
 class _Interrupts:
@@ -86,9 +87,8 @@ class _Interrupts:
             raise KeyboardInterrupt
 
 
-def _stream(job: Job, screen: Screen) -> AttemptInfo | None:
+def _stream(job: Job, printer: LogPrinter, screen: Screen) -> AttemptInfo | None:
     """Print the job's output to its end. Returns the lowest unsuccessful task, or a gang's first failure."""
-    printer = LogPrinter(job, screen)
     failed = cancelled = None
     for stage in job.info["stages"]:
         attempts = InOrder(job, stage["name"]).to_the_end(live=_is_live(stage))
@@ -97,6 +97,8 @@ def _stream(job: Job, screen: Screen) -> AttemptInfo | None:
                 failed = failed or attempt
             elif attempt["state"] == "cancelled":
                 cancelled = cancelled or attempt
+            elif attempt["state"] == "succeeded" and attempt["message"]:
+                screen.note(f"In {words.task_name(job.info, attempt)}, {attempt['message']}.")
     if not job.ended:
         job.wait()
     if failed and any(stage["gang"] and stage["name"] == failed["stage"] for stage in job.info["stages"]):
@@ -106,7 +108,7 @@ def _stream(job: Job, screen: Screen) -> AttemptInfo | None:
 
 
 def _is_live(stage: StageInfo) -> bool:
-    """Whether to print an attempt before it is known to be the last. A file or a pipe must get only one."""
+    """Whether to print an attempt before it is known to be the last. A pipe cannot take one back."""
     is_one = stage["count"] == 1 or stage["gang"]
     return is_one and (os.isatty(STDOUT) or not (stage["retries"] or stage["speculate"]))
 
@@ -129,7 +131,7 @@ def _cancel(job: Job, screen: Screen) -> None:
 
 
 def _conclude(job: Job, culprit: AttemptInfo | None, screen: Screen) -> int:
-    if job.tasks["succeeded"] and transfers.has_outputs_to_fetch(job):
+    if transfers.has_outputs_to_fetch(job):
         screen.note(f"To download the outputs, run `fairgrant fetch {job.id}`.")
     if job.state == "succeeded":
         return 0
@@ -138,6 +140,8 @@ def _conclude(job: Job, culprit: AttemptInfo | None, screen: Screen) -> int:
     if culprit and culprit["state"] != "cancelled" and (is_sweep or words.is_unusual(culprit)):
         name = words.task_name(job.info, culprit) if is_sweep else f"Job {job.id}"
         screen.note(f"{name[0].upper()}{name[1:]} failed on {culprit['node']}: {words.full_cause(culprit)}")
+    if job.state == "failed" and (submitter := job.info["submitter"]) and submitter["withheld"]:
+        screen.note(words.withheld(submitter["withheld"]))
     if is_sweep or job.state == "cancelled":
         screen.note(words.ending(job.info))
     return _exit_code(culprit) if culprit else 1

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import stat
 import threading
 
 import click
@@ -23,6 +24,7 @@ class Screen(logging.Handler):
         self._turn = threading.RLock()
         self._is_drawn = False
         self._is_mid_line = False
+        self._foreseen_size = _size_of_file(STDOUT)  # which it has as long as nobody else writes there
         logging.getLogger("fairgrant.client").addHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -31,11 +33,22 @@ class Screen(logging.Handler):
     def write(self, descriptor: int, content: bytes) -> None:
         if descriptor != STDERR and descriptor not in self._terminals:
             _write_all(descriptor, content)
+            if self._foreseen_size is not None:
+                self._foreseen_size += len(content)
         elif content:
             with self._turn:
                 self.erase()
                 _write_all(descriptor, content)
                 self._is_mid_line = not content.endswith(b"\n")
+
+    def take_back(self, count: int) -> bool:
+        """Remove the last bytes of standard output, if that is a file that nothing else has added to."""
+        if self._foreseen_size is None or self._foreseen_size != _size_of_file(STDOUT):
+            return False
+        self._foreseen_size -= count
+        os.ftruncate(STDOUT, self._foreseen_size)
+        os.lseek(STDOUT, 0, os.SEEK_END)
+        return True
 
     def note(self, line: str) -> None:
         with self._turn:
@@ -58,6 +71,11 @@ class Screen(logging.Handler):
             if self._is_drawn:
                 self._is_drawn = False
                 _write_all(STDERR, _ERASE)
+
+
+def _size_of_file(descriptor: int) -> int | None:
+    status = os.fstat(descriptor)
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 def _write_all(descriptor: int, content: bytes) -> None:

@@ -114,6 +114,11 @@ def _job_facts(job: JobInfo) -> Facts:
                 for other in job["after_jobs"]
             ),
         )
+    if submitter := job["submitter"]:
+        taken = f"{counted(submitter['variables'], 'variable')}{', since erased' * submitter['erased']}"
+        yield "Inherited", taken + ("" if submitter["umask"] is None else f"; umask {submitter['umask']:03o}")
+        if submitter["withheld"]:
+            yield "Withheld", words.withheld(submitter["withheld"])
     for warning in job["warnings"]:
         yield "Warning", warning
     yield "Submitted", words.local_time(job["submitted_at"])
@@ -168,7 +173,9 @@ def _stage_facts(stage: StageInfo) -> Facts:
         "Folder": stage["cwd"],
         "Grid": " ".join(f"{key}={values}" for key, values in pairs.items()),
         "Output": stage["output"]
-        and stage["output"] + (", unless it exists" if stage["skip_existing"] else ""),
+        and stage["output"]
+        + (", unless it exists" if stage["skip_existing"] else "")
+        + ", overwritten" * stage["overwrite"],
         "Variables": ", ".join(names) if len(names) <= 20 else f"{len(names):,} of them",
         "Nodes": ", ".join(placement),
         "Limits": ", ".join(rule for rule in rules if rule),
@@ -182,6 +189,8 @@ def _use(job: Job, stage: StageInfo) -> Facts:
     if not stage["tasks"]["succeeded"] + stage["tasks"]["failed"]:
         return
     attempts = job.attempts(stage=stage["name"], limit=_MEASURED_ATTEMPTS)
+    for attempt in [each for each in attempts if each["state"] == "succeeded" and each["message"]][:3]:
+        yield "Note", f"{words.task_name(job.info, attempt)}: {attempt['message']}"
     measured = [each for each in attempts if each["ended_at"] and each["cpu_seconds"] is not None]
     seconds = [words.seconds_between(each["started_at"], each["ended_at"]) for each in measured]
     if not sum(seconds):

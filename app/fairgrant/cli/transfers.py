@@ -62,7 +62,8 @@ def shipped(client: Client, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def has_outputs_to_fetch(job: Job) -> bool:
-    return any(stage["ship"] and stage["output"] for stage in job.info["stages"])
+    is_shipped = any(stage["ship"] for stage in job.info["stages"])
+    return is_shipped and bool(job._transport.items(f"/jobs/{job.id}/outputs", 1))
 
 
 @click.command()
@@ -79,7 +80,8 @@ def fetch(
 ) -> None:
     """Download the outputs of a job that was submitted with --ship, and print their paths.
 
-    Files that are already there are not downloaded again. If one differs, nothing is written.
+    A job with no --output gets back the files that its tasks made or changed. Files that are already
+    there are not downloaded again. If one differs, nothing is written.
 
     \b
     Example:
@@ -95,13 +97,16 @@ def fetch(
     if as_json:
         print_items(outputs)
     for output in () if as_json else outputs:
-        say(output["path"])
+        for path in (
+            [each["path"] for each in output["entries"]] if output["path"] == "." else [output["path"]]
+        ):
+            say(path)
     if outputs and not only_list:
         size = format_size(sum(output["bytes"] for output in outputs))
         new = f"{format_size(meter.moved)} was new" if meter.moved else "nothing was new"
         note(f"Fetched {counted(len(outputs), 'output')} of {size}; {new} here.")
     if job.state != "succeeded":
         standing = "is still " if not job.ended else "was " if job.state == "cancelled" else ""
-        note(f"Job {job.id} {standing}{job.state}, and only tasks that have succeeded have outputs.")
+        note(f"Job {job.id} {standing}{job.state}, so some outputs may be missing or unfinished.")
     if not (outputs or only_list):
         raise Refused(f"job {job.id} has no {'such ' if stage or task is not None else ''}outputs to fetch")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -107,7 +107,13 @@ def cause(attempt: AttemptInfo) -> str | None:
 
 
 def full_cause(attempt: AttemptInfo) -> str:
+    if attempt["message"] and attempt["reason"] in ("exit_code", "signal"):
+        return f"{cause(attempt)}; {attempt['message']}"
     return attempt["message"] or cause(attempt) or attempt["state"]
+
+
+def withheld(names: Sequence[str]) -> str:
+    return f"These variables look like secrets, and are not sent without --env NAME: {', '.join(names)}."
 
 
 def wait_reason(job: JobInfo, reason: WaitReason) -> str:

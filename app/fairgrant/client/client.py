@@ -12,9 +12,10 @@ from urllib.parse import quote
 
 from fairgrant.client.administration import Administration
 from fairgrant.client.errors import FairgrantError, Refused
-from fairgrant.client.fields import asks_to_ship, placed, require_list
+from fairgrant.client.fields import asks_to_ship, placed, refuse_occupied_outputs, require_list
 from fairgrant.client.job import Job
-from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport, route
+from fairgrant.client.submitter import with_submitter
+from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport, as_sent, route
 from fairgrant.protocol.local import find_server
 
 if TYPE_CHECKING:
@@ -98,6 +99,8 @@ class Client(Administration):
         """Submit a job. `fields` are those of POST /jobs, such as `count`, `items`, `queue` and `stages`.
 
         Tasks run in the current folder unless `cwd` names another, or is None for the agent's choice.
+        They get this process's umask, limits and variables, less secrets; `env={"NAME": None}` sends one of
+        those, and `inherit_env=False` no others.
         With `ship=True` that folder is sent along, and `Job.fetch` brings the outputs back.
         Submitting again under the same `idempotency_key` returns the first job.
         """
@@ -115,6 +118,12 @@ class Client(Administration):
             body["stages"] = [placed(stage, cwd) for stage in body["stages"]]
         else:
             body = placed({**body, "cwd": cwd}, cwd)
+        if body.get("output") or body.get("stages"):
+            body = as_sent(body)
+            # A repeat of a key is no new job, and finds the first one's outputs.
+            if idempotency_key is None:
+                refuse_occupied_outputs(body)
+        body = with_submitter(body)
         headers = {"Idempotency-Key": quote(idempotency_key or os.urandom(16).hex())}
         return Job(self._transport, self._transport.call("POST", "/jobs", body, headers=headers))
 
@@ -151,12 +160,13 @@ class Client(Administration):
     ) -> Driver:
         """Open a job whose requests this program makes itself. Close it, or use it in a `with` block.
 
-        `fields` are `queue`, `priority`, `ship` and `heartbeat_timeout`. Once open, the driver waits up to
-        `patience` seconds for a server that is down.
+        `fields` are `queue`, `priority`, `ship`, `inherit_env` and `heartbeat_timeout`. Once open, the driver
+        waits up to `patience` seconds for a server that is down.
         """
         from fairgrant.client.driver import Driver
 
         body = {key: value for key, value in {"name": name, **fields}.items() if value is not None}
+        body = with_submitter(body)
         headers = {"Idempotency-Key": os.urandom(16).hex()}
         job = Job(self._transport, self._transport.call("POST", "/drivers", body, headers=headers))
         return Driver(self._transport, job, patience, None if "ship" in body else os.curdir)

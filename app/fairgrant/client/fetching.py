@@ -25,7 +25,10 @@ def fetch(
     progress: Progress | None,
 ) -> None:
     """Nothing is changed until all conflicts have been ruled out and all contents have been verified."""
-    entries = folders.overlay([], [output["entries"] for output in outputs])
+    layers = folders.kept_apart([(each["stage"], each["task"], each["entries"]) for each in outputs])
+    for output, layer in zip(outputs, layers, strict=True):
+        output["entries"] = layer
+    entries = folders.overlay([], layers)
     try:
         folders.check(entries, len(entries), math.inf)
         root = os.path.realpath(destination)

@@ -2,9 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from fairgrant.client.errors import Refused
+
+_OUTPUTS_CHECKED = 10_000
 
 
 def placed(stage: Any, default: object) -> Any:
@@ -35,3 +39,27 @@ def asks_to_ship(fields: Mapping[str, Any]) -> bool:
 def require_list(command: object) -> None:
     if isinstance(command, str):
         raise Refused(f'command: give a list, like ["echo", "hi"], or ["sh", "-c", {command!r:.60}]')
+
+
+def refuse_occupied_outputs(job: Mapping[str, Any]) -> None:
+    """Say now what a node would say only after the work. Past the first tasks, that is left to the nodes."""
+    stages = job.get("stages")
+    for stage in stages if isinstance(stages, list) else [job]:
+        if not isinstance(stage, Mapping) or not stage.get("output") or not stage.get("cwd"):
+            continue
+        if any(stage.get(name) for name in ("ship", "overwrite", "skip_existing")):
+            continue
+        from fairgrant.protocol.folders import is_inside
+        from fairgrant.protocol.outputs import final_paths
+
+        # What is malformed is left for the server to describe, and what cannot be read here for the node.
+        with suppress(TypeError, AttributeError, ValueError, ZeroDivisionError, OSError):
+            grid = {key: list(map(str, values)) for key, values in (stage.get("grid") or {}).items()}
+            items = [str(item) for item in islice(stage.get("items") or (), _OUTPUTS_CHECKED)]
+            sent = {**stage, "grid": grid, "items": items}
+            for path in final_paths(sent, _OUTPUTS_CHECKED):
+                if os.path.isdir(path) and os.listdir(path) and not is_inside(sent["cwd"], path):
+                    remedy = (
+                        "choose another path, add --overwrite to replace it, or --skip-existing to keep it"
+                    )
+                    raise Refused(f"output: the folder {path!r:.300} is not empty; {remedy}", "in_the_way")

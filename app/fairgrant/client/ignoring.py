@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -31,13 +32,14 @@ class Ignoring:
         here = Path(root)
         self._top = next((each for each in (here, *here.parents) if os.path.lexists(each / ".git")), here)
         self._rules: dict[str, list[list[_Rule]]] = {}
-        self._enter("", [[], _read(self._top / ".git/info/exclude", 0)])
+        outside = [rule for file in _files_outside_the_tree(self._top) for rule in _read(file, 0)]
+        self._enter("", [[], outside])
         self._prefix = ""
         for name in here.relative_to(self._top).parts:
             if self(name, True):
                 # Whoever ships an ignored folder wants what is in it.
                 self._top, self._prefix = here, ""
-                self._enter("", [[], []])
+                self._enter("", [[], outside])
                 break
             self._prefix += f"{name}/"
 
@@ -62,6 +64,22 @@ class Ignoring:
             own + rules if (own := _read(self._top / folder / name, start)) else rules
             for name, rules in zip(_FILES, inherited, strict=True)
         ]
+
+
+def _files_outside_the_tree(top: Path) -> list[Path]:
+    """The repository's own ignore file, then the user's. Git knows where they are, even in a worktree."""
+
+    def ask_git(*question: str) -> str:
+        with suppress(OSError):
+            done = subprocess.run(["git", *question], cwd=top, capture_output=True, stdin=subprocess.DEVNULL)
+            return os.fsdecode(done.stdout).removesuffix("\n")
+        return ""
+
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+    return [
+        top / (ask_git("rev-parse", "--git-path", "info/exclude") or ".git/info/exclude"),
+        top / (ask_git("config", "--path", "core.excludesFile") or usual),
+    ]
 
 
 def _first_match(rules: list[_Rule], path: str, name: str, is_folder: bool) -> _Rule | None:

@@ -131,7 +131,7 @@ class Job:
         return self._transport.items(f"{self._path}/failures")
 
     def outputs(self, *, stage: str | None = None, task: int | None = None) -> list[OutputInfo]:
-        """What the successful tasks of a shipped job have sent back so far."""
+        """What the tasks of a shipped job have sent back so far."""
         self._check_outputs(stage)
         found = self._transport.items(f"{self._path}/outputs", stage=stage, task=task)
         places = {each["name"]: place for place, each in enumerate(_in_order(self.info["stages"]))}
@@ -143,8 +143,6 @@ class Job:
         if not any(each["ship"] for each in stages.values()):
             detail = f"job {self.id} was not submitted with --ship, so its outputs are where it wrote them"
             raise Refused(detail, "not_shipped")
-        if not any(each["ship"] and each["output"] for each in stages.values()):
-            raise Refused(f"job {self.id} declared no outputs; submit it with --output", "no_outputs")
         if stage is not None and stage not in stages:
             detail = f"job {self.id} has no stage {stage!r}; its stages are {', '.join([*stages][:20])}"
             raise Refused(detail, "no_such_stage")

@@ -25,7 +25,7 @@ def judge(attempt: Attempt, outcome: Outcome) -> tuple[AttemptState, str | None]
         state = reason = attempt.grant.stop
     elif reason in ("stopped", "agent_stopped", "launch_error", accounts.REFUSED):
         state = "lost"
-    elif outcome.exit_code == 0 and reason in (None, "output_exists"):
+    elif outcome.exit_code == 0 and reason in (None, "output_exists", "output_recovered"):
         state = "succeeded"
     else:
         state, reason = "failed", reason or ("signal" if outcome.signal else "exit_code")
@@ -36,6 +36,8 @@ def record_end(
     cluster: Cluster, attempt: Attempt, state: AttemptState, reason: str | None, message: str | None
 ) -> None:
     attempt.state, attempt.reason, attempt.message = state, reason, message
+    if attempt.receipt and not attempt.grant.publish_order:
+        attempt.receipt = None  # it was never chosen
     outcome = attempt.outcome
     attempt.ended_at = min(outcome.started_at + outcome.seconds, cluster.now) if outcome else cluster.now
     cluster.changes.attempts[attempt] = None

@@ -94,10 +94,11 @@ def hand_back(cluster: Cluster, job: Job, key: int, new_key: int) -> None:
     grant = _grant_for(job, key)
     old: Request = grant.request
     banned = {grant.node.name}
+    wait = max(old.patient_until - old.created_at, 0)
     add(
         cluster,
         job,
-        [Wish(new_key, old.stage.rules.name, old.kind, old.prefer - banned, old.exclude | banned)],
+        [Wish(new_key, old.stage.rules.name, old.kind, old.prefer - banned, old.exclude | banned, wait)],
     )
     release(cluster, job, [key])
 

@@ -58,6 +58,7 @@ def end(
     if member.reason:
         _end_doomed(cluster, member, state, reason, message)
     elif state == "succeeded":
+        member.message = message
         cluster.changes.attempts[member] = None
         _go_on_if_all_have_exited(cluster, stage)
     else:
@@ -81,7 +82,8 @@ def _go_on_if_all_have_exited(cluster: Cluster, stage: Stage) -> None:
         grant.publish_order = grant.publish_order or cluster.order_for(grant)
     if not waiting:
         for member in members(stage).values():
-            attempts.record_end(cluster, member, "succeeded", None, None)
+            assert member.outcome
+            attempts.record_end(cluster, member, "succeeded", member.outcome.reason, member.outcome.message)
             attempts.succeed(cluster, member, [])
 
 

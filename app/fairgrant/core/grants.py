@@ -32,6 +32,7 @@ class Outcome:
     # A small log itself, or the length of one in a file. The core only carries them.
     stdout: bytes | int = 0
     stderr: bytes | int = 0
+    log_cut: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -48,6 +49,9 @@ class Attempt:
     message: str | None = None
     ended_at: float | None = None
     outcome: Outcome | None = None
+    # Once its output is ready: what identifies that, and its logs. Both outlast the loss of its node.
+    receipt: str | None = None
+    early_outcome: Outcome | None = None
     progress: float | None = None
     progressed_at: float = 0.0
     longest_silence: float = 0.0

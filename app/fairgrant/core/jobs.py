@@ -63,7 +63,8 @@ class Job:
     held: bool = False
     cancelling: bool = False
     admitted: bool = False  # counts against limits on running jobs
-    has_webhook: bool = False  # the core only carries it
+    has_webhook: bool = False  # the core only carries these two
+    environment: str | None = None
     grants: int = 0
     peak_grants: int = 0
     started_at: float | None = None

@@ -57,14 +57,16 @@ def member_of(queue: Queue, user: str) -> Member:
 
 
 def enter(cluster: Cluster, job: Job, after: Mapping[int, Ending | None]) -> None:
-    """Make a job live: a new one, one loaded at start, or one that is retried."""
+    """Make a job live: a new one, one loaded at start, or one that is retried.
+
+    `after` has the jobs that it still waits for. A condition that has once been met stays so.
+    """
     cluster.jobs[job.id] = job.queue.jobs[job.id] = job
     job.served = cluster.root.served
     stages = ((stage.rules, stage.size) for stage in job.stages.values())
     job.due = job.submitted_at + cluster.habits.handicap(job.owner, stages)
     for other, ending in after.items():
-        # Once it has begun, a retry of the job whose failure let it begin does not hold it up.
-        if job.started_at is None and (other in cluster.jobs or not job.accepts(other, ending)):
+        if other in cluster.jobs or not job.accepts(other, ending):
             job.awaited[other] = None if other in cluster.jobs else ending
             cluster.dependants.setdefault(other, {})[job] = None
     for dependant in cluster.dependants.get(job.id, ()):
@@ -204,7 +206,7 @@ def _end(cluster: Cluster, job: Job) -> None:
     for dependant in cluster.dependants.pop(job.id, ()):
         if dependant.accepts(job.id, ending):
             del dependant.awaited[job.id]
-            cluster.unsettled[dependant] = None
+            cluster.unsettled[dependant] = cluster.changes.jobs[dependant] = None
         else:
             dependant.awaited[job.id] = ending
             cluster.dependants.setdefault(job.id, {})[dependant] = None

@@ -49,6 +49,7 @@ class Offer:
     accounts: Literal["mapped", "trusting", "private", "shared"] = "shared"
     enforcement: Literal["cgroups", "watchdog"] = "watchdog"
     account: str = ""  # the agent's own
+    outdated: bool = False  # the agent is older than the server, and could not run tasks as asked
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +104,7 @@ class Node:
     def state(self) -> NodeState:
         if self.presence != "present":
             return self.presence
-        if self.drained or self.leaving:
+        if self.drained or self.leaving or self.offer.outdated:
             return "draining" if self.grants else "drained"
         return "quarantined" if EVERYONE in self.quarantines else "ready"
 

@@ -116,6 +116,7 @@ def explain_unsuited(cluster: Cluster, request: Request) -> NoNodeSuits | GangTo
     }
     fitting = [node for node in nodes if node.could_hold(kind) and node.state != "offline"]
     states = {node: objection(cluster, request, node) or node.state for node in fitting}
+    states |= {node: "waiting for its agent to be upgraded" for node in fitting if node.offer.outdated}
     unavailable = tuple((node.name, state) for node, state in states.items() if state != "ready")
     if most := kind.most_on(node.offer.capacity for node, state in states.items() if state == "ready"):
         return GangTooLarge(kind, most, unavailable)

@@ -3,6 +3,7 @@
 Nothing is stored: each round works out afresh where and when the request can start.
 """
 
+import copy
 import heapq
 import math
 from collections.abc import Collection, Iterable, Iterator, Set
@@ -59,6 +60,7 @@ class Reservations:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._is_trial = False
         self._unplaced: list[Request] = []
         self._capped: dict[Queue, Request] = {}
         self._contested: Set[Node] = frozenset()
@@ -66,6 +68,13 @@ class Reservations:
         self.made: dict[Node | Queue, Reservation] = {}
         # Each keeps a place under the limits on running jobs, or smaller jobs would always take it.
         self.jobs: dict[Job, None] = {}
+
+    def trial(self) -> "Reservations":
+        """A copy for answering questions. Nothing that is worked out in it reaches a later round."""
+        trial = copy.copy(self)
+        trial._is_trial, trial._unplaced = True, list(self._unplaced)
+        trial.made = {place: copy.copy(each) for place, each in self.made.items()}
+        return trial
 
     @property
     def is_complete(self) -> bool:
@@ -232,7 +241,9 @@ class Reservations:
         # Staying put on a tie is what lets a node drain when no task has a time limit.
         if (kept := request.reserved) and self._may_keep(request, kept, nodes) and wait(kept) <= wait(node):
             node = kept
-        request.reserved, view = node, outlooks.on_node(node, request.kind.shape)
+        if not self._is_trial:
+            request.reserved = node
+        view = outlooks.on_node(node, request.kind.shape)
         self.made[node] = Reservation(request, node, view.start, view.spare())
 
     def _reserve_nodes(self, request: Request, nodes: Set[Node]) -> None:

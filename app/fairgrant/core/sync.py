@@ -25,6 +25,8 @@ class Running:
     progress: float | None = None
     progressed_at: float = 0.0
     ready: bool = False  # it exited 0, and its output waits to be published
+    receipt: str | None = None
+    outcome: Outcome | None = None
 
 
 @dataclass(slots=True)
@@ -122,6 +124,9 @@ def _note_running(cluster: Cluster, attempt: Attempt, running: Running) -> None:
         speculation.note_progress(cluster, attempt, running.progress, min(running.progressed_at, cluster.now))
     if not running.ready or grant.stop or grant.publish_order:
         return
+    if running.receipt and not attempt.receipt:
+        attempt.receipt, attempt.early_outcome = running.receipt, running.outcome
+        cluster.changes.attempts[attempt] = None
     if stage.rules.kind.gang:
         gangs.note_ready(cluster, attempt)
     else:

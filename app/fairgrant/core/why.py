@@ -73,7 +73,7 @@ def _of_request(cluster: Cluster, request: Request, fair: Shares) -> Iterator[wh
         if not barred:
             yield placement.explain_unsuited(cluster, request)
         return
-    reservations = cluster.reservations or Reservations(cluster)
+    reservations = (cluster.reservations or Reservations(cluster)).trial()
     reservations.work_out()
     answer = scheduler.examine(cluster, request, reservations)
     if isinstance(answer, why.Reserved) and request.stage.job.queue.backfill == "none":

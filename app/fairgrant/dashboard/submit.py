@@ -21,8 +21,9 @@ from fairgrant.protocol.jobs import JobSpec, Speculation, StageFields
 from fairgrant.server.accounts import Caller
 from fairgrant.server.parameters import LARGEST_ID, JobId
 from fairgrant.server.problems import Problem, invalid_input
-from fairgrant.server.routes.jobs import get_spec
+from fairgrant.server.routes.jobs import get_job, get_spec
 from fairgrant.server.routes.submit import submit_job
+from fairgrant.store import environments
 
 router = APIRouter()
 
@@ -52,6 +53,7 @@ _KINDS = {
     "max_running": fields.WHOLE,
     "cwd": fields.TEXT,
     "output": fields.TEXT,
+    "overwrite": fields.FLAG,
     "env": fields.PAIR_LINES,
     "speculate": fields.FLAG,
     "gang": fields.FLAG,
@@ -69,6 +71,8 @@ _SCRIPT_KINDS = {
 _DEFAULTS = StageFields().model_dump() | {"priority": 0, "after_jobs": [], "after": [], "count": 1}
 _EDITABLE_BYTES = limits.MIB
 
+Cloned = Annotated[int | None, Query(ge=0, le=LARGEST_ID)]
+
 
 def _queues(cluster: Cluster, caller: Caller) -> list[str]:
     usable = (queue for queue in cluster.root.walk() if queue.is_leaf and access.may_submit(caller, queue))
@@ -78,7 +82,7 @@ def _queues(cluster: Cluster, caller: Caller) -> list[str]:
 @router.get("/jobs/new")
 async def new_job(
     visit: Visitor,
-    clone: Annotated[int | None, Query(ge=0, le=LARGEST_ID)] = None,
+    clone: Cloned = None,
     queue: Word = "",
     mode: Word = "",
 ) -> Response:
@@ -86,28 +90,44 @@ async def new_job(
     if clone is not None:
         spec = _trimmed(await get_spec(visit.server, visit.caller, clone))
         if len(json.dumps(spec)) > _EDITABLE_BYTES:
-            return await visit.page("clone.html", clone=clone, nonce=secrets.token_hex(8))
+            return await visit.page(
+                "clone.html",
+                clone=clone,
+                nonce=secrets.token_hex(8),
+                lacks_environment=await _lacks_environment(visit, clone),
+            )
         as_fields = _as_script_form if "script" in spec else _as_form
         visit.form = (mode != "file" and as_fields(spec)) or {"file": tomli_w.dumps(spec)}
-    return await _form(visit)
+    return await _form(visit, clone)
 
 
 @router.post("/jobs/new")
-async def submit(visit: Visitor) -> Response:
+async def submit(visit: Visitor, clone: Cloned = None) -> Response:
     try:
         if "file" in visit.form:
-            return await _send(visit, _from_file(visit.form["file"]))
-        return await _send(visit, (_from_script if "script" in visit.form else _from_form)(visit.form))
+            return await _send(visit, _from_file(visit.form["file"]), clone)
+        return await _send(visit, (_from_script if "script" in visit.form else _from_form)(visit.form), clone)
     except Problem as problem:
-        return await _form(visit, problem)
+        return await _form(visit, clone, problem)
 
 
 @router.post("/jobs/{job_id}/clone")
 async def submit_unchanged(visit: Visitor, job_id: JobId) -> Response:
-    return await _send(visit, await get_spec(visit.server, visit.caller, job_id))
+    return await _send(visit, await get_spec(visit.server, visit.caller, job_id), job_id)
 
 
-async def _send(visit: Visit, body: dict[str, Any]) -> Response:
+async def _lacks_environment(visit: Visit, clone: int | None) -> bool:
+    """Whether the cloned job had variables of its submitter's that the new one cannot have."""
+    if clone is None:
+        return False
+    job = await get_job(visit.server, visit.caller, clone)
+    taken = job["submitter"]
+    return bool(taken and taken["variables"] and (taken["erased"] or job["owner"] != visit.caller.name))
+
+
+async def _send(visit: Visit, body: dict[str, Any], clone: int | None) -> Response:
+    if clone is not None and (await get_job(visit.server, visit.caller, clone))["owner"] == visit.caller.name:
+        body = {"submitter": await visit.read(environments.submitter_of, clone), **body}
     try:
         spec = JobSpec.model_validate(body)
     except ValidationError as error:
@@ -118,11 +138,12 @@ async def _send(visit: Visit, body: dict[str, Any]) -> Response:
     return visit.go(visit.url("jobs", job["id"]))
 
 
-async def _form(visit: Visit, problem: Problem | None = None) -> Response:
+async def _form(visit: Visit, clone: int | None, problem: Problem | None = None) -> Response:
     return await visit.page(
         "submit.html",
         problem.status if problem else 200,
         problem=problem,
+        lacks_environment=await _lacks_environment(visit, clone),
         faults=fields.at_fault(problem),
         queues=await visit.look(_queues, visit.caller),
         nonce=visit.form.get("nonce") or secrets.token_hex(8),

@@ -20,6 +20,7 @@ from fairgrant.protocol.fields import (
 )
 from fairgrant.protocol.jobs import Command, check_command
 from fairgrant.protocol.settings import Webhook
+from fairgrant.protocol.submitter import Submitter
 
 RequestId = Annotated[int, Field(ge=0, le=2**53, strict=True)]
 
@@ -29,6 +30,7 @@ class DriverSpec(Body):
     queue: Title | None = None
     priority: Priority = 0
     webhook: Webhook | None = None
+    submitter: Submitter | None = None
     ship: Hash | None = Field(
         default=None,
         description="A shipment's id. Each command that has no `cwd` runs in a copy of it.",

@@ -168,7 +168,7 @@ def _all_parents(paths: Iterable[str]) -> set[str]:
 
 
 def overlay(base: Sequence[Entry], outputs: Sequence[Sequence[Entry]]) -> list[Entry]:
-    """As on a disk, each output replaces whatever lay at its path, which is that of its first entry."""
+    """As on a disk, an output's first entry, and each file or link, replaces all that lay at its path."""
     kept: list[Entry] = []
     replaced: set[str] = set()
     above: set[str] = set()
@@ -180,10 +180,33 @@ def overlay(base: Sequence[Entry], outputs: Sequence[Sequence[Entry]]) -> list[E
             and replaced.isdisjoint(parents(entry["path"]))
             and (entry["kind"] == "folder" or entry["path"] not in above)
         ]
-        if layer:
-            replaced.add(layer[0]["path"])
-            above.update(parents(layer[0]["path"]))
-    return sorted(kept, key=lambda entry: entry["path"])
+        if layer is not base:
+            replaced.update(it["path"] for it in layer if it["kind"] != "folder" or it is layer[0])
+            above |= _all_parents(entry["path"] for entry in layer)
+    return sorted({entry["path"]: entry for entry in kept}.values(), key=lambda entry: entry["path"])
+
+
+def kept_apart(outputs: Sequence[tuple[str, int, Sequence[Entry]]]) -> list[list[Entry]]:
+    """The entries of outputs, given with their stage and task, so that no task's file hides another's.
+
+    Where tasks of one stage made different files at one path, each gets `.task-N` after its name.
+    """
+    first: dict[tuple[str, str], Entry] = {}
+    disputed = {
+        (stage, entry["path"])
+        for stage, _, entries in outputs
+        for entry in entries
+        if first.setdefault((stage, entry["path"]), entry) != entry
+    }
+    return [
+        [
+            {**it, "path": f"{it['path']}.task-{task}"}
+            if (stage, it["path"]) in disputed and it["kind"] != "folder"
+            else it
+            for it in entries
+        ]
+        for stage, task, entries in outputs
+    ]
 
 
 def sizes_of(entries: Iterable[Entry]) -> dict[str, int]:

@@ -1,13 +1,13 @@
 """The body of POST /jobs."""
 
 import math
-import posixpath
+import re
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from fairgrant.protocol import limits, placeholders
+from fairgrant.protocol import limits, outputs, placeholders
 from fairgrant.protocol.fields import (
     Body,
     Duration,
@@ -24,9 +24,16 @@ from fairgrant.protocol.fields import (
 )
 from fairgrant.protocol.sbatch.directives import Directives
 from fairgrant.protocol.settings import Webhook
+from fairgrant.protocol.submitter import Submitter
 from fairgrant.protocol.sync import Tracker
 
 Command = Annotated[list[Text], Field(min_length=1, max_length=100_000)]
+
+# torchrun, then before the script's name an option that makes each member a world of its own.
+_TORCHRUN_ALONE = re.compile(
+    r"(?:\btorchrun|torch\.distributed\.(?:run|launch))(?:\s+(?!\S*\.py\b)[^\s;&|]+){0,40}?"
+    r"\s+(--standalone|--nnodes[=\s]+1)(?=\s|$)"
+)
 
 
 class Speculation(Body):
@@ -94,12 +101,13 @@ class StageFields(Body):
     skip_existing: bool = Field(
         default=False, description="A task whose output exists succeeds without running."
     )
+    overwrite: bool = Field(default=False, description="An output may replace a folder that is not empty.")
     resources: TaskSize = Field(default={"cpu": 1}, description="What one task needs.")
     require: Labels = Field(default={}, description="Labels that the node must have.")
     prefer: Names = Field(default=[], description="Nodes to wait for, up to `prefer_wait`.")
     prefer_wait: Duration = Field(default=3.0, le=3600, description="After this, any node will do.")
     exclude: Names = Field(default=[], description="Nodes never to use.")
-    env: Environment = Field(default={}, description="Variables, on top of the agent's.")
+    env: Environment = Field(default={}, description="Variables. Their values may have placeholders.")
     cwd: Text | None = Field(
         default=None, description="The working folder; over REST, by default the account's home."
     )
@@ -186,10 +194,27 @@ class StageSpec(StageFields):
             raise ValueError("grid: its values are longer than 1 MiB in all; use items")
         if self.size > limits.TASKS_PER_JOB:
             raise ValueError(f"grid: {self.size:,} tasks is past the limit of {limits.TASKS_PER_JOB:,}")
-        used = placeholders.names_in([*(self.command or []), self.output or ""])
+        used = placeholders.names_in([*self._templates(), self.output or ""])
+        self._check_spelling(used)
         if self.items is None and (unfilled := used & {"item", "stem"}):
             name = min(unfilled)
             raise ValueError(f"command: {{{name}}} needs items; give some, or write {{{{{name}}}}} for text")
+
+    def _templates(self) -> list[str]:
+        return [*(self.command or []), *self.env.values()]
+
+    def _check_spelling(self, used: set[str]) -> None:
+        """Other braces pass as text, so a slip would run every task with the same literal."""
+        known = [*(self.grid or ()), *placeholders.BUILT_IN]
+        for name in sorted(used.difference(known))[:100]:
+            meant = [*(self.grid or ())]
+            if self.items and not used & {"item", "stem"}:
+                meant += ["item", "stem"]
+            if (self.count or 1) > 1 and "index" not in used:
+                meant.append("index")
+            if near := placeholders.resembled(name, meant):
+                problem = f"{{{name}}} is not a placeholder, but is close to {{{near}}}"
+                raise ValueError(f"command: {problem}; write that, or {{{{{name}}}}} for the text")
 
     def _check_gang(self) -> None:
         if not self.gang:
@@ -208,16 +233,23 @@ class StageSpec(StageFields):
                 raise ValueError(f"{name}: a gang's members all run together, so this cannot apply; drop it")
         if self.size % (self.per_node or 1):
             raise ValueError(f"per_node: {self.per_node} does not divide the gang's {self.size} members")
+        if self.size > 1 and (alone := _TORCHRUN_ALONE.search(" ".join(self.command or []))):
+            raise ValueError(
+                f"command: with {alone[1]}, each of the gang's {self.size} members would train a model of "
+                "its own; leave it out, as in `fairgrant run --gang --count 2 --gpu 4 -- torchrun train.py`"
+            )
         if self.resources.get("gpu", 0) % 1:
             raise ValueError("resources: a gang's members need whole GPUs; ask for 1 or more, or none")
 
     def _check_output(self) -> None:
-        wanted = "output" in placeholders.names_in(self.command or [])
+        wanted = "output" in placeholders.names_in(self._templates())
         if self.output is None:
             if wanted:
                 raise ValueError("output: the command has {output}; say where to publish it")
             if self.skip_existing:
                 raise ValueError("skip_existing: this needs an output to look for")
+            if self.overwrite:
+                raise ValueError("overwrite: this needs an output to replace")
             return
         if not wanted:
             raise ValueError("output: the command has no {output}; put it where the result is written")
@@ -225,20 +257,6 @@ class StageSpec(StageFields):
             raise ValueError("output: this names the final path, so it cannot contain {output}")
         if self.size > limits.ITEMS_PER_JOB:
             raise ValueError(f"output: a stage with outputs has up to {limits.ITEMS_PER_JOB:,} tasks")
-
-    def output_path(self, index: int) -> str:
-        values = placeholders.task_values(index, self.items[index] if self.items else None, self.grid)
-        path = posixpath.normpath(placeholders.expand(self.output or "", values))
-        if posixpath.basename(path) in ("", ".", ".."):
-            raise ValueError(f"output: task {index} would replace the folder {path!r}; name a path inside it")
-        path = posixpath.normpath(posixpath.join(self.cwd or "", path))
-        if self.ship and (_leaves(path) or path == "."):
-            raise ValueError(f"output: {path!r:.200} is outside the shipped folder; give a relative path")
-        return path
-
-
-def _leaves(path: str) -> bool:
-    return posixpath.normpath(path).partition("/")[0] in ("", "..")
 
 
 def check_command(
@@ -248,7 +266,7 @@ def check_command(
         raise ValueError('command: name a program, like ["echo", "hello"]')
     if sum(map(len, [*command, *env, *env.values()])) > limits.COMMAND_BYTES:
         raise ValueError("command: with its environment it is past the limit of 1 MiB; use a file")
-    if ship and cwd is not None and _leaves(cwd):
+    if ship and cwd is not None and outputs.leaves_folder(cwd):
         raise ValueError(f"cwd: {cwd!r:.80} is outside the shipped folder; give a relative path, or none")
     if not ship and cwd is not None and not cwd.startswith("/"):
         raise ValueError(f"cwd: {cwd!r:.80} is relative; give an absolute path")
@@ -276,6 +294,9 @@ class JobSpec(StageFields):
     )
     held: bool = Field(default=False, description="Start on hold.")
     webhook: Webhook | None = Field(default=None, description="Gets a signed POST when the job ends.")
+    submitter: Submitter | None = Field(
+        default=None, description="The environment, umask and limits of the process that submits it."
+    )
     stages: list[StageSpec] = Field(
         default=[], max_length=limits.STAGES_PER_JOB, description="For a job of several stages."
     )
@@ -320,7 +341,6 @@ class JobSpec(StageFields):
         elif on_top:
             raise ValueError(f"{min(on_top)}: a job with stages takes this inside each stage")
         self._check_order()
-        self._check_outputs_differ()
         if (tasks := sum(stage.size for stage in self.stages)) > limits.TASKS_PER_JOB:
             raise ValueError(f"stages: {tasks:,} tasks is past the limit of {limits.TASKS_PER_JOB:,}")
         if sum(len(stage.items or ()) for stage in self.stages) > limits.ITEMS_PER_JOB:
@@ -341,18 +361,6 @@ class JobSpec(StageFields):
         except CycleError as error:
             raise ValueError(f"after: stages wait for each other: {' -> '.join(error.args[1])}") from None
 
-    def _check_outputs_differ(self) -> None:
-        makers: dict[str, tuple[str, int]] = {}
-        for stage in self.stages:
-            if stage.output is None:
-                continue
-            numbered = stage.count is not None and "index" in placeholders.names_in([stage.output])
-            # Numbered paths differ by construction, so a sample keeps a huge stage quick to accept.
-            for index in range(min(stage.size, 1000) if numbered else stage.size):
-                path = stage.output_path(index)
-                name, other = makers.setdefault(path, (stage.name, index))
-                if (name, other) != (stage.name, index):
-                    raise ValueError(
-                        f"output: task {other} of {name} and task {index} of {stage.name} would both make "
-                        f"{path!r}; put {{index}} or {{stem}} in the path"
-                    )
+    def check_outputs(self) -> None:
+        """Raises ValueError. It is apart from validation, so that a server can run it off its event loop."""
+        outputs.check([vars(stage) for stage in self.stages], limits.ITEMS_PER_JOB)

@@ -20,8 +20,8 @@ PAGE_ITEMS = 1_000
 WAIT_SECONDS = 60
 LONGEST_SECONDS = 3650 * 86_400
 
-# A stream keeps its head and its tail, with a line between them that says how much was cut.
-LOG_HEAD_BYTES = 63 * MIB
+# A longer stream keeps its head and its tail, with a line between them that says how much was cut.
+LOG_HEAD_BYTES = 100 * 1024 * MIB
 LOG_TAIL_BYTES = MIB
 LOG_BYTES = LOG_HEAD_BYTES + LOG_TAIL_BYTES + 1024
 LOG_INLINE_BYTES = 8 * 1024

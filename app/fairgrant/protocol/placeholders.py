@@ -1,8 +1,7 @@
-"""{index}, {item}, {stem}, {output} and grid keys in a task's arguments."""
+"""{index}, {item}, {stem}, {output} and grid keys in a task's arguments, variables and output."""
 
 import re
-from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 BUILT_IN = ("index", "item", "stem", "output")
 
@@ -14,11 +13,18 @@ def task_values(index: int, item: str | None, grid: Mapping[str, Sequence[str]] 
     """What one task's placeholders stand for, but for {output}. A grid's last key varies fastest."""
     values = {"index": str(index)}
     if item is not None:
-        values.update(item=item, stem=PurePosixPath(item).stem)
+        values.update(item=item, stem=_stem(item))
     for key, choices in reversed(list((grid or {}).items())):
         index, choice = divmod(index, len(choices))
         values[key] = choices[choice]
     return values
+
+
+def _stem(item: str) -> str:
+    """As pathlib gives it, which is too slow for a million items."""
+    name = next((part for part in reversed(item.split("/")) if part not in ("", ".")), "")
+    dot = name.rfind(".")
+    return name[:dot] if 0 < dot < len(name) - 1 else name
 
 
 def describe_task(index: int, item: str | None, grid: Mapping[str, Sequence[str]] | None) -> str | None:
@@ -34,11 +40,20 @@ def expand(argument: str, values: Mapping[str, str]) -> str:
 
     def replace(match: re.Match[str]) -> str:
         if escaped := match[1]:
-            return f"{{{escaped}}}" if escaped in values or escaped in BUILT_IN else match[0]
+            is_name = escaped in values or escaped in BUILT_IN or resembled(escaped, values)
+            return f"{{{escaped}}}" if is_name else match[0]
         return values.get(match[2], match[0])
 
     return _PLACEHOLDER.sub(replace, argument)
 
 
-def names_in(arguments: Sequence[str]) -> set[str]:
+def names_in(arguments: Iterable[str]) -> set[str]:
     return {match[2] for argument in arguments for match in _PLACEHOLDER.finditer(argument) if match[2]}
+
+
+def resembled(name: str, known: Collection[str]) -> str | None:
+    """The known name that this one is probably a slip for."""
+    from difflib import get_close_matches
+
+    by_lower = {each.lower(): each for each in known}
+    return next((by_lower[each] for each in get_close_matches(name.lower()[:100], by_lower, 1, 0.75)), None)

@@ -9,8 +9,8 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-# A server also speaks the version before its own, so agents can be upgraded after it, one at a time.
-VERSION = 1
+# An agent of an older version finishes its tasks, but gets no more: it would ignore the newer fields.
+VERSION = 2
 IDENTITY_HEADER = "Fairgrant-Agent"  # a log push carries `SyncRequest.agent` in it
 
 # Why an attempt ended, where its exit status alone does not say.
@@ -26,6 +26,7 @@ EndReason = Literal[
     "missing_output",
     "output_error",  # the output's folder cannot be written, or publishing failed
     "output_exists",  # skipped, which counts as success
+    "output_recovered",  # it published what a lost attempt had made, which counts as success
     "tracker_error",  # a gang's tracker did not start
 ]
 Tracker = Literal["xgboost", "federated"]
@@ -71,6 +72,7 @@ class Result(TypedDict):
     # A stream is absent if empty, base64 if it is small and was never pushed, or else its pushed length.
     stdout: NotRequired[str | int]
     stderr: NotRequired[str | int]
+    log_cut: NotRequired[bool]  # a stream is not whole
 
 
 class Ports(TypedDict):
@@ -100,6 +102,9 @@ class Running(TypedDict):
     progress: NotRequired[float]
     progressed: NotRequired[float]  # when `progress` last changed
     ready: NotRequired[bool]  # it exited 0, and its output or its tracker awaits a publish or a stop order
+    # With `ready`, for an output on a shared disk: what identifies it, and the result as it then stands.
+    receipt: NotRequired[str]
+    result: NotRequired[Result]
     arrival: NotRequired[Arrival]
 
 
@@ -158,6 +163,12 @@ class ScriptLaunch(TypedDict):
     batch: Batch
 
 
+class Submitter(TypedDict):
+    env: dict[str, str]
+    umask: int | None
+    limits: dict[str, int]
+
+
 class Launch(TypedDict):
     """What all the tasks of a stage have in common."""
 
@@ -172,11 +183,21 @@ class Launch(TypedDict):
     time_limit: float | None
     grace: float
     output: str | None
+    overwrite: bool
     output_key: str  # unique to the cluster and the stage, and safe in a file name
     workspace: NotRequired[str]  # if shipped; equal among an owner's launches whose workspaces are the same
     token: NotRequired[str]  # for tasks that talk to the server about their own job
+    submitter: NotRequired[Submitter]
     gang: NotRequired[GangLaunch]
     script: NotRequired[ScriptLaunch]
+
+
+class Publisher(TypedDict):
+    """An earlier attempt of the task that was told to publish its output."""
+
+    attempt: int
+    receipt: str
+    recover: bool  # it was lost, so publish for it if its files are there, and do not run
 
 
 class RunOrder(TypedDict):
@@ -188,6 +209,7 @@ class RunOrder(TypedDict):
     gpus: list[int]  # positions among the devices that the agent offered
     backlog_seconds: float  # close the turn this long after it starts, or at its first failure
     skip_existing: bool
+    publishers: NotRequired[list[Publisher]]
     account: NotRequired[str | None]  # the owner's: null for an admin who has none, absent for anyone else
 
 

@@ -56,6 +56,7 @@ class StageInfo(TypedDict):
     grid: dict[str, list[str]] | None
     output: str | None
     skip_existing: bool
+    overwrite: bool
     resources: Amounts
     require: dict[str, str]
     prefer: list[str]
@@ -81,6 +82,16 @@ class StageInfo(TypedDict):
     peak_grants: int
 
 
+class SubmitterInfo(TypedDict):
+    """What came from the submitting process. The values of its variables are never shown."""
+
+    variables: int
+    erased: bool  # their values are gone, as the job has succeeded or ended long ago
+    withheld: list[str]  # names that look like secrets, and were not sent
+    umask: int | None
+    limits: dict[str, int]
+
+
 class JobInfo(TypedDict):
     id: int
     name: str
@@ -96,6 +107,7 @@ class JobInfo(TypedDict):
     after_outcomes: dict[str, Literal["failure", "any"]]  # by id, for those that need not succeed
     warnings: list[str]  # each directive of its script that is not followed; for the owner and admins
     webhook: str | None  # null also for those who may not read the job's environment
+    submitter: SubmitterInfo | None  # likewise
     tasks: TaskCounts
     speculating: int
     speculative_requests: int
@@ -139,6 +151,7 @@ class AttemptInfo(TypedDict):
     peak_memory: int | None
     stdout_bytes: int | None  # known once the attempt has a result
     stderr_bytes: int | None
+    log_cut: bool  # a log is not whole: it passed the limit, or the node's disk was full
     started_at: str
     ended_at: str | None
 
@@ -280,6 +293,7 @@ class NodeInfo(TypedDict):
     unusable_accounts: dict[str, str]  # users whose tasks cannot start here, each with the cause
     host: str
     version: str
+    outdated: bool  # its agent is too old for this server, so it gets no more tasks until it is upgraded
     last_seen_at: str | None
     ends_at: str | None  # when its agent must stop, as in a Slurm allocation
 

@@ -121,6 +121,7 @@ def node(node: Node) -> NodeInfo:
         "unusable_accounts": {user: message for user, (message, _) in node.refusals.items()},
         "host": node.offer.host,
         "version": node.offer.version,
+        "outdated": node.offer.outdated,
         "last_seen_at": timestamp(node.seen_at),
         "ends_at": maybe_timestamp(node.ends_at),
     }

@@ -4,6 +4,7 @@ FastAPI's routing and dependencies take longer than these routes' own work. Only
 answered here, by the same functions. All others go on to FastAPI, which says what is wrong with them.
 """
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from types import SimpleNamespace
@@ -89,7 +90,13 @@ class Express:
         except ClientDisconnect:
             return
         try:
-            call = prepare(self._server, scope, subject, body)
+            arguments = self._server, scope, subject, body
+            # A million items take a second to validate.
+            call = (
+                await asyncio.to_thread(prepare, *arguments)
+                if len(body) > limits.MIB // 4
+                else prepare(*arguments)
+            )
         except ValueError:
             await self._app(scope, _replayed(body), send)
             return

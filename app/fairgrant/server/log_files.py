@@ -1,5 +1,6 @@
 """Logs too large for a row: append-only files, named by turn, task and stream."""
 
+import errno
 import os
 import threading
 from collections.abc import Set
@@ -11,6 +12,7 @@ from sqlalchemy import Connection
 from fairgrant.store import attempts
 
 _TURNS_PER_FOLDER = 4096
+_SPARED_BYTES = 256 << 20
 
 
 class LogFiles:
@@ -28,6 +30,10 @@ class LogFiles:
         with self._locks[turn % len(self._locks)]:
             created = [each for each in (path, *path.parents[:3]) if not each.exists()]
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            disk = os.statvfs(path.parent)
+            # A task that prints without end must not leave the database without room.
+            if disk.f_bavail * disk.f_frsize < min(_SPARED_BYTES, disk.f_blocks * disk.f_frsize // 20):
+                raise OSError(errno.ENOSPC, "the disk is nearly full")
             with path.open("ab") as file:
                 if offset <= file.tell():
                     file.write(data[file.tell() - offset :])

@@ -9,7 +9,7 @@ from fairgrant.core.slots import BACKLOG_SECONDS
 from fairgrant.protocol.sync import Launch, Order, RunOrder, SyncReply, SyncRequest
 from fairgrant.protocol.units import to_outer
 from fairgrant.server.context import Server
-from fairgrant.store import jobs
+from fairgrant.store import environments, jobs, publishing
 from fairgrant.store.tables import ITEMS_PER_CHUNK
 from fairgrant.translate import Definition
 
@@ -95,8 +95,15 @@ async def reply(
             order["skip_existing"] = definition["skip_existing"] and not run.speculative
             if definition["has_items"]:
                 order["items"] = await _items(server, run)
+            task, _, number = order["tasks"][0]
+            if number > 1 and definition["output"] is not None and not definition["ship"]:
+                place = run.stage_id, task, number, definition["gang"]
+                order["publishers"] = await server.glance(publishing.publishers, *place)
         if order["launch"] not in known:
-            launches[order["launch"]] = _launch(server, run, definition)
+            launch = launches[order["launch"]] = _launch(server, run, definition)
+            submitter = await server.recall(environments.submitter_of, run.job)
+            if submitter["env"] or submitter["limits"] or submitter["umask"] is not None:
+                launch["submitter"] = submitter
     return {
         "cluster": server.loop.cluster_id,
         "orders": pending.orders,
@@ -129,6 +136,7 @@ def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
         "time_limit": definition["time_limit"],
         "grace": definition["grace"],
         "output": definition.get("output"),
+        "overwrite": definition.get("overwrite", False),
         "output_key": f"{server.loop.cluster_id[:8]}-{run.stage_id}",
     }
     if ship := definition.get("ship"):

@@ -32,7 +32,7 @@ def parse(body: bytes, cluster_id: str) -> sync.SyncRequest:
         message: sync.SyncRequest = _REQUEST.validate_json(body)
     except ValidationError as error:
         raise invalid_input(error.errors()) from None
-    if not max(sync.VERSION - 1, 1) <= message["protocol"] <= sync.VERSION:
+    if not 1 <= message["protocol"] <= sync.VERSION:
         detail = f"the agent speaks protocol {message['protocol']} and the server {sync.VERSION}"
         raise Problem(400, "wrong_protocol", f"{detail}; install the same version of Fairgrant on both")
     if message["cluster"] not in (None, cluster_id):
@@ -54,6 +54,7 @@ def offer(message: sync.SyncRequest) -> Offer:
         given.get("accounts", "shared"),
         given.get("enforcement", "watchdog"),
         given.get("account", ""),
+        message["protocol"] < sync.VERSION,
     )
 
 
@@ -67,6 +68,7 @@ def _offer(
     accounts: sync.Accounts,
     enforcement: sync.Enforcement,
     account: str,
+    outdated: bool,
 ) -> Offer:
     try:
         amounts, checked = _OFFER.validate_python((dict(capacity), dict(labels)))
@@ -75,7 +77,14 @@ def _offer(
     if amounts.get("gpu", 0) % 1 or amounts.get("gpu", 0) > MOST_GPUS:
         raise Problem.invalid(("gpu", f"a node offers whole devices, up to {MOST_GPUS}"))
     return Offer(
-        to_inner(amounts), checked, _text(host), _text(version), accounts, enforcement, _text(account)
+        to_inner(amounts),
+        checked,
+        _text(host),
+        _text(version),
+        accounts,
+        enforcement,
+        _text(account),
+        outdated,
     )
 
 
@@ -133,6 +142,7 @@ def _outcome(result: sync.Result, shift: float) -> Outcome:
         result.get("peak_memory"),
         binascii.a2b_base64(out) if isinstance(out, str) else out,
         binascii.a2b_base64(err) if isinstance(err, str) else err,
+        result.get("log_cut", False),
     )
 
 
@@ -144,6 +154,8 @@ def _running(running: sync.Running, shift: float) -> Running:
         None if progress is None else min(max(progress, 0), 1),
         running.get("progressed", running["started"]) + shift,
         running.get("ready", False),
+        _text(running["receipt"]) if "receipt" in running else None,
+        _outcome(running["result"], shift) if "result" in running else None,
     )
 
 

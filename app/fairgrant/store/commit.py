@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, select
 
 from fairgrant.core.cluster import Changes, Cluster
-from fairgrant.store import bulk, ledger, rows, tables, webhooks
+from fairgrant.store import bulk, environments, ledger, publishing, rows, tables, webhooks
 from fairgrant.store.errors import Deposed
 from fairgrant.store.rows import Additions, Row
 
@@ -61,6 +61,7 @@ class Writer:
         self._save(tables.requests, changes.requests, stored.request, rows.new_request, rows.request)
         self._save(tables.grants, changes.grants, stored.grant, rows.new_grant, rows.grant)
         self._save(tables.attempts, changes.attempts, stored.attempt, rows.new_attempt, rows.attempt)
+        publishing.take_over_logs(self.connection, changes.attempts)
         self._save(tables.copies, changes.copies, stored.copy, rows.new_copy, rows.copy)
         self._replace(
             tables.tasks,
@@ -107,10 +108,13 @@ class Writer:
             else:
                 submission = additions.jobs[job.id]
                 job.has_webhook = submission.webhook is not None
+                job.environment = submission.environment.digest if submission.environment else None
                 sizes["record_bytes"] += submission.size
                 new.append(rows.new_job(job, submission) | sizes)
         bulk.update(self.connection, tables.jobs, old, added=("record_bytes", "log_bytes"))
         bulk.insert(self.connection, tables.jobs, new)
+        environments.add(self.connection, (each.environment for each in additions.jobs.values()))
+        environments.erase_for_succeeded(self.connection, changes.jobs)
 
     def _save(
         self,

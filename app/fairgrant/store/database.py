@@ -228,5 +228,11 @@ def _is_local(path: Path) -> bool:
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "cache_size=-4000"):
+    for pragma in (
+        "journal_mode=WAL",
+        "synchronous=FULL",
+        "foreign_keys=ON",
+        "cache_size=-4000",
+        "secure_delete=ON",
+    ):
         connection.execute(f"PRAGMA {pragma}")

@@ -1,7 +1,7 @@
 """Rebuilding the core from SQL. Start-up, takeover and recovery from a failed commit all come this way."""
 
 import math
-from collections import deque, namedtuple
+from collections import namedtuple
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -18,6 +18,7 @@ from fairgrant.core.nodes import Node, Offer, Quarantine
 from fairgrant.core.queues import Past, Queue
 from fairgrant.core.ranges import Ranges
 from fairgrant.core.resources import Room
+from fairgrant.protocol import sync
 from fairgrant.protocol.queues import Configuration, QueueSettings
 from fairgrant.protocol.units import to_inner
 from fairgrant.protocol.views import ENDED
@@ -73,6 +74,7 @@ def _load_nodes(connection: Connection, cluster: Cluster) -> None:
             row.accounts,
             row.enforcement,
             row.account,
+            outdated=row.protocol < sync.VERSION,
         )
         node = Node(
             row.name, row.agent, row.run, offer, Room.empty(offer.capacity), row.presence, row.seen_at
@@ -99,18 +101,16 @@ def _live(connection: Connection, table: Table, *unused: str) -> list[Any]:
 
 
 def _load_jobs(connection: Connection, cluster: Cluster) -> dict[int, Stage]:
-    rows = _live(connection, tables.jobs, "name", "idempotency_key", "fingerprint")
+    rows = _live(connection, tables.jobs, "name", "idempotency_key", "fingerprint", "after_jobs", "submitter")
     live = {row.id: _bare_job(row, cluster.queues[row.queue]) for row in rows}
     # Definitions can be large, so each is dropped as soon as its rules are known.
     query = select(tables.stages).join(tables.jobs).where(tables.jobs.c.ended_at.is_(None))
     stages = {row.id: _stage(row, live[row.job_id]) for row in _stream(connection, query)}
     for stage in sorted(stages.values(), key=attrgetter("position")):
         stage.job.stages[stage.rules.name] = stage
-    ended = endings(connection, {other for row in rows for other in row.after_jobs} - live.keys())
+    ended = endings(connection, {other for row in rows for other in row.awaited or ()} - live.keys())
     for row in rows:
-        # One that has been pruned is no longer waited for.
-        after = {other: ended.get(other) for other in row.after_jobs if other in live or other in ended}
-        lifecycle.enter(cluster, live[row.id], after)
+        lifecycle.enter(cluster, live[row.id], {other: ended.get(other) for other in row.awaited or ()})
         demand.admit(cluster, live[row.id], row.admitted)
     return stages
 
@@ -141,7 +141,7 @@ def build_job(row: Any, stage_rows: Iterable[Any], queue: Queue) -> Job:
 def _bare_job(row: Any, queue: Queue) -> Job:
     job = Job(row.id, row.owner, queue, lifecycle.member_of(queue, row.owner), row.priority, row.submitted_at)
     job.held, job.cancelling, job.has_webhook = row.held, row.cancelling, row.webhook is not None
-    job.peak_grants, job.started_at = row.peak_grants, row.started_at
+    job.peak_grants, job.started_at, job.environment = row.peak_grants, row.started_at, row.environment
     if row.after_outcomes:
         job.outcomes = {int(other): how for other, how in row.after_outcomes.items()}
     if stored := row.driver:
@@ -155,9 +155,11 @@ def _bare_job(row: Any, queue: Queue) -> Job:
 
 def _stage(row: Any, job: Job) -> Stage:
     counts = row.size, row.succeeded, row.failed, row.cancelled, row.peak_grants
-    return Stage(
+    stage = Stage(
         row.id, job, row.position, translate.stage_rules(row.name, row.definition), *counts, row.ending
     )
+    stage.timing = None if row.typical_seconds is None else Timing(row.typical_seconds)
+    return stage
 
 
 def _build_request(row: Any, stage: Stage) -> Request:
@@ -214,6 +216,8 @@ def _load_grants(connection: Connection, cluster: Cluster, requests: dict[int, R
             grant.stage.running.setdefault(row.task, []).append(attempt)
         attempt.progress, attempt.progressed_at = row.progress, cluster.now
         attempt.reason, attempt.message = row.reason, row.message
+        if row.receipt:
+            attempt.receipt, attempt.early_outcome = row.receipt, _outcome(row, cluster.now)
     requests_by_stage = {grant.stage.id: grant.request for grant in grants.values()}
     for row in exited:
         _load_exited_member(cluster, row, requests_by_stage[row.stage_id])
@@ -224,13 +228,20 @@ def _load_exited_member(cluster: Cluster, row: Any, request: Request) -> None:
     node = cluster.nodes.by_name.get(row.node) or Node(row.node, "", 0, Offer({}), Room({}), "offline")
     grant = Grant(row.grant_id, request, node, (), row.started_at, ended_at=cluster.now)
     attempt = Attempt(row.id, grant, row.turn, row.task, row.number, row.started_at, progress=row.progress)
-    attempt.outcome = Outcome(row.task, row.started_at, cluster.now - row.started_at, row.exit_code)
-    attempt.outcome.cpu_seconds, attempt.outcome.peak_memory = row.cpu_seconds, row.peak_memory
-    attempt.outcome.stdout, attempt.outcome.stderr = (
-        row.stdout or row.stdout_bytes,
-        row.stderr or row.stderr_bytes,
-    )
+    attempt.outcome, attempt.receipt = _outcome(row, cluster.now), row.receipt
+    grant.publish_order = int(row.receipt is not None)  # it has published, so it was told to
     request.stage.running[row.task] = [attempt]
+
+
+def _outcome(row: Any, now: float) -> Outcome:
+    outcome = Outcome(row.task, row.started_at, now - row.started_at, row.exit_code, message=row.message)
+    outcome.cpu_seconds, outcome.peak_memory, outcome.log_cut = (
+        row.cpu_seconds,
+        row.peak_memory,
+        bool(row.log_cut),
+    )
+    outcome.stdout, outcome.stderr = row.stdout or row.stdout_bytes, row.stderr or row.stderr_bytes
+    return outcome
 
 
 def _load_timing(connection: Connection, cluster: Cluster, stage: Stage) -> None:
@@ -242,7 +253,8 @@ def _load_timing(connection: Connection, cluster: Cluster, stage: Stage) -> None
         .order_by(table.id.desc())
         .limit(1000)
     )
-    stage.timing = Timing(recent=deque(reversed(connection.scalars(query).all()), maxlen=1000))
+    stage.timing = stage.timing or Timing()
+    stage.timing.recent.extend(reversed(connection.scalars(query).all()))
     cluster.unreviewed[stage] = None
 
 
@@ -274,7 +286,7 @@ def stored_job(connection: Connection, job_id: int) -> StoredJob | None:
         return None
     stage_rows = connection.execute(select(tables.stages).where(tables.stages.c.job_id == job_id)).all()
     records = {each.id: _record(connection, each.id) for each in stage_rows if each.failed or each.cancelled}
-    return StoredJob(row, stage_rows, endings(connection, row.after_jobs), records)
+    return StoredJob(row, stage_rows, endings(connection, row.awaited or ()), records)
 
 
 def _record(connection: Connection, stage_id: int) -> lifecycle.Record:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, Row, Table, exists, func, or_, select, tuple_
 
-from fairgrant.store import tables, usage
+from fairgrant.store import environments, tables, usage
 from fairgrant.store.audit import audit
 from fairgrant.store.shipments import outputs, shipments
 from fairgrant.store.tables import Id, attempts, jobs, metadata, stages, timeline
@@ -72,6 +72,7 @@ def remove(connection: Connection, rows: Sequence[Row[Any]], used: Mapping[int, 
     connection.execute(removals.insert(), [{"job_id": job_id, "stage_id": 0} for job_id in ids])
     for column in (deliveries.c.job_id, stages.c.job_id, jobs.c.id):
         connection.execute(column.table.delete().where(column.in_(ids)))
+    environments.erase_unused(connection)
 
 
 def removed_jobs(connection: Connection) -> Sequence[int]:

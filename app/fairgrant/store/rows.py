@@ -11,7 +11,9 @@ from fairgrant.core.grants import Attempt, Copy, Grant, Outcome, Preemption
 from fairgrant.core.jobs import Job, Request, Stage
 from fairgrant.core.nodes import Node
 from fairgrant.core.queues import Queue
+from fairgrant.protocol import sync
 from fairgrant.protocol.units import to_outer
+from fairgrant.store.environments import Environment
 from fairgrant.translate import Definition
 
 Row = dict[str, Any]
@@ -29,6 +31,8 @@ class Submission:
     fingerprint: str | None
     webhook: str | None = None
     size: int = 0  # in bytes, as stored
+    submitter: Row | None = None
+    environment: Environment | None = None
 
 
 @dataclass(slots=True)
@@ -52,6 +56,7 @@ def job(job: Job) -> Row:
         "held": job.held,
         "cancelling": job.cancelling,
         "admitted": job.admitted,
+        "awaited": list(job.awaited) or None,
         "peak_grants": job.peak_grants,
         "started_at": job.started_at,
         "ended_at": job.ended_at,
@@ -78,6 +83,8 @@ def new_job(new: Job, submission: Submission) -> Row:
         "fingerprint": submission.fingerprint,
         "submitted_at": new.submitted_at,
         "webhook": submission.webhook,
+        "submitter": submission.submitter,
+        "environment": submission.environment and submission.environment.digest,
     }
 
 
@@ -93,6 +100,7 @@ def stage(stage: Stage) -> Row:
         "speculating": stage.speculating,
         "speculative_requests": len(stage.copies),
         "peak_grants": stage.peak_grants,
+        "typical_seconds": stage.timing and stage.timing.typical,
     }
 
 
@@ -173,8 +181,8 @@ def new_grant(new: Grant) -> Row:
 
 
 def attempt(attempt: Attempt) -> Row:
-    outcome = attempt.outcome or _NO_OUTCOME
-    out, err, known = outcome.stdout, outcome.stderr, attempt.outcome is not None
+    outcome, logs = attempt.outcome or _NO_OUTCOME, attempt.early_outcome or attempt.outcome
+    out, err, known = (logs.stdout, logs.stderr, True) if logs else (0, 0, False)
     return {
         "id": attempt.id,
         "state": attempt.state,
@@ -189,6 +197,8 @@ def attempt(attempt: Attempt) -> Row:
         "stderr_bytes": len(err) if isinstance(err, bytes) else err if known else None,
         "stdout": out if isinstance(out, bytes) else None,
         "stderr": err if isinstance(err, bytes) else None,
+        "log_cut": logs and logs.log_cut,
+        "receipt": attempt.receipt,
         "started_at": attempt.started_at,
         "ended_at": attempt.ended_at,
     }
@@ -247,6 +257,7 @@ def node(node: Node) -> Row:
         "version": node.offer.version,
         "accounts": node.offer.accounts,
         "account": node.offer.account,
+        "protocol": sync.VERSION - node.offer.outdated,
         "enforcement": node.offer.enforcement,
         "quarantines": {user: asdict(each) for user, each in node.quarantines.items()},
         "paces": list(node.paces),

@@ -1,6 +1,7 @@
 """Which shipments each job names, and the outputs that attempts have sent back.
 
-An attempt's output is published by that attempt's success and by nothing else, so a task has at most one.
+A task has at most one output: that of its successful attempt, or else of its last attempt if that failed.
+Only a stage with no declared output sends anything after a failure. Its `path` is ".", for all that changed.
 """
 
 from collections.abc import Sequence
@@ -55,6 +56,17 @@ _ITS_ATTEMPT = (
     & (attempts.c.task == outputs.c.task)
     & (attempts.c.number == outputs.c.number)
 )
+_LATER = attempts.alias()
+_COUNTS = (attempts.c.state == "succeeded") | (
+    (attempts.c.state == "failed")
+    & (outputs.c.path == ".")
+    & ~exists().where(
+        _LATER.c.stage_id == attempts.c.stage_id,
+        _LATER.c.task == attempts.c.task,
+        (_LATER.c.state == "succeeded")
+        | ((_LATER.c.number > attempts.c.number) & (_LATER.c.state == "failed")),
+    )
+)
 
 
 def name(connection: Connection, job_id: int, ids: Sequence[str]) -> None:
@@ -74,13 +86,11 @@ def _is(key: Key) -> tuple[Any, ...]:
     return tuple(column == value for column, value in zip(outputs.primary_key, key, strict=True))
 
 
-def put_output(connection: Connection, job_id: int, key: Key, entries: list[Entry]) -> None:
+def put_output(connection: Connection, job_id: int, key: Key, path: str, entries: list[Entry]) -> None:
     files, size = folders.totals(entries)
     row = dict(zip(("stage_id", "task", "number"), key, strict=True), job_id=job_id, files=files, bytes=size)
     connection.execute(outputs.delete().where(*_is(key)))
-    connection.execute(
-        outputs.insert(), row | {"path": entries[0]["path"], "length": len(entries), "entries": entries}
-    )
+    connection.execute(outputs.insert(), row | {"path": path, "length": len(entries), "entries": entries})
 
 
 def output_entries(connection: Connection, key: Key) -> list[Entry]:
@@ -93,7 +103,7 @@ def _published(
     query = (
         select(*columns)
         .select_from(attempts.join(outputs, _ITS_ATTEMPT).join(stages, stages.c.id == attempts.c.stage_id))
-        .where(attempts.c.job_id == job_id, attempts.c.state == "succeeded")
+        .where(attempts.c.job_id == job_id, _COUNTS)
     )
     query = query if among is None else query.where(stages.c.name.in_(among))
     return query if task is None else query.where(attempts.c.task == task)
@@ -140,16 +150,16 @@ def totals(connection: Connection, job_id: int) -> tuple[int, int, int]:
 
 def layers(
     connection: Connection, job_id: int, among: Sequence[str] | None, task: int | None = None
-) -> list[list[Entry]]:
-    """The entries of each output, oldest first. Raises Unfit if there are too many."""
+) -> list[tuple[str, int, list[Entry]]]:
+    """The stage, task and entries of each output, oldest first. Raises Unfit if there are too many."""
     length = connection.scalar(_published(job_id, func.sum(outputs.c.length), among=among, task=task)) or 0
     if length > limits.WORKSPACE_ENTRIES:
         raise folders.Unfit(
             f"the outputs have {length:,} files, folders and links, and the limit is "
             f"{limits.WORKSPACE_ENTRIES:,}"
         )
-    query = _published(job_id, outputs.c.entries, among=among, task=task)
-    return list(connection.scalars(query.order_by(attempts.c.id)))
+    query = _published(job_id, stages.c.name, outputs.c.task, outputs.c.entries, among=among, task=task)
+    return [(row.name, row.task, row.entries) for row in connection.execute(query.order_by(attempts.c.id))]
 
 
 def earlier_stages(connection: Connection, job_id: int, stage: str) -> list[str]:
@@ -169,7 +179,7 @@ def named_by(connection: Connection, owner: str) -> tuple[set[str], set[str]]:
     """The shipments of a user's jobs, and the contents of outputs that are published or still may be."""
     query = select(shipments.c.shipment).join(jobs, jobs.c.id == shipments.c.job_id)
     ids = set(connection.scalars(query.where(jobs.c.owner == owner).distinct()))
-    lost = exists().where(_ITS_ATTEMPT, attempts.c.ended_at.is_not(None), attempts.c.state != "succeeded")
+    lost = exists().where(_ITS_ATTEMPT, attempts.c.state.not_in(("running", "succeeded", "failed")))
     query = select(outputs.c.entries).join(jobs, jobs.c.id == outputs.c.job_id)
     found = connection.scalars(query.where(jobs.c.owner == owner, ~lost).execution_options(yield_per=100))
     return ids, {digest for entries in found for digest in folders.sizes_of(entries)}

@@ -105,6 +105,7 @@ nodes = Table(
     Column("enforcement", Text, nullable=False, server_default="watchdog"),
     Column("ends_at", Double),
     Column("account", Text, nullable=False, server_default=""),
+    Column("protocol", Integer, nullable=False, server_default="1"),
 )
 
 # A dated record of capacity and settings. `value` is null when the subject went away.
@@ -118,6 +119,11 @@ timeline = Table(
     Column("value", Json),
     sqlite_autoincrement=True,
 )
+
+# The variables that jobs took from their submitters, each set once, as JSON.
+environments = Table("environments", metadata, _key("digest", Text), _required("variables", Text))
+
+_CAPTURED = text("environment IS NOT NULL")
 
 jobs = Table(
     "jobs",
@@ -143,10 +149,14 @@ jobs = Table(
     Column("webhook", Text),
     Column("record_bytes", BigInteger, nullable=False, server_default="0"),
     Column("log_bytes", BigInteger, nullable=False, server_default="0"),
+    Column("awaited", Json),  # those of `after_jobs` whose condition has not been met
+    Column("submitter", Json),
+    Column("environment", Text),  # a digest in `environments`, until its values are erased
     CheckConstraint("(ended_at IS NULL) = (state IN ('waiting', 'running'))", name="job_ends_once"),
     Index("jobs_by_key", "owner", "idempotency_key", unique=True),
     Index("jobs_by_state", "state", "id"),
     Index("jobs_by_end", "ended_at"),
+    Index("jobs_by_environment", "environment", sqlite_where=_CAPTURED, postgresql_where=_CAPTURED),
 )
 
 stages = Table(
@@ -165,6 +175,7 @@ stages = Table(
             *("speculating", "speculative_requests", "peak_grants"),
         )
     ),
+    Column("typical_seconds", Double),
     CheckConstraint("running + succeeded + failed + cancelled <= size", name="tasks_add_up"),
     Index("stages_by_job", "job_id", "position", unique=True),
 )
@@ -266,9 +277,11 @@ attempts = Table(
     Column("stderr_bytes", BigInteger),
     _required("started_at", Double),
     Column("ended_at", Double),
-    # Small logs. They come last, so that reading the rest of a row never pages through them.
+    # Small logs. They come late, so that reading the usual columns never pages through them.
     Column("stdout", LargeBinary),
     Column("stderr", LargeBinary),
+    Column("log_cut", Boolean),
+    Column("receipt", Text),  # identifies the output that it was told to publish
     Index("attempts_by_task", "stage_id", "task", "number", unique=True),
     Index("one_winner_per_task", "stage_id", "task", unique=True, sqlite_where=_WON, postgresql_where=_WON),
     Index("attempts_by_job", "job_id", "id"),

@@ -41,8 +41,7 @@ def stage(row: Row, with_env: bool) -> views.StageInfo:
         tasks={"waiting": row["size"] - sum(counts.values()), **counts},
         count=row["size"],
         env=info["env"] if with_env else None,
-        ship=info.get("ship"),
-        script=info["script"]["text"] if with_env and info.get("script") else None,
+        script=info["script"]["text"] if with_env and info["script"] else None,
     )
     return cast(views.StageInfo, info)
 
@@ -57,12 +56,18 @@ def job(row: Row, stage_rows: Sequence[Row], with_env: bool) -> views.JobInfo:
         driver=row["driver"] is not None,
         missed_heartbeat=(row["driver"] or {}).get("missed_heartbeat", False),
         webhook=row["webhook"] if with_env else None,
+        submitter=_submitter(row) if with_env else None,
         tasks={state: sum(each["tasks"][state] for each in stages) for state in ("waiting", *_TASK_STATES)},
         speculating=sum(each["speculating"] for each in stages),
         speculative_requests=sum(each["speculative_requests"] for each in stages),
         stages=stages,
     )
     return cast(views.JobInfo, info)
+
+
+def _submitter(row: Row) -> Row | None:
+    facts = row["submitter"]
+    return facts and {**facts, "erased": bool(facts["variables"]) and row["environment"] is None}
 
 
 def attempt(row: Row, stage_name: str, item: str | None) -> views.AttemptInfo:
@@ -74,6 +79,7 @@ def attempt(row: Row, stage_name: str, item: str | None) -> views.AttemptInfo:
         stage=stage_name,
         item=item,
         grant=row["grant_id"],
+        log_cut=bool(row["log_cut"]),
     )
     return cast(views.AttemptInfo, info)
 

@@ -1,6 +1,7 @@
-"""Keeps XGBoost from training alone in a gang, for it reads no tracker's address from the environment.
+"""Keeps a gang's members from training alone, under XGBoost or torchrun.
 
-Any Python from 3.8 on may import this as it starts, so it stands alone and does little until XGBoost loads.
+XGBoost reads no tracker's address from the environment, and torchrun's options override what it reads there.
+Any Python from 3.8 on may import this as it starts, so it stands alone and does little until those load.
 """
 
 from __future__ import annotations
@@ -66,6 +67,18 @@ def _warning(train: Callable[..., Any]) -> Callable[..., Any]:
     return warn_if_alone
 
 
+def _one_world(launch: Callable[..., Any]) -> Callable[..., Any]:
+    def launch_with_peers(config: Any, *arguments: Any, **keywords: Any) -> Any:
+        if _has_peers() and config.max_nodes == 1:
+            raise SystemExit(
+                "with --standalone or --nnodes=1, each member of this gang would train a model of its own; "
+                "leave the option out, as in `torchrun train.py`"
+            )
+        return launch(config, *arguments, **keywords)
+
+    return launch_with_peers
+
+
 def _has_peers() -> bool:
     return os.environ.get("FAIRGRANT_SIZE", "1") != "1"
 
@@ -73,6 +86,7 @@ def _has_peers() -> bool:
 _WRAPPED: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "xgboost.collective": ("init", _joining),
     "xgboost.training": ("train", _warning),
+    "torch.distributed.launcher.api": ("launch_agent", _one_world),
 }
 
 

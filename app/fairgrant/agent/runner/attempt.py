@@ -11,11 +11,11 @@ from fairgrant.agent.runner.linux import signal
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairgrant.agent.runner.cgroup import Cgroup
+    from fairgrant.agent.runner.launcher import Launcher
+    from fairgrant.agent.runner.leftovers import Leftovers
     from fairgrant.protocol.sync import EndReason, Result
 
 NEVER = float("inf")
-# What a command leaves behind has this long to finish by itself, as the tee in `> >(tee log)` must.
-_LINGER_SECONDS = 0.1
 _KILL_AGAIN_SECONDS = 0.02
 _FIRST_SAMPLE_SECONDS = 0.02
 
@@ -33,7 +33,8 @@ class Attempt:
         pid: int,
         started: float,
         spared: frozenset[int],
-        cgroup: Cgroup | None,
+        launcher: Launcher,
+        output_path: str | None,
     ) -> None:
         self.task = task
         self.started = started
@@ -41,16 +42,20 @@ class Attempt:
         self._plan = plan
         self._pid = pid
         self._spared = spared
-        self._cgroup = cgroup
-        self._status: int | None = None
+        self._cgroup = launcher.cgroup
+        self._rights = launcher.rights
+        self._output_path = output_path
+        self._leftovers: Leftovers | None = None
+        self.status: int | None = None
         self._seconds = 0.0
         self._cpu_seconds = 0.0
         self._largest_process = 0
         self._sampled_peak = 0
         self._reason: EndReason | None = None
+        self._hurried_by: EndReason | None = None  # what ended the leftovers' time early
         self._sample_at = started + _FIRST_SAMPLE_SECONDS
         self._expire_at = started + plan["time_limit"] if plan["time_limit"] else NEVER
-        self._kill_at = NEVER
+        self._kill_at = self._look_at = NEVER
         self.check_at = min(self._sample_at, self._expire_at)
 
     def reap(self) -> None:
@@ -67,17 +72,25 @@ class Attempt:
                 continue
             self._cpu_seconds += usage.ru_utime + usage.ru_stime
             self._largest_process = max(self._largest_process, usage.ru_maxrss * 1024)
-            if pid == self._pid and self._status is None:
-                self._status = status
+            if pid == self._pid and self.status is None:
+                self.status = status
                 self._seconds = time.monotonic() - self.started
-        if self._status is not None and self._spared and not self._processes():
+        if self.status is not None and self._spared and not self._processes():
             self.gone = True
-        elif self._status is not None and self._kill_at == NEVER:
-            self._kill_in(_LINGER_SECONDS)
+        elif self.status is not None and self._kill_at == NEVER:
+            from fairgrant.agent.runner.leftovers import LOOK_SECONDS, Leftovers
+
+            self._leftovers = Leftovers(self._output_path if self.status == 0 else None, self._rights)
+            self._look_at = time.monotonic() + LOOK_SECONDS / 2
+            self.check_at = min(self.check_at, self._look_at)
+            self._kill_in(max(self._plan["grace"], LOOK_SECONDS))
 
     def stop(self, reason: EndReason) -> None:
         """SIGTERM now, and SIGKILL after the grace period, even if the command itself has exited by then."""
-        if self._reason or self._status is not None:
+        if self._leftovers and reason != "time_limit":
+            self._hurried_by = reason
+            self._kill_in(0)
+        if self._reason or self.status is not None:
             return
         self._reason = reason
         processes = self._processes()
@@ -91,33 +104,38 @@ class Attempt:
             self.stop("time_limit")
         if now >= self._sample_at:
             self._sample(now)
+        if self._leftovers and min(self._look_at, self._kill_at) <= now and self._look_at != NEVER:
+            self._look_at = self._leftovers.look(self._processes(), now, is_last=now >= self._kill_at)
         if now >= self._kill_at:
             if self._cgroup and not self._spared:
                 self._cgroup.kill()
             linux.send(self._processes(), signal.SIGKILL)
             self._kill_at = now + _KILL_AGAIN_SECONDS
-        self.check_at = min(self._sample_at, self._expire_at, self._kill_at)
+        self.check_at = min(self._sample_at, self._expire_at, self._kill_at, self._look_at)
 
     def result(self) -> Result:
-        assert self._status is not None
+        assert self.status is not None
         result: Result = {
             "task": self.task,
             "started": self.started,
             "seconds": round(self._seconds, 6),
             "cpu_seconds": round(self._cpu_seconds, 6),
         }
-        if os.WIFSIGNALED(self._status):
-            result["signal"] = os.WTERMSIG(self._status)
+        if os.WIFSIGNALED(self.status):
+            result["signal"] = os.WTERMSIG(self.status)
         else:
-            result["exit_code"] = os.WEXITSTATUS(self._status)
+            result["exit_code"] = os.WEXITSTATUS(self.status)
         if peak := self._peak_memory():
             result["peak_memory"] = peak
-        if self._cgroup and self._status and not self._reason:
+        if self._cgroup and self.status and not self._reason:
             self._blame_limits(self._cgroup, result)
         if self._reason:
             result["reason"] = self._reason
             if self._reason in ("time_limit", "memory_limit"):
                 result["message"] = self._limit_message()
+        if self._leftovers:
+            result["seconds"] = round(time.monotonic() - self.started, 6)
+            self._leftovers.report(result, self._hurried_by)
         return result
 
     def _blame_limits(self, cgroup: Cgroup, result: Result) -> None:
@@ -144,7 +162,7 @@ class Attempt:
             used = min(used, linux.memory_used(self._processes(), exactly_above=limit))
         self._sampled_peak = max(self._sampled_peak, used)
         if 0 < limit < used:
-            if self._status is None:
+            if self.status is None or self._leftovers:
                 self._reason = self._reason or "memory_limit"
             self._kill_at = now
         shortest, longest = (0.02, 0.25) if limit else (0.1, 2)

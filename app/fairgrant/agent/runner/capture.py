@@ -32,6 +32,10 @@ class Capture:
         self._file: int | None = None
         self._disk_failed = False
 
+    @property
+    def has_lost_bytes(self) -> bool:
+        return self.received > self.spooled + len(self._held)
+
     def read(self, task: int) -> None:
         try:
             data = os.read(self.reader, wire.READ_BYTES)

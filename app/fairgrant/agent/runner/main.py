@@ -6,40 +6,12 @@ import marshal
 import os
 import sys
 
-from fairgrant.agent.runner import linux, wire
+from fairgrant.agent.runner import linux, steps
 from fairgrant.agent.runner.attempt import kill_descendants
 from fairgrant.agent.runner.linux import signal
 from fairgrant.agent.runner.rights import Rights
 from fairgrant.agent.runner.turn import Turn
-
-
-class AgentGone(Exception):
-    """The agent has died, or has no more use for this runner."""
-
-
-class AgentLine:
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-        self.inbox: list[wire.Command] = []
-        self._buffer = bytearray()
-
-    def receive(self) -> None:
-        try:
-            data = os.read(self.descriptor, wire.READ_BYTES)
-        except ConnectionError:
-            data = b""
-        if not data:
-            raise AgentGone
-        self._buffer += data
-        self.inbox += wire.decode(self._buffer)
-
-    def send(self, update: wire.Update) -> None:
-        data = memoryview(wire.encode(update))
-        try:
-            while data:
-                data = data[os.write(self.descriptor, data) :]
-        except ConnectionError:
-            raise AgentGone from None
+from fairgrant.agent.runner.wire import AgentGone, AgentLine
 
 
 def main(progress_file: str) -> None:
@@ -56,8 +28,7 @@ def main(progress_file: str) -> None:
             command = agent.inbox.pop(0)
             # Anything else was meant for a turn that has ended meanwhile.
             if command[0] == "run":
-                _kind_of_turn(command[1])(command[1], agent, exits, progress_file).run()
-                os.chdir("/")  # so as not to keep a mount busy
+                Turn(command[1], agent, exits, progress_file).run(steps.of(command[1]))
     except AgentGone:
         pass
     finally:
@@ -70,28 +41,14 @@ def sweep() -> None:
 
     folder, ids = marshal.load(sys.stdin.buffer)
     with Rights(ids):
-        outputs.remove(folder)
-
-
-def _kind_of_turn(plan: wire.Plan) -> type[Turn]:
-    if plan["workspace"]:
-        from fairgrant.agent.runner.shipped import kind_of_turn
-
-        return kind_of_turn(plan)
-    if plan["script"]:
-        from fairgrant.agent.runner.script import ScriptTurn
-
-        return ScriptTurn
-    if not plan["member"]:
-        return Turn
-    from fairgrant.agent.runner.member import MemberTurn
-
-    return MemberTurn
+        outputs.discard(folder)
 
 
 def _settle_signals() -> None:
     # Only the agent ends a runner: a signal to the whole service must drain it, not orphan its tasks.
-    signal.pthread_sigmask(signal.SIG_SETMASK, (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
+    # SIGXCPU could come while it briefly has a task's limits.
+    blocked = signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     # Tasks would inherit whatever nohup or a shell made the agent ignore.
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:

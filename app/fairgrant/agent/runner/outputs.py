@@ -1,4 +1,10 @@
-"""An attempt's private output, and the rename that makes it the task's."""
+"""An attempt's private folder, and the renames that publish what it holds.
+
+Only the attempt that the server has chosen is published, but its runner may be lost at any point. The task's
+next attempt then runs `publish` for it, perhaps while the first still does. So every rename here may already
+have happened, as it also may on NFS, where a repeated request reports ENOENT. Whether the output is in
+place is judged by its *receipt*, which a rename does not change.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +19,10 @@ from fairgrant.agent.runner import linux, wire
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
+class InTheWay(Exception):
+    """Publishing would destroy something. The message says what, and the remedy."""
+
+
 def private_folder(output: wire.Output) -> str:
     return f"{output['prefix']}{output['attempt']}"
 
@@ -22,25 +32,112 @@ def private_path(output: wire.Output) -> str:
     return os.path.join(private_folder(output), os.path.basename(output["final"]))
 
 
-def prepare(output: wire.Output) -> None:
-    remove(private_folder(output))
-    os.makedirs(private_folder(output))
+def receipt_of(path: str) -> str | None:
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return f"{status.st_ino}-{status.st_mtime_ns}"
 
 
-def publish(output: wire.Output, attempts: int) -> None:
-    """Put the output at its final path, whole and durably, where no other attempt can replace it."""
-    source, final = private_path(output), output["final"]
-    aside = os.path.join(private_folder(output), "b" if os.path.basename(final) == "a" else "a")
-    # A rename fences an earlier publisher at a stroke. Deleting would let it publish half a folder.
-    for number in set(range(1, attempts + 1)) - {output["attempt"]}:
+def publish(output: wire.Output, attempt: int, receipt: str) -> bool:
+    """Put that attempt's files in place, the named output last. False if they are gone. Raises InTheWay."""
+    final, private = output["final"], f"{output['prefix']}{attempt}"
+    parent, name = os.path.split(final)
+    chosen, replaced = f"{private}.chosen", f"{private}.replaced"
+    _revalidate(parent)
+    # From here on it is out of the reach of `discard`.
+    with suppress(FileNotFoundError):
+        os.rename(private, chosen)
+    if receipt_of(final) != receipt and receipt_of(f"{chosen}/{name}") == receipt:
         with suppress(FileNotFoundError):
-            os.rename(f"{output['prefix']}{number}", f"{aside}{number}-{os.urandom(4).hex()}")
-    _sync_tree(source)
-    if os.path.lexists(final) and (_is_folder(source) or _is_folder(final)):
-        _replace_folder(source, final, aside)
-    else:
-        os.rename(source, final)
-    _sync(os.path.dirname(final))
+            for each, target in _targets(output, chosen).items():
+                _put(f"{chosen}/{each}", target, f"{replaced}/{each}", swap=each == name)
+    _revalidate(parent)
+    if receipt_of(final) != receipt:
+        return False
+    _sync(parent)
+    remove(chosen)
+    remove(replaced)
+    return True
+
+
+def _targets(output: wire.Output, folder: str) -> dict[str, str]:
+    """Where each thing in the private folder goes, once nothing has been found in the way."""
+    final = output["final"]
+    parent, name = os.path.split(final)
+    may_replace = output["overwrite"] or any(it["receipt"] == receipt_of(final) for it in output["earlier"])
+    targets = {}
+    for each in [*sorted(set(os.listdir(folder)) - {name}), name]:
+        target = os.path.join(parent, each)
+        # A.bam.bai belongs to A.bam, and replaces its earlier self. An existing log.txt may be anyone's.
+        if not (may_replace or each.startswith(name.partition(".")[0] or name)) and os.path.lexists(target):
+            target = f"{final}.{each}"
+        if os.path.isdir(target) and os.listdir(target):
+            _check_replaceable(target, output["inputs"], may_replace)
+        targets[each] = target
+    return targets
+
+
+def _check_replaceable(folder: str, inputs: list[str], may_replace: bool) -> None:
+    real = os.path.realpath(folder)
+    for path in inputs:
+        if os.path.exists(path) and os.path.commonpath([real, os.path.realpath(path)]) == real:
+            raise InTheWay(f"{folder!r:.250} holds the task's own {path!r:.250}; choose another output")
+    if not may_replace:
+        raise InTheWay(f"the folder {folder!r:.250} is not empty; choose another output, or add --overwrite")
+
+
+def _put(source: str, target: str, aside: str, *, swap: bool) -> None:
+    if not os.path.lexists(source):
+        return
+    if os.path.lexists(target) and (_is_folder(source) or _is_folder(target)):
+        if swap and _exchanged(source, target):
+            return
+        os.makedirs(os.path.dirname(aside), exist_ok=True)
+        with suppress(FileNotFoundError):
+            os.rename(target, aside)
+    try:
+        os.rename(source, target)
+    except OSError as error:
+        if not os.path.lexists(target) and os.path.lexists(aside):
+            os.rename(aside, target)
+        if error.errno != errno.ENOENT:
+            raise
+
+
+def _exchanged(source: str, target: str) -> bool:
+    """NFS cannot. The path is then empty for a moment, though never partial."""
+    try:
+        linux.exchange(source, target)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        return False
+    return True
+
+
+def keep(output: wire.Output, attempt: int) -> str | None:
+    """Move a result that cannot be published to where nothing removes it, and say where that is."""
+    private = f"{output['prefix']}{attempt}"
+    for folder in (f"{private}.chosen", private):
+        with suppress(OSError):
+            if os.listdir(folder):
+                os.rename(folder, f"{private}.kept")
+    return f"{private}.kept" if os.path.isdir(f"{private}.kept") else None
+
+
+def discard(folder: str) -> None:
+    """Remove a private folder. It is renamed first, so that nobody can publish what is left of it."""
+    with suppress(OSError):
+        os.rename(folder, f"{folder}.discarded")
+    remove(f"{folder}.discarded")
+
+
+def _revalidate(folder: str) -> None:
+    """Opening a folder makes an NFS client drop the names that it has cached there, if they have changed."""
+    with suppress(PermissionError, FileNotFoundError):
+        os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
 
 
 def remove(folder: str) -> None:
@@ -55,26 +152,11 @@ def remove(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _replace_folder(source: str, final: str, aside: str) -> None:
-    try:
-        linux.exchange(source, final)
-    except OSError as error:
-        if error.errno not in _UNSUPPORTED:
-            raise
-        # NFS cannot swap. The path is then empty for a moment, though never partial.
-        os.rename(final, aside)
-        try:
-            os.rename(source, final)
-        except OSError:
-            os.rename(aside, final)
-            raise
-
-
 def _is_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def _sync_tree(top: str) -> None:
+def sync_tree(top: str) -> None:
     paths = [top]
     for path in paths:
         mode = os.lstat(path).st_mode

@@ -6,9 +6,6 @@ import os
 
 from fairgrant.agent.runner import wire
 
-# What a task makes is closed to other accounts, but for those of its group.
-_UMASK = 0o027
-
 
 class Rights:
     """Inside a `with`, files are reached as the account, so no link leads anywhere that it could not go.
@@ -26,7 +23,6 @@ class Rights:
             return
         uid, gid, groups = self._ids
         os.setgroups(groups)
-        self._own_umask = os.umask(_UMASK)
         try:
             os.setegid(gid)
             os.seteuid(uid)
@@ -39,12 +35,10 @@ class Rights:
             os.seteuid(0)
             os.setegid(self._own_gid)
             os.setgroups(self._own_groups)
-            os.umask(self._own_umask)
 
     def assume_for_good(self) -> None:
         if self._ids:
             uid, gid, groups = self._ids
-            os.umask(_UMASK)
             os.setgroups(groups)
             os.setresgid(gid, gid, gid)
             os.setresuid(uid, uid, uid)

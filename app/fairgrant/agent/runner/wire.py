@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import marshal
+import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
-    from fairgrant.protocol.sync import Arrival, EndReason, Result, Running, ScriptLaunch, Tracker
+    from fairgrant.protocol.sync import Arrival, EndReason, Publisher, Result, Running, ScriptLaunch, Tracker
 
     Stream: TypeAlias = Literal["stdout", "stderr"]
-    # Index, attempt number, FAIRGRANT_ITEM, and the arguments that vary, by position.
-    Task: TypeAlias = tuple[int, int, bytes | None, dict[int, bytes]]
+    # Index, attempt number, and what varies from task to task: variables, and arguments by position.
+    Task: TypeAlias = tuple[int, int, dict[bytes, bytes], dict[int, bytes]]
 
     Ids: TypeAlias = tuple[int, int, list[int]]  # user, group and all groups
 
@@ -27,11 +28,23 @@ if TYPE_CHECKING:
         path: str
         limits: dict[str, str]  # by file
 
+    class Limits(TypedDict):
+        cgroup: CgroupPlan | None
+        umask: int | None
+        rlimits: dict[str, int]
+
+    class Environment(TypedDict):
+        cwd: str
+        variables: dict[bytes, bytes]
+
     class Output(TypedDict):
         final: str
         prefix: str  # an attempt's private folder is this and its number
         attempt: int
         skip_existing: bool
+        overwrite: bool
+        inputs: list[str]  # the working folder and the item, which no output may replace
+        earlier: list[Publisher]
 
     class Workspace(TypedDict):
         root: str  # inside a folder to make for the turn
@@ -56,19 +69,19 @@ if TYPE_CHECKING:
 
         tasks: list[Task]
         command: list[bytes]
-        env: dict[bytes, bytes]
-        cwd: str
         time_limit: float | None
         grace: float
         memory: int
         backlog_seconds: float
-        output: Output | None  # only in a turn of one task
         spool: str  # how the names of the turn's log files begin
-        member: Member | None  # of a gang
-        script: ScriptLaunch | None
+        # Each of these is for the step of that name.
         account: Account | None  # if not the runner's own
-        cgroup: CgroupPlan | None
+        limits: Limits | None
         workspace: Workspace | None  # of a shipped stage
+        environment: Environment
+        gang: Member | None
+        output: Output | None  # only in a turn of one task
+        script: ScriptLaunch | None
 
     class Update(TypedDict):
         """What has happened in a turn since the last update."""
@@ -79,7 +92,7 @@ if TYPE_CHECKING:
         # Task, stream, the size of its file, and last bytes that the disk would not take.
         logs: list[tuple[int, Stream, int, bytes]]
         disk_error: str | None
-        output: NotRequired[bytes]  # marshalled entries, for the agent to send from the outbox
+        output: NotRequired[bytes]  # a marshalled path and entries, for the agent to send from the outbox
 
     Command: TypeAlias = (
         tuple[Literal["run"], Plan]
@@ -110,3 +123,34 @@ def decode(buffer: bytearray) -> list[Any]:
 
 def log_path(spool: str, task: int, stream: Stream) -> str:
     return f"{spool}-{task}.{stream}"
+
+
+class AgentGone(Exception):
+    """The agent has died, or has no more use for this runner."""
+
+
+class AgentLine:
+    """A runner's end of its socket."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.inbox: list[Command] = []
+        self._buffer = bytearray()
+
+    def receive(self) -> None:
+        try:
+            data = os.read(self.descriptor, READ_BYTES)
+        except ConnectionError:
+            data = b""
+        if not data:
+            raise AgentGone
+        self._buffer += data
+        self.inbox += decode(self._buffer)
+
+    def send(self, update: Update) -> None:
+        data = memoryview(encode(update))
+        try:
+            while data:
+                data = data[os.write(self.descriptor, data) :]
+        except ConnectionError:
+            raise AgentGone from None

@@ -52,6 +52,7 @@ class Executor(concurrent.futures.Executor):
         require: Mapping[str, str] | None = None,
         exclude: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
+        inherit_env: bool | None = None,
         cwd: str | os.PathLike[str] = os.curdir,
         ship: bool = False,
         python: str | os.PathLike[str] | None = None,
@@ -80,7 +81,12 @@ class Executor(concurrent.futures.Executor):
             yield_after=_seconds("yield_after", yield_after),
         )
         pool = Pool(max_workers, rerun, launch.setup(cwd, initializer, initargs if initializer else ()))
-        fields = {"queue": queue, "priority": priority, "heartbeat_timeout": heartbeat_timeout}
+        fields = {
+            "queue": queue,
+            "priority": priority,
+            "heartbeat_timeout": heartbeat_timeout,
+            "inherit_env": inherit_env,
+        }
         self._max_workers = max_workers  # Dask and others size their work by this attribute.
         self._run = _Run(pool, client, terms, name, fields, cwd if ship else None)
         weakref.finalize(self, pool.close).atexit = False

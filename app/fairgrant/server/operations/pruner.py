@@ -16,7 +16,7 @@ from fairgrant import logs
 from fairgrant.protocol.operations import Pruned
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
-from fairgrant.store import pruning, shipments, usage
+from fairgrant.store import environments, pruning, shipments, usage
 
 if TYPE_CHECKING:
     from fairgrant.server.context import Server
@@ -57,6 +57,8 @@ class Pruner:
         now = await self._server.loop.inspect(lambda cluster: cluster.now)
         await self.clear_up()
         await self._sweep()
+        if await self._server.read(environments.any_ended_before, moment := now - environments.KEPT_SECONDS):
+            await self._server.operations.write(partial(environments.erase_ended_before, moment=moment))
         if of_jobs:
             await self.prune(now - of_jobs)
         if of_logs:

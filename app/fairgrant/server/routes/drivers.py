@@ -35,7 +35,9 @@ async def open_driver(
     """Open a job that has no tasks of its own."""
     named = submit.named_queue(spec.queue)
     fingerprint = submit.fingerprint(spec, idempotency_key)
-    submission = Submission(spec.name, [], idempotency_key, fingerprint, spec.webhook, ROW_BYTES)
+    submission = Submission(
+        spec.name, [], idempotency_key, fingerprint, spec.webhook, ROW_BYTES, *submit.to_store(spec.submitter)
+    )
     shipped = [spec.ship] if spec.ship else []
 
     def apply(batch: Batch) -> Job:

@@ -196,6 +196,7 @@ async def reopen(server: Server, caller: Caller, row: RowMapping) -> None:
                 raise Problem(
                     409, "nothing_to_retry", f"job {job_id} succeeded; submit it anew to run it again"
                 )
+            _check_unchanged(stored)
             # Its queue may have changed or gone, and its owner may have lost access.
             job = load.build_job(
                 stored.row, stored.stage_rows, access.place_again(cluster, owner, row["queue"])
@@ -205,6 +206,18 @@ async def reopen(server: Server, caller: Caller, row: RowMapping) -> None:
         batch.additions.writes += entries
 
     await server.loop.change(apply, lambda *_: None, lambda connection: load.stored_job(connection, job_id))
+
+
+def _check_unchanged(stored: load.StoredJob) -> None:
+    """Refuse a retry that could not run the job as it was submitted."""
+    row = stored.row
+    if row.submitter and row.submitter["variables"] and row.environment is None:
+        problem = f"the environment of job {row.id} was erased 30 days after it ended"
+        raise Problem(409, "environment_erased", f"{problem}; submit it anew")
+    for other in row.awaited or ():
+        if other not in stored.after and (row.after_outcomes or {}).get(str(other)) != "any":
+            problem = f"job {row.id} was still waiting for job {other}, which has been removed"
+            raise Problem(409, "dependency_removed", f"{problem}; submit it anew")
 
 
 async def _control(

@@ -99,7 +99,7 @@ async def list_outputs(
     stage: NameFilter = None,
     task: TaskFilter = None,
 ) -> Page[OutputInfo]:
-    """What a shipped job's successful tasks have sent back, oldest first."""
+    """What a shipped job's tasks have sent back, oldest first."""
     await server.read(readable, job_id, caller)
     return await server.read(shipments.list_outputs, job_id, window, stage, task)
 
@@ -130,7 +130,7 @@ async def get_archive(
 async def published(server: Server, job_id: int, stage: str | None, task: int | None) -> list[Entry]:
     try:
         layers = await server.read(shipments.layers, job_id, None if stage is None else [stage], task)
-        entries = await asyncio.to_thread(folders.overlay, [], layers)
+        entries = await asyncio.to_thread(lambda: folders.overlay([], folders.kept_apart(layers)))
         await asyncio.to_thread(folders.check, entries, limits.WORKSPACE_ENTRIES, math.inf)
     except folders.Unfit as error:
         raise Problem(

@@ -1,8 +1,9 @@
 """Accepting a job, exactly once."""
 
+import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import APIRouter
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from fairgrant.core import access, lifecycle
 from fairgrant.core.jobs import Job
 from fairgrant.protocol.jobs import JobSpec
 from fairgrant.protocol.queues import full_path
+from fairgrant.protocol.submitter import Submitter
 from fairgrant.protocol.views import JobInfo
 from fairgrant.server import scripts
 from fairgrant.server.accounts import Caller
@@ -22,10 +24,15 @@ from fairgrant.server.parameters import IdempotencyKey, Person, TheServer, one_a
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.routes.users import get_webhook_secret
 from fairgrant.store import jobs, load, rows, views
+from fairgrant.store.environments import Environment
 from fairgrant.store.rows import Submission
 from fairgrant.store.tables import ITEMS_PER_CHUNK
 
 router = APIRouter(tags=["jobs"])
+
+Answer = TypeVar("Answer")
+
+_TASKS_ON_THE_LOOP = 2000
 
 
 @router.post("/jobs", status_code=201)
@@ -33,11 +40,27 @@ async def submit_job(
     server: TheServer, caller: Person, spec: JobSpec, idempotency_key: IdempotencyKey = None
 ) -> JobInfo:
     """Submit a job. The reply comes once it is durable."""
-    mark = fingerprint(spec, idempotency_key)
+    mark = await _off_loop_if(_is_large(spec), lambda: _checked_fingerprint(spec, idempotency_key))
     if spec.stages[0].script is None:
         return await _submit(server, caller, spec, idempotency_key, mark, {})
     async with scripts.settled(server, caller.name, spec) as of_script:
         return await _submit(server, caller, spec, idempotency_key, mark, of_script)
+
+
+def _is_large(spec: JobSpec) -> bool:
+    return sum(stage.size for stage in spec.stages if stage.items or stage.output) > _TASKS_ON_THE_LOOP
+
+
+async def _off_loop_if(is_slow: bool, work: Callable[[], Answer]) -> Answer:
+    return await asyncio.to_thread(work) if is_slow else work()
+
+
+def _checked_fingerprint(spec: JobSpec, key: str | None) -> str | None:
+    try:
+        spec.check_outputs()
+    except ValueError as error:
+        raise Problem.invalid(("output", str(error))) from None
+    return fingerprint(spec, key)
 
 
 async def _submit(
@@ -58,7 +81,7 @@ async def _submit(
     after_jobs = list(dict.fromkeys(spec.after_jobs))
     name = spec.title
     size = len(to_json([name, spec.webhook, definitions, after_jobs, [stage.items for stage in spec.stages]]))
-    submission = Submission(name, after_jobs, key, mark, spec.webhook, size)
+    submission = Submission(name, after_jobs, key, mark, spec.webhook, size, *to_store(spec.submitter))
 
     def apply(batch: Batch) -> Job:
         after = batch.fetched or {}
@@ -106,8 +129,19 @@ def named_queue(name: str | None) -> str | None:
 
 
 def fingerprint(body: BaseModel, key: str | None) -> str | None:
-    """Only what was sent counts, so that a repeat still matches after an upgrade has added fields."""
-    return hashlib.sha256(body.model_dump_json(exclude_unset=True).encode()).hexdigest() if key else None
+    """Only what was asked for counts, so that a repeat matches after an upgrade, or from another shell."""
+    if key is None:
+        return None
+    return hashlib.sha256(
+        body.model_dump_json(exclude_unset=True, exclude={"submitter"}).encode()
+    ).hexdigest()
+
+
+def to_store(submitter: Submitter | None) -> tuple[rows.Row | None, Environment | None]:
+    if submitter is None:
+        return None, None
+    facts = {"variables": len(submitter.env), **submitter.model_dump(exclude={"env"})}
+    return facts, Environment.of(submitter.env) if submitter.env else None
 
 
 def accepted(server: Server, batch: Batch, job: Job) -> JobInfo:

@@ -76,7 +76,7 @@ async def _entries(server: Server, turn: _Turn) -> list[Entry]:
         earlier = await server.read(shipments.earlier_stages, turn.job, turn.stage)
         try:
             layers = await server.read(shipments.layers, turn.job, earlier)
-            entries = await asyncio.to_thread(folders.overlay, entries, layers)
+            entries = await asyncio.to_thread(folders.overlay, entries, [each for _, _, each in layers])
             await asyncio.to_thread(folders.check, entries, limits.WORKSPACE_ENTRIES, math.inf)
         except folders.Unfit as error:
             raise Problem(409, "bad_outputs", f"with the earlier stages' outputs, {error}") from None
@@ -107,14 +107,21 @@ def _attempt(turn: _Turn) -> shipments.Key:
     return turn.attempt
 
 
+class _OutputListing(Listing):
+    path: str = ""  # "." for all that a task changed. Otherwise the first entry is the output.
+
+
 @router.put("/output")
-async def list_output(server: TheServer, turn: Turn, listing: Listing) -> dict[str, int]:
+async def list_output(server: TheServer, turn: Turn, listing: _OutputListing) -> dict[str, int]:
     """Returns what is missing. The agent reports success only once it has sent that."""
     key, entries = _attempt(turn), listing.entries
     await listing.check()
-    if not entries or not all(each["path"].startswith(f"{entries[0]['path']}/") for each in entries[1:]):
-        raise Problem.invalid(("entries", "the first is the output, and the others lie inside it"))
-    await server.operations.write(lambda connection: shipments.put_output(connection, turn.job, key, entries))
+    if not entries:
+        raise Problem.invalid(("entries", "an output has at least one"))
+    path = "." if listing.path == "." else entries[0]["path"]
+    await server.operations.write(
+        lambda connection: shipments.put_output(connection, turn.job, key, path, entries)
+    )
     sizes = folders.sizes_of(entries)
     server.shipments.keep_at_hand(key, sizes)
     return await server.shipments.missing(turn.owner, sizes)

@@ -1,19 +1,19 @@
-"""The turn of a gang's member: reserve ports, start any tracker, arrive, and run once released."""
+"""A gang's member: reserve ports, start any tracker, arrive, and run once released."""
 
 from __future__ import annotations
 
 import os
-from time import monotonic
 
 from fairgrant.agent.runner import progress, wire
 from fairgrant.agent.runner.attempt import kill_descendants
-from fairgrant.agent.runner.spawn import Refusal
-from fairgrant.agent.runner.turn import Turn
+from fairgrant.agent.runner.refusal import Refusal, is_success
+from fairgrant.agent.runner.steps.step import Step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import socket
 
+    from fairgrant.agent.runner.steps.step import Inner
     from fairgrant.protocol.sync import Arrival, Result
 else:
     # The public module would add half to a runner's start.
@@ -23,37 +23,36 @@ _TRACKER_CHECK_SECONDS = 0.02
 _GREETING_BYTES = 100
 
 
-class MemberTurn(Turn):
-    def run(self) -> None:
+class Member(Step):
+    def open(self) -> None:
         self._sockets: list[socket.socket] = []
-        try:
-            super().run()
-        finally:
-            for held in self._sockets:
-                held.close()
 
-    def _perform(self, task: wire.Task) -> Result:
-        started = monotonic()
-        self._running = {"task": task[0], "started": started}
+    def close(self) -> None:
+        for held in self._sockets:
+            held.close()
+
+    def run(self, task: wire.Task, inner: Inner) -> Result:
+        turn = self.turn
+        assert turn.running
         try:
-            self._running["arrival"] = self._prepare(task[0])
-            self._tell()
-            while not self._released:
+            turn.running["arrival"] = self._prepare(task[0])
+            turn.tell()
+            while turn.release is None:
                 self._pause(60)
-            result = super()._perform(task)
+            self.launcher.variables |= turn.release
+            result = inner(task)
             # Without its tracker, the others would fail as they leave XGBoost's context.
-            succeeded = result.get("exit_code") == 0 and "reason" not in result
-            if self._spared and succeeded and (stopped := self._await_verdict()):
-                result["reason"] = stopped
+            if turn.spared and is_success(result):
+                try:
+                    turn.await_choice(result)
+                except Refusal as refusal:
+                    refusal.amend(result)
             return result
-        except Refusal as refusal:
-            kill_descendants()
-            return self._with_logs(refusal.result(task[0], started))
         finally:
             kill_descendants()
 
     def _prepare(self, rank: int) -> Arrival:
-        member = self._plan["member"]
+        member = self.plan["gang"]
         assert member
         arrival = member["arrival"]
         ports = arrival["ports"] = {"member": self._reserve_port()}
@@ -81,23 +80,23 @@ class MemberTurn(Turn):
 
     def _start_tracker(self, tracker: wire.TrackerPlan) -> tuple[int, str]:
         """Its port and its version. They come by a file, since wrappers such as conda hold output back."""
-        from fairgrant.agent.runner import interpreter
+        from fairgrant.agent.runner.steps import interpreter
 
         stated = tracker["python"]
-        with self._spawner.rights:
-            words = [stated] if stated else interpreter.of(self._plan["command"], self._spawner.find)
-        path = f"{self._progress_file}.tracker"
+        with self.rights:
+            words = [stated] if stated else interpreter.of(self.plan["command"], self.launcher.find)
+        path = f"{self.turn.progress_file}.tracker"
         variables = tracker["env"] | {b"FAIRGRANT_TRACKER_FILE": os.fsencode(path)}
         if tracker["kind"] == "federated":  # the other cannot bind a port that is held
             variables[b"FAIRGRANT_TRACKER_PORT"] = b"%d" % self._reserve_port()
         python = repr(os.fsdecode(b" ".join(words)))[:300]
         remedy = "name an interpreter that has XGBoost with --tracker-python"
         try:
-            pid = self._spawner.start_beside([*words, b"-c", tracker["source"]], variables)
-            self._spared = frozenset([pid])
+            pid = self.launcher.start_beside([*words, b"-c", tracker["source"]], variables)
+            self.turn.spared = frozenset([pid])
             while not (greeting := self._read_greeting(path)):
                 if os.waitpid(pid, os.WNOHANG)[0]:
-                    self._spawner.check_started()
+                    self.launcher.check_started()
                     problem = f"the tracker exited as it started under {python}, and rank 0's log says why"
                     raise Refusal("tracker_error", f"{problem}; {remedy}")
                 self._pause(_TRACKER_CHECK_SECONDS)
@@ -106,13 +105,13 @@ class MemberTurn(Turn):
                 raise
             raise Refusal("tracker_error", f"the tracker cannot run {python}; {remedy}") from None
         finally:
-            progress.clear(path, self._spawner.rights)
+            progress.clear(path, self.rights)
         return greeting
 
     def _read_greeting(self, path: str) -> tuple[int, str] | None:
         """None until there is a whole line. The tracker is the job's program, and may write anything."""
         try:
-            with self._spawner.rights:
+            with self.rights:
                 file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
             try:
                 line = os.read(file, _GREETING_BYTES).decode()
@@ -124,6 +123,7 @@ class MemberTurn(Turn):
             return None
 
     def _pause(self, seconds: float) -> None:
-        self._handle_events(seconds)
-        if self._stopped:
-            raise Refusal(self._stopped, "it was stopped before the gang had formed")
+        try:
+            self.turn.pause(seconds)
+        except Refusal as refusal:
+            raise Refusal(refusal.reason, "it was stopped before the gang had formed") from None

@@ -1,4 +1,4 @@
-"""A turn whose tasks are a Slurm batch script, with the variables, files and commands that those expect."""
+"""A Slurm batch script, with the variables, files and commands that those expect."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import stat
 from functools import partial
 
 from fairgrant.agent.runner import outputs, wire
-from fairgrant.agent.runner.spawn import Refusal
-from fairgrant.agent.runner.turn import Turn
+from fairgrant.agent.runner.refusal import Refusal
+from fairgrant.agent.runner.steps.step import Step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from fairgrant.agent.runner.main import AgentLine
+    from fairgrant.agent.runner.steps.step import Inner
     from fairgrant.protocol.sync import Batch, Result
 
 _SYMBOL = re.compile(r"%%|%(\d*)([AabJjNnstux])", re.ASCII)
@@ -52,14 +52,14 @@ def file_name(pattern: str, variables: Mapping[str, str], user: str) -> str:
     return _SYMBOL.sub(replace, pattern)
 
 
-class ScriptTurn(Turn):
+class Script(Step):
     """The script writes to the runner's pipes like any task, and what comes is copied to its files."""
 
-    def __init__(self, plan: wire.Plan, agent: AgentLine, exits: int, progress_file: str) -> None:
-        super().__init__(plan, agent, exits, progress_file)
+    def open(self) -> None:
+        plan = self.plan
         assert plan["script"]
         self._text, self._batch = plan["script"]["text"], plan["script"]["batch"]
-        self._folder = f"{self._progress_file}.script"
+        self._folder = f"{self.turn.progress_file}.script"
         self._descriptors: list[int] = []
         self._write_error: str | None = None
         with open(os.path.join(os.path.dirname(__file__), "slurm_commands.sh"), "rb") as file:
@@ -67,14 +67,15 @@ class ScriptTurn(Turn):
         # The interpreter is named here, so the script runs even from a disk that allows no programs.
         first_line = self._text.partition("\n")[0][2:].encode().strip().split(maxsplit=1)
         self._shift = len(first_line)
-        plan["command"][:1] = [*first_line, os.fsencode(f"{self._folder}/slurm_script")]
+        self.launcher.command[:1] = [*first_line, os.fsencode(f"{self._folder}/slurm_script")]
+        self._path = os.fsdecode(self.launcher.variables.get(b"PATH", os.defpath))
 
-    def _execute(self, task: wire.Task) -> Result:
-        index, attempt, item, arguments = task
+    def run(self, task: wire.Task, inner: Inner) -> Result:
+        index, attempt, variables, arguments = task
         try:
             self._prepare(index, attempt)
             shifted = {place + self._shift: argument for place, argument in arguments.items() if place}
-            result = super()._execute((index, attempt, item, shifted))
+            result = inner((index, attempt, variables, shifted))
         finally:
             self._clear()
         if self._write_error and "reason" not in result:
@@ -88,21 +89,19 @@ class ScriptTurn(Turn):
             file_name(pattern, variables, user)
             for pattern in (batch["input"], batch["output"], batch["error"])
         )
-        with self._spawner.rights:
+        with self.rights:
             self._install()
             stdin = self._open(source, os.O_RDONLY)
-            for stream, name in zip(self._streams, (output, error), strict=True):
+            for stream, name in zip(self.turn.streams, (output, error), strict=True):
                 if (file := self._open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND)) is not None:
                     stream.copy = partial(self._write, file, name)
-            temporary = self._plan["env"].get(b"TMPDIR", b"")
-            if not os.access(temporary, os.W_OK | os.X_OK, effective_ids=True):
-                variables["TMPDIR"] = "/tmp"
+        self.launcher.variables.setdefault(b"TMPDIR", b"/tmp")
         # Only one pipe keeps the two streams in the order that they were written.
-        self._spawner.redirect(stdin, merge=not error or os.path.normpath(error) == os.path.normpath(output))
-        self._spawner.add_variables({name.encode(): os.fsencode(value) for name, value in variables.items()})
+        self.launcher.redirect(stdin, merge=not error or os.path.normpath(error) == os.path.normpath(output))
+        self.launcher.variables |= {name.encode(): os.fsencode(value) for name, value in variables.items()}
 
     def _variables(self, task: int, attempt: int) -> dict[str, str]:
-        env, account = self._plan["env"], self._plan["account"]
+        env, account = self.launcher.variables, self.plan["account"]
         variables = dict(self._batch["variables"])
         job = env[b"FAIRGRANT_JOB"].decode()
         if (index := array_index(self._batch, task)) is not None:
@@ -119,7 +118,7 @@ class ScriptTurn(Turn):
             "SLURM_JOB_GID": str(gid),
             "SLURM_SUBMIT_DIR": os.path.abspath(variables["SLURM_SUBMIT_DIR"]),
             "FAIRGRANT_STEPS": self._folder,
-            "PATH": f"{self._folder}/bin:{os.fsdecode(env.get(b'PATH', os.defpath))}",
+            "PATH": f"{self._folder}/bin:{self._path}",
         }
         if devices := env[b"CUDA_VISIBLE_DEVICES"].decode():
             variables |= {"SLURM_JOB_GPUS": devices, "SLURM_GPUS_ON_NODE": str(devices.count(",") + 1)}
@@ -130,13 +129,13 @@ class ScriptTurn(Turn):
         if attempt > 1:
             variables["SLURM_RESTART_COUNT"] = str(attempt - 1)
         else:
-            self._spawner.remove_variable(b"SLURM_RESTART_COUNT")
+            env.pop(b"SLURM_RESTART_COUNT", None)
         return variables
 
     def _user(self) -> str:
-        if account := self._plan["account"]:
+        if account := self.plan["account"]:
             return account["name"]
-        if name := self._plan["env"].get(b"USER"):
+        if name := self.launcher.variables.get(b"USER"):
             return os.fsdecode(name)
         try:
             return pwd.getpwuid(os.getuid()).pw_name
@@ -180,21 +179,21 @@ class ScriptTurn(Turn):
 
     def _write(self, file: int, name: str, data: bytes) -> None:
         try:
-            with self._spawner.rights:  # Root would be exempt from the account's quota.
+            with self.rights:  # Root would be exempt from the account's quota.
                 while data:
                     data = data[os.write(file, data) :]
         except OSError as error:
             self._write_error = _cannot_write(name, error)
 
     def _clear(self) -> None:
-        for stream in self._streams:
+        for stream in self.turn.streams:
             stream.copy = None
         while self._descriptors:
             try:
                 os.close(self._descriptors.pop())
             except OSError as error:  # NFS reports a full disk only now.
                 self._write_error = _cannot_write(self._batch["output"], error)
-        with self._spawner.rights:
+        with self.rights:
             outputs.remove(self._folder)
 
 
