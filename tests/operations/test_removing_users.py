@@ -4,6 +4,7 @@ import sqlalchemy
 
 from fairgrant import Client
 from tests.dashboard.visitor import Visitor
+from tests.harness import wait_until
 from tests.harness.sql import connect
 from tests.server.problems import problem
 
@@ -63,3 +64,17 @@ def test_jobs_that_outlived_their_owner_are_cancelled_before_they_can_start(make
         database.commit()
     cluster.start().add_agent("a")
     assert (cluster.wait(job)["state"], cluster.attempts(job)) == ("cancelled", [])
+
+
+def test_a_task_that_had_yet_to_reach_its_node_never_starts(make_cluster):
+    cluster = make_cluster().start()
+    link = cluster.link()
+    agent = cluster.add_agent("a", url=link.url)
+    link.cut()
+    wait_until(lambda: "cannot reach" in agent.output())
+    job = cluster.submit(["true"], api=cluster.api_for(cluster.add_user("ana")))
+    cluster.wait_for_tasks(job, running=1)
+    assert cluster.client.remove_user("ana") == [job]
+    link.mend()
+    assert cluster.wait(job)["state"] == "cancelled"
+    assert [each["message"] for each in cluster.attempts(job)] == ["it was never started"]

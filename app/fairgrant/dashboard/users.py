@@ -60,7 +60,9 @@ async def add_user(visit: Visitor) -> Response:
         return await _list(visit, problem=invalid_input(error.errors()))
     except Problem as problem:
         return await _list(visit, problem=problem)
-    return await visit.page("token.html", name=user["name"], token=user["token"])
+    return await visit.page(
+        "token.html", name=user["name"], token=user["token"], pin=visit.server.ca_fingerprint
+    )
 
 
 @router.get("/users/{name}")
@@ -122,7 +124,7 @@ async def add_token(visit: Visitor, name: NameInPath) -> Response:
         return await _one(visit, name, invalid_input(error.errors()))
     except Problem as problem:
         return await _one(visit, name, problem)
-    return await visit.page("token.html", name=name, token=token["token"])
+    return await visit.page("token.html", name=name, token=token["token"], pin=visit.server.ca_fingerprint)
 
 
 @router.post("/users/{name}/tokens/{token_id}/revoke")

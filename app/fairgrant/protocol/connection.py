@@ -82,8 +82,10 @@ class Connection:
             "timeout": httpx.Timeout(
                 seconds, connect=min(seconds or _CONNECT_SECONDS, _CONNECT_SECONDS)
             ).as_dict(),
-            "trace": partial(self._trace, url, call),
         }
+        # Tracing costs every request, and an agent on loopback needs none.
+        if call or self.target.proof or not url.startswith("http:"):
+            request.extensions["trace"] = partial(self._trace, url, call)
         try:
             self._trust.learn(url, self._fetch_ca)
             return self._pools[self._proxies.get(url)].handle_request(request)
