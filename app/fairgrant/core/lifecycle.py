@@ -97,12 +97,12 @@ def cancel(cluster: Cluster, job: Job) -> None:
         job.driver.version += 1
     for stage in job.stages.values():
         if stage.ending is None:
-            _cancel_waiting(cluster, stage)
+            cancel_waiting(cluster, stage)
         for grant in list(stage.grants.values()):
             slots.stop(cluster, grant, "cancelled")
 
 
-def _cancel_waiting(cluster: Cluster, stage: Stage) -> None:
+def cancel_waiting(cluster: Cluster, stage: Stage) -> None:
     for request in list(stage.requests.values()):
         demand.empty(cluster, request)
     for task in [task for task in stage.histories if task not in stage.running]:

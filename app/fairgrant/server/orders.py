@@ -83,11 +83,13 @@ async def reply(
     server: Server, pending: Pending, known: list[str], stale: list[int], hold_seconds: float
 ) -> SyncReply:
     launches: dict[str, Launch] = {}
+    # As it is before any read, during which the owner could be removed.
+    run_as = server.accounts.run_as
     for run in pending.runs:
         order = run.order
         # Not in the launch, which an agent keeps: a change of account must reach a stage's next task.
-        if run.owner in server.accounts.run_as:
-            order["account"] = server.accounts.run_as[run.owner]
+        if run.owner in run_as:
+            order["account"] = run_as[run.owner]
         if run.by_driver:
             definition = await server.read(jobs.command, run.stage_id, order["tasks"][0][0])
         else:

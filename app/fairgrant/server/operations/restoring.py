@@ -28,7 +28,7 @@ def guard_against_repeats(backup: Database) -> list[int]:
     for job in cluster.jobs.values():
         for stage in job.stages.values():
             if not (stage.rules.rerun or stage.ending or job.driver or job.cancelling):
-                lifecycle._cancel_waiting(cluster, stage)
+                lifecycle.cancel_waiting(cluster, stage)
                 found.add(job.id)
     cluster.counters.job += _SKIPPED_IDS
     writer.commit(cluster.take_changes(), Additions())
