@@ -47,7 +47,7 @@ def _names(names):
 def commands():
     yield "# Commands"
     yield (
-        "`fairgrant COMMAND --help` adds an example, and [the guide](../cli.md) covers what commands share. "
+        "`fairgrant COMMAND --help` adds an example, and [the guide](../start/connecting.md) says how they find the server. "
         "Those that talk to a server take `--url`, which is left out here."
     )
     described = {}
@@ -94,7 +94,7 @@ def _options(command, context):
 def routes():
     yield "# Routes"
     yield (
-        "All but `/metrics` are under `/api/v1`. [The guide](../rest.md) has paging and roles, and a running "
+        "All but `/metrics` are under `/api/v1`. [The guide](../guides/rest.md) has paging and errors, and a running "
         "server describes every parameter and reply at `/docs`. Required fields are in bold."
     )
     document = get_openapi(title="Fairgrant", version="1", routes=ROUTES)
@@ -139,7 +139,7 @@ def fields():
             JobSpec,
             StageFields,
         ),
-        ("A stage", "[Jobs](../jobs.md) explains these.", StageSpec, None),
+        ("A stage", "[Jobs](../guides/jobs.md) explains these.", StageSpec, None),
         (
             "Speculation",
             "The value of `speculate`, for which `true` gives these defaults.",
@@ -147,8 +147,8 @@ def fields():
             None,
         ),
         ("A Slurm script", "The value of `script`, for which a string gives `text`.", Script, None),
-        ("A queue", "[Sharing the cluster](../fairness.md) explains these.", QueueSettings, None),
-        ("A configuration", "The top of a [queue file](../queue-files.md).", Configuration, None),
+        ("A queue", "[Sharing the cluster](../cluster/queues.md) explains these.", QueueSettings, None),
+        ("A configuration", "The top of a [queue file](../cluster/queues.md#queue-files).", Configuration, None),
         ("A placement rule", "An entry of `placement`.", PlacementRule, None),
     ]:
         yield from (f"## {title}", lead)
@@ -170,7 +170,7 @@ def _default(field):
 def python():
     yield "# Python names"
     yield (
-        "These modules are public, and no others. [The guide](../python.md) shows them in use, and `help()` "
+        "These modules are public, and no others. [The guide](../guides/python.md) shows them in use, and `help()` "
         "adds the types. `fairgrant.replies` has the types of the dictionaries that calls return."
     )
     for module in (importlib.import_module(name) for name in MODULES if name != "fairgrant.replies"):

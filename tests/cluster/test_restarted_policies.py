@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import wait_until
 
-MANUAL = Path(__file__).parents[2] / "docs" / "fairness.md"
+MANUAL = Path(__file__).parents[2] / "docs/cluster/queues.md"
 
 
 @pytest.fixture

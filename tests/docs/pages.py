@@ -1,4 +1,4 @@
-"""The manual's pages and their code blocks. docs/development.md says how blocks are marked."""
+"""The manual's pages and their code blocks. docs/internals/development.md says how blocks are marked."""
 
 import re
 from dataclasses import dataclass

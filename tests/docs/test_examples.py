@@ -126,11 +126,11 @@ def cluster(shared_cluster):
 def test_a_page_runs(page, cluster, tmp_path):
     if page == "README.md":
         shutil.copy(ROOT / page, tmp_path)
-    elif page != "docs/tutorial.md":
+    elif page != "docs/start/tutorial.md":
         for name, text in PROPS.items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text)
-    queues = {"root.bio": {}, "root.ml": {}} if page != "docs/tutorial.md" else {}
+    queues = {"root.bio": {}, "root.ml": {}} if page != "docs/start/tutorial.md" else {}
     cluster.client.apply_configuration({"queues": queues})
     env = cluster.env()
     env["PATH"] = ACTIVATED

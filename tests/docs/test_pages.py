@@ -5,6 +5,7 @@ import pytest
 
 from docs import generate
 from fairgrant.protocol.sync import EndReason
+from tests.compatibility import surface
 from tests.docs.pages import PAGES, ROOT, tokens
 
 
@@ -46,8 +47,16 @@ def test_pages_that_the_code_names_exist():
 
 
 def test_every_reason_that_an_agent_gives_is_explained():
-    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("jobs.md", "gangs.md"))
+    pages = (ROOT / "docs/guides" / name for name in ("following.md", "gangs.md"))
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
     assert [reason for reason in get_args(EndReason) if f"`{reason}`" not in text] == []
+
+
+def test_every_code_of_why_is_explained():
+    codes = re.findall(r"^why (\w+)$", surface.RECORDING.read_text(encoding="utf-8"), re.MULTILINE)
+    text = (ROOT / "docs/guides/following.md").read_text(encoding="utf-8")
+    assert codes
+    assert [code for code in codes if f"`{code}`" not in text] == []
 
 
 def test_the_reference_is_current():

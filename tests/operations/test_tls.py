@@ -1,4 +1,4 @@
-"""HTTPS with a private CA, made by the commands in docs/security.md."""
+"""HTTPS with a private CA, made by the commands in docs/cluster/security.md."""
 
 import json
 import re
@@ -19,7 +19,7 @@ with gang.join() as group, group.step() as step:
 
 
 def make_certificates(folder):
-    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/cluster/security.md").read_text()
     script = re.search(r"```sh\n(openssl .*?)```", page, re.DOTALL)[1]
     subprocess.run(["sh", "-ec", script], cwd=folder, check=True, capture_output=True)
     return folder
