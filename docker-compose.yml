@@ -4,7 +4,7 @@
 #   docker compose exec server fairgrant run -- echo hello
 #   docker compose exec server fairgrant dashboard    # prints a link that signs you in
 #
-# docs/deploy.md has the rest.
+# docs/cluster/deploy.md has the rest.
 name: fairgrant
 
 x-fairgrant: &fairgrant

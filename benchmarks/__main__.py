@@ -114,7 +114,7 @@ def run(name, database, folder, options):
     help="Where SQLite goes. Not /tmp by default, which may be in memory and make commits free.",
 )
 def main(names, databases, folder, **options):
-    """Print the table of docs/performance.md, or the named benchmarks. Exits 1 if one fails or misses."""
+    """Run the main benchmarks, or those that are named. Exits 1 if one fails or misses its target."""
     folder.mkdir(parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the servers would be left running
     # Each agent has two connections, and the usual limit is 1,024 files.

@@ -47,8 +47,8 @@ def _names(names):
 def commands():
     yield "# Commands"
     yield (
-        "`fairgrant COMMAND --help` adds an example, and [the guide](../start/connecting.md) says how they find the server. "
-        "Those that talk to a server take `--url`, which is left out here."
+        "`fairgrant COMMAND --help` adds an example. "
+        "Commands that [talk to a server](../start/connecting.md) take `--url`, which is left out here."
     )
     described = {}
     for path, command in _commands(main, "fairgrant"):
@@ -94,8 +94,8 @@ def _options(command, context):
 def routes():
     yield "# Routes"
     yield (
-        "All but `/metrics` are under `/api/v1`. [The guide](../guides/rest.md) has paging and errors, and a running "
-        "server describes every parameter and reply at `/docs`. Required fields are in bold."
+        "All but `/metrics` are under `/api/v1`. [The guide](../guides/rest.md) has paging and errors, and "
+        "a running server describes every parameter and reply at `/docs`. Required fields are in bold."
     )
     document = get_openapi(title="Fairgrant", version="1", routes=ROUTES)
     sections = {}
@@ -148,7 +148,7 @@ def fields():
         ),
         ("A Slurm script", "The value of `script`, for which a string gives `text`.", Script, None),
         ("A queue", "[Sharing the cluster](../cluster/queues.md) explains these.", QueueSettings, None),
-        ("A configuration", "The top of a [queue file](../cluster/queues.md#queue-files).", Configuration, None),
+        ("A configuration", "The top of a [queue file](../cluster/queues.md).", Configuration, None),
         ("A placement rule", "An entry of `placement`.", PlacementRule, None),
     ]:
         yield from (f"## {title}", lead)
@@ -170,8 +170,8 @@ def _default(field):
 def python():
     yield "# Python names"
     yield (
-        "These modules are public, and no others. [The guide](../guides/python.md) shows them in use, and `help()` "
-        "adds the types. `fairgrant.replies` has the types of the dictionaries that calls return."
+        "These modules are public, and no others. [The guide](../guides/python.md) shows them in use, and "
+        "`help()` adds the types. `fairgrant.replies` has the types of the dictionaries that calls return."
     )
     for module in (importlib.import_module(name) for name in MODULES if name != "fairgrant.replies"):
         yield f"## {module.__name__}"

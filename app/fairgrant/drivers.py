@@ -1,4 +1,4 @@
-"""What `Client.driver` hands out. docs/drivers.md is the guide."""
+"""What `Client.driver` hands out. docs/guides/drivers.md is the guide."""
 
 from fairgrant.client.driver import Command, Driver, Event
 from fairgrant.client.driver_ledger import Request

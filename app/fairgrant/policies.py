@@ -1,4 +1,4 @@
-"""What a queue's policy is written with. docs/fairness.md shows how."""
+"""What a queue's policy is written with. docs/cluster/queues.md shows how."""
 
 from fairgrant.core.policies import Contender, Depth, Policy
 

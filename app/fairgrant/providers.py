@@ -1,4 +1,4 @@
-"""What a pool needs of a place that runs its agents. docs/pools.md shows how to add one."""
+"""What a pool needs of a place that runs its agents. docs/cluster/pools.md shows how to add one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

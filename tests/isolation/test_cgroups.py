@@ -1,4 +1,4 @@
-"""Limits that the kernel enforces. The real ones need TEST_CGROUP, as docs/development.md explains."""
+"""Limits that the kernel enforces. The real ones need TEST_CGROUP; see docs/internals/development.md."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The job routes, as docs/rest.md describes them."""
+"""The job routes, as docs/guides/rest.md describes them."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta

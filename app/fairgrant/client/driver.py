@@ -1,4 +1,4 @@
-"""Using the cluster as a resource manager. docs/drivers.md is the guide."""
+"""Using the cluster as a resource manager. docs/guides/drivers.md is the guide."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the server refuses or cuts. docs/limits.md lists these for users."""
+"""What the server refuses or cuts. docs/guides/limits.md lists these for users."""
 
 MIB = 1 << 20
 

@@ -1,4 +1,4 @@
-"""What is said about shipped folders and the outputs that come back. docs/shipping.md is the guide."""
+"""What is said about shipped folders and the outputs that come back. See docs/guides/shipping.md."""
 
 from typing import Literal, NotRequired
 

@@ -1,4 +1,4 @@
-"""What an agent and the server say to each other. docs/protocol.md explains the exchange.
+"""What an agent and the server say to each other. docs/internals/protocol.md explains the exchange.
 
 A *turn* is one run order: a task, and perhaps a backlog behind it, run one after another under one
 grant. It goes by the number of that order. Times are readings of the agent's monotonic clock, which

@@ -1,4 +1,4 @@
-"""A `concurrent.futures.Executor` whose workers run on the cluster. docs/executor.md is the guide."""
+"""A `concurrent.futures.Executor` whose workers run on the cluster. See docs/guides/executor.md."""
 
 import atexit
 import concurrent.futures

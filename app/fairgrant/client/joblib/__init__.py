@@ -1,1 +1,1 @@
-"""The backend for joblib. docs/joblib.md is the guide."""
+"""The backend for joblib. docs/guides/executor.md is the guide."""

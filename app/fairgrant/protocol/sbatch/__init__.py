@@ -1,1 +1,1 @@
-"""Reading Slurm batch scripts. docs/slurm-scripts.md gives the meaning of each directive."""
+"""Reading Slurm batch scripts. docs/guides/slurm-scripts.md lists the directives."""

@@ -1,4 +1,9 @@
-"""The relay's routes. Their bodies are opaque bytes; docs/executor.md describes the exchange."""
+"""The relay's routes, which serve only the Executor and may change with it. Their bodies are opaque bytes.
+
+The program leaves messages for workers, and acknowledges theirs by passing back a cursor. A worker posts its
+numbered message, and the reply is held until that is taken or the next is ready. Each side ignores numbers
+that it has seen. A restart changes the cursor's prefix, so the program sends its unanswered messages again.
+"""
 
 import asyncio
 from collections.abc import Callable
