@@ -12,9 +12,8 @@ from collections import Counter
 
 from benchmarks.measure import require
 from fairgrant import translate
-from fairgrant.core import configure, lifecycle
-from fairgrant.core.nodes import Offer
-from fairgrant.core.settings import StageRules
+from fairgrant.core import commands
+from fairgrant.core.model import Offer, StageRules
 from fairgrant.protocol.queues import Configuration
 from fairgrant.server.main import COLLECTOR_THRESHOLDS
 from fairgrant.simulator.machine import Run, Simulation
@@ -31,9 +30,11 @@ def grant_timer(scale):
     cluster = simulation.cluster
     weights = {f"root.lab{n % 10}.team{n}": 1 + n // 10 % 2 for n in range(round(1000 * scale))}
     queues = Configuration.model_validate({"queues": {path: {"weight": it} for path, it in weights.items()}})
-    configure.apply(cluster, {path: translate.queue_rules(it) for path, it in queues.queues.items()})
+    simulation.apply(
+        commands.Configure({path: translate.queue_rules(it) for path, it in queues.queues.items()})
+    )
     for n in range(round(1000 * scale)):
-        simulation.add_node(f"node{n}", Offer({"cpu": 32_000, "memory": 128 * GIB}))
+        simulation.start_agent(f"node{n}", Offer({"cpu": 32_000, "memory": 128 * GIB}))
     # So that tasks end at the same rate, about 2,000 a second, at every scale.
     mean = 4.0 * scale
     rules = [
@@ -47,7 +48,7 @@ def grant_timer(scale):
     ]
 
     def submit(queue, stage_rules):
-        job = lifecycle.submit(cluster, f"user-of-{queue.name}", queue, [(stage_rules, 1)])
+        job = simulation.apply(commands.Submit(f"user-of-{queue.name}", queue.path, [(stage_rules, 1)]))
         simulation.behave(job, [lambda *_: Run(chance.uniform(0.1, 1.9) * mean)])
 
     for path in [*weights] * 130:

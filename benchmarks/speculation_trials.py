@@ -1,6 +1,7 @@
 """One job among stragglers, on the real core and a virtual clock, under our rule or one of Spark's."""
 
 import contextlib
+import functools
 import math
 import random
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from statistics import median
 from unittest import mock
 
 from benchmarks.measure import require
-from fairgrant.core import speculation
+from fairgrant.core.schedule import speculation
 from tests.core.world import FOREVER, Run, World
 
 HOSTS = [f"h{number}" for number in range(10)]
@@ -34,21 +35,21 @@ class Rule:
     progress: str | None = None  # "even" or "bent"
 
 
-@dataclass(frozen=True)
-class _Run(Run):
-    bend: float = 1.0
-
-
 class _World(World):
     """Progress may be bent, and is reported on a common beat so that one round takes in many reports."""
 
-    def _tick(self, turn):
+    def __init__(self, nodes, bend_of):
+        super().__init__(nodes)
+        self._bend_of = bend_of
+
+    def report_progress(self, turn):
         run, age = turn.run, self.now - turn.started_at
         if age <= min(run.stalls_after, run.seconds):
             if age > LAUNCH_SECONDS:
-                self._progress(turn, ((age - LAUNCH_SECONDS) / (run.seconds - LAUNCH_SECONDS)) ** run.bend)
+                done = (age - LAUNCH_SECONDS) / (run.seconds - LAUNCH_SECONDS)
+                self.report_running(turn, done ** self._bend_of(turn.task))
             beat = round(self.now / run.reports_every) + 1
-            self._soon(beat * run.reports_every - self.now, self._tick, turn)
+            self.later(beat * run.reports_every - self.now, self.report_progress, turn)
 
 
 def synthetic(count, skew, seed):
@@ -69,15 +70,17 @@ def trial(sizes, time_limit, trouble, rule, seed):
 
     def takes(start):
         seconds = LAUNCH_SECONDS + sizes[start.task] * (SLOWDOWN if start.node in slow else 1)
-        stalls_after, bend = FOREVER, 1.0
+        stalls_after = FOREVER
         if trouble.hangs:
             luck = random.Random(f"hang {seed} {start.task} {start.number}")
             stalls_after = luck.random() * seconds if luck.random() < HANG_RATE else FOREVER
-        if rule.progress == "bent":
-            bend = 0.35 * 8 ** random.Random(f"bend {seed} {start.task}").random()
-        return _Run(seconds, reports_every=beat, stalls_after=stalls_after, bend=bend)
+        return Run(seconds, reports_every=beat, stalls_after=stalls_after)
 
-    world = _World({name: {"cpu": SLOTS} for name in HOSTS})
+    @functools.cache
+    def bend_of(task):
+        return 0.35 * 8 ** random.Random(f"bend {seed} {task}").random() if rule.progress == "bent" else 1.0
+
+    world = _World({name: {"cpu": SLOTS} for name in HOSTS}, bend_of)
     with (
         mock.patch.object(speculation, "review", _spark(*rule.spark))
         if rule.spark
@@ -97,7 +100,7 @@ def _spark(multiplier, quantile):
     """Spark's rule in place of ours. Placement stays ours, as does all that follows a request."""
 
     def review(cluster):
-        stages, cluster.unreviewed = cluster.unreviewed, {}
+        stages, cluster.agenda.unreviewed = cluster.agenda.unreviewed, {}
         for stage in stages:
             if not stage.running or stage.succeeded < max(math.floor(quantile * stage.size), 1):
                 continue

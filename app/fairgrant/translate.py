@@ -7,16 +7,20 @@ from functools import lru_cache
 from importlib.metadata import entry_points
 from typing import Any
 
-from fairgrant.core.policies import UNIT_WEIGHT, Policy, find_policy, register_policy
-from fairgrant.core.resources import Kind, shape_of
-from fairgrant.core.settings import (
+from fairgrant.core.model import (
     NO_NAMES,
+    UNIT_WEIGHT,
     Bound,
     ClusterRules,
+    Kind,
     PlacementRule,
+    Policy,
     QueueRules,
     SpeculationRules,
     StageRules,
+    find_policy,
+    register_policy,
+    shape_of,
 )
 from fairgrant.protocol.jobs import StageSpec
 from fairgrant.protocol.queues import Configuration, QueueSettings

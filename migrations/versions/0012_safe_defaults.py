@@ -1,4 +1,4 @@
-"""Submitters' environments, unmet dependencies, outputs' receipts, run times and agents' protocols."""
+"""Submitters' environments, unmet dependencies, outputs' receipts, run times and outdated agents."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def upgrade() -> None:
     op.add_column("stages", sa.Column("typical_seconds", sa.Double()))
     op.add_column("attempts", sa.Column("log_cut", sa.Boolean()))
     op.add_column("attempts", sa.Column("receipt", sa.Text()))
-    op.add_column("nodes", sa.Column("protocol", sa.Integer(), nullable=False, server_default="1"))
+    op.add_column("nodes", sa.Column("outdated", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.execute(
         "UPDATE stages SET typical_seconds = (SELECT avg(ended_at - started_at) FROM attempts "
         "WHERE stage_id = stages.id AND state = 'succeeded' AND reason IS NULL) WHERE ending IS NULL"

@@ -67,11 +67,18 @@ def current(server_url):
     return lines
 
 
-def breaks(old, new):
+def announced():
+    """The names that the changelog shows as code."""
+    return set(re.findall(r"`([^`]+)`", (_PACKAGE.parents[1] / "CHANGELOG.md").read_text(encoding="utf-8")))
+
+
+def breaks(old, new, named=frozenset()):
+    """A removal is accepted if its own name, the last on its line, is among those `named`."""
     gone = {line for line in old - new if not line.endswith(REQUIRED)}
+    accepted = {line for line in gone if line.split()[-1].strip("'").rpartition(".")[2] in named}
     demands = {line.removesuffix(REQUIRED) for line in new - old if line.endswith(REQUIRED)}
     return [
-        *(f"removed: {line}" for line in sorted(gone) if _parent(line) not in gone),
+        *(f"removed: {line}" for line in sorted(gone - accepted) if _parent(line) not in gone),
         *(f"now required: {line}" for line in sorted(demands) if _parent(line) in old),
     ]
 
@@ -82,7 +89,7 @@ def read(path=RECORDING):
 
 def record(lines, path=RECORDING):
     """Returns what the lines would break, and writes them only if that is nothing."""
-    found = breaks(read(path), lines) if path.exists() else []
+    found = breaks(read(path), lines, announced()) if path.exists() else []
     if not found:
         path.write_text("".join(f"{line}\n" for line in sorted(lines)), encoding="utf-8")
     return found

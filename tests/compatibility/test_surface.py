@@ -17,7 +17,12 @@ def test_nothing_that_was_recorded_is_gone_or_asks_for_more(request):
     if not surface.RECORDING.exists():
         missing("the public surface has not been recorded; run `make surface`")
     present = surface.current(request.getfixturevalue("cluster").url)
-    assert surface.breaks(surface.read(), present) == []
+    assert surface.breaks(surface.read(), present, surface.announced()) == []
+
+
+def test_a_removal_passes_only_if_the_changelog_names_it():
+    old = {"cli fairgrant run > --old", "cli fairgrant run > --old > takes a value", "error 'gone'"}
+    assert surface.breaks(old, set(), {"--old"}) == ["removed: error 'gone'"]
 
 
 def route(request, reply):

@@ -2,9 +2,8 @@
 
 import pytest
 
-from fairgrant.core import access
-from fairgrant.core.errors import Refusal
-from fairgrant.core.settings import User
+from fairgrant.core.lifecycle import access
+from fairgrant.core.model import Refusal, User
 from tests.core.world import World
 
 LISTS = {

@@ -3,7 +3,10 @@
 import pytest
 
 from fairgrant import translate
-from fairgrant.core import accounts, drivers, scheduler, shares, sync
+from fairgrant.core import commands
+from fairgrant.core.lifecycle import accounts
+from fairgrant.core.model import Wish
+from fairgrant.core.schedule import offers, shares
 from tests.core.world import Run, World
 
 ROOT = {"cpu": 2, "accounts": "mapped"}
@@ -12,7 +15,7 @@ REFUSED = Run(0, exit_code=1, reason="no_account")
 
 def world_with(nodes, queues=None, **mapping):
     world = World(nodes, queues)
-    world.do(accounts.assign, mapping)
+    world.do(commands.SetAccounts(mapping))
     return world
 
 
@@ -23,7 +26,7 @@ def test_only_admins_and_mapped_users_get_the_node_and_the_rest_are_told_the_rem
     assert list(world.why(jobs["cy"])) == ["unmapped_user"]
     assert "fairgrant users set cy --account" in world.why(jobs["cy"])["unmapped_user"]
 
-    world.do(accounts.assign, {"cy": "c"})
+    world.do(commands.SetAccounts({"cy": "c"}))
     assert [job.grants for job in jobs.values()] == [1, 1, 1]
 
 
@@ -54,8 +57,8 @@ def test_a_round_does_not_look_at_each_of_an_unmapped_users_jobs(monkeypatch):
     world = world_with({"a": ROOT})
     for _ in range(50):
         world.submit(owner="cy", later=True)
-    examined, examine = [], scheduler.examine
-    monkeypatch.setattr(scheduler, "examine", lambda *given: examined.append(1) or examine(*given))
+    examined, examine = [], offers.examine
+    monkeypatch.setattr(offers, "examine", lambda *given: examined.append(1) or examine(*given))
     world.round()
     assert len(examined) == 1
 
@@ -77,8 +80,8 @@ def test_a_node_that_lacks_the_account_is_tried_now_and_then_at_no_cost_to_the_t
 @pytest.mark.parametrize(
     "remedy",
     [
-        lambda world: world.do(accounts.assign, {"ana": "other"}),
-        lambda world: world.do(sync.resume, world.node("a")),
+        lambda world: world.do(commands.SetAccounts({"ana": "other"})),
+        lambda world: world.do(commands.Resume("a")),
         lambda world: world.add_node("a", **ROOT),
     ],
 )
@@ -87,7 +90,7 @@ def test_that_node_is_tried_at_once_after_a_remedy(remedy):
     job = world.submit(REFUSED)
     world.advance(1)
     world.behave(job, 5)
-    world.do(accounts.assign, {"ana": "ana", "ben": "ben"})
+    world.do(commands.SetAccounts({"ana": "ana", "ben": "ben"}))
     assert job.grants == 0
     remedy(world)
     assert job.grants == 1
@@ -95,8 +98,8 @@ def test_that_node_is_tried_at_once_after_a_remedy(remedy):
 
 def test_a_driver_loses_its_idle_grants_with_its_account():
     world = world_with({"a": ROOT}, ana="ana")
-    job = world.do(drivers.open_driver, "ana", world.queue("default"), 0, 60)
-    world.do(drivers.add, job, [drivers.Wish(1, "main", translate.kind_of({"cpu": 1}, {}))])
+    job = world.do(commands.OpenDriver("ana", world.queue("default").path, 0, 60))
+    world.do(commands.AddRequests(job.id, [Wish(1, "main", translate.kind_of({"cpu": 1}, {}))]))
     assert job.grants == 1
-    world.do(accounts.assign, {})
+    world.do(commands.SetAccounts({}))
     assert (job.grants, job.driver.revoked) == (0, {1: "node_unavailable"})

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from fairgrant.core import gangs, lifecycle
+from fairgrant.core import commands
+from fairgrant.core.lifecycle import gangs
 from tests.core.world import FOREVER, Run, World
 
 
@@ -172,8 +173,8 @@ def test_a_blamed_member_is_the_one_that_failed_whoever_exits_first():
     world = World(nodes(1, 2))
     job = gang(world, 2, rank_does(1, Run(100, stops_in=3)))
     stage = job.stages["main"]
-    world.do(gangs.fail, stage, 1, "rendezvous_timeout", "it did not arrive")
-    world.do(gangs.fail, stage, 0, "aborted", "too late")
+    world.do(commands.FailGang(job.id, "main", 1, "rendezvous_timeout", "it did not arrive"))
+    world.do(commands.FailGang(job.id, "main", 0, "aborted", "too late"))
     assert gangs.first_cause(stage) == "rank 1: it did not arrive"
     world.finish()
     assert [(each.state, each.reason) for each in world.attempts_of(job)] == [
@@ -201,7 +202,7 @@ def test_a_cancelled_gang_ends_whole_and_retry_brings_it_back_whole(moment):
     runs = {0: 1, 1: Run(2, exit_code=1), 2: Run(100, stops_in=2)}
     job = gang(world, 3, lambda start: runs[start.task], retries=5)
     world.advance(moment)
-    world.do(lifecycle.cancel, job)
+    world.do(commands.Cancel(job.id))
     world.finish()
     assert (job.ending, job.stages["main"].cancelled) == ("cancelled", 3)
 

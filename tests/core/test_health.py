@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from fairgrant.core import sync
-from fairgrant.core.nodes import EVERYONE
+from fairgrant.core import commands
+from fairgrant.core.model import EVERYONE
 from tests.core.world import FOREVER, Run, World
 
 FAILS = Run(0.01, exit_code=1)
@@ -190,7 +190,7 @@ def test_resume_lifts_a_quarantine_at_once_for_a_running_job_too():
     job = world.submit(bad_on("a"), count=500, retries=1)
     world.run_until(lambda: quarantines(world))
     world.behave(job, 1)
-    world.do(sync.resume, world.node("a"))
+    world.do(commands.Resume("a"))
     assert (quarantines(world), world.nodes_of(job)["a"]) == (set(), 4)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import pairwise
 from random import Random
 
-from fairgrant.core import lifecycle, sync
+from fairgrant.core import commands
 from tests.core.chance import seeds, some_job, some_nodes, some_tree
 from tests.core.world import FOREVER, Run, World
 
@@ -154,10 +154,10 @@ def test_a_job_after_a_failed_job_waits_until_a_retry_succeeds():
 def test_a_hold_lets_running_tasks_finish_and_starts_no_more_until_release():
     world = one_node(2)
     job = world.submit(10, count=4)
-    world.do(lifecycle.hold, job, True)
+    world.do(commands.Hold(job.id))
     world.advance(100)
     assert (counts(job), job.grants) == ((2, 0, 0), 0)
-    world.do(lifecycle.hold, job, False)
+    world.do(commands.Hold(job.id, held=False))
     assert world.finish() == 110
 
 
@@ -166,7 +166,7 @@ def test_a_hold_takes_back_the_backlogs_of_short_tasks():
     job = world.submit(0.001, count=10_000)
     world.advance(0.1)
     done = counts(job)[0]
-    world.do(lifecycle.hold, job, True)
+    world.do(commands.Hold(job.id))
     world.advance(10)
     assert counts(job)[0] <= done + 2
 
@@ -174,7 +174,7 @@ def test_a_hold_takes_back_the_backlogs_of_short_tasks():
 def test_a_cancelled_job_keeps_its_room_and_its_state_until_its_processes_are_gone():
     world = one_node(2)
     job = world.submit(Run(FOREVER, stops_in=5), count=10**6)
-    world.do(lifecycle.cancel, job)
+    world.do(commands.Cancel(job.id))
     following = world.submit(1)
     assert (job.state, job.cancelling) == ("running", True)
     world.finish()
@@ -188,7 +188,7 @@ def test_a_cancel_ends_a_job_whatever_it_waits_for():
     jobs = [world.submit(held=True), world.submit(after_jobs=[delayed.id], stages=DIAMOND), delayed]
     world.advance(1.5)
     for job in jobs:
-        world.do(lifecycle.cancel, job)
+        world.do(commands.Cancel(job.id))
     world.advance(100)
     assert ({job.ending for job in jobs}, len(world.attempts)) == ({"cancelled"}, 1)
 
@@ -234,9 +234,9 @@ def test_through_any_events_each_task_succeeds_once_and_nothing_is_left_behind(s
         *[submit] * 3,
         restart,
         reshape,
-        lambda job: world.do(rng.choice([sync.drain, sync.resume]), world.node(rng.choice(list(nodes)))),
-        lambda job: job.ending or world.do(lifecycle.hold, job, not job.held),
-        lambda job: job.ending or world.do(lifecycle.cancel, job),
+        lambda job: world.do(rng.choice([commands.Drain, commands.Resume])(rng.choice(list(nodes)))),
+        lambda job: job.ending or world.do(commands.Hold(job.id, held=not job.held)),
+        lambda job: job.ending or world.do(commands.Cancel(job.id)),
         retry,
     ]
     submit(None)
@@ -244,7 +244,7 @@ def test_through_any_events_each_task_succeeds_once_and_nothing_is_left_behind(s
         rng.choice(events)(rng.choice(jobs))
         world.advance(rng.choice([0, 0.005, 1, 8]))
     for job in list(world.cluster.jobs.values()):
-        world.do(lifecycle.cancel, job)
+        world.do(commands.Cancel(job.id))
     world.finish()
     world.round()
 

@@ -1,10 +1,9 @@
-from fairgrant.core import lifetimes
 from tests.core.world import Run, World
 
 
 def ending(seconds, **others):
     world = World({"brief": {"cpu": 1}, **others})
-    world.do(lifetimes.note_end, world.node("brief"), seconds)
+    world.sync("brief", ends_at=seconds)
     return world
 
 
@@ -32,7 +31,7 @@ def test_tasks_without_a_limit_are_judged_by_what_their_siblings_took():
 def test_an_allocation_that_is_extended_takes_longer_tasks_at_once():
     world = ending(60)
     job = world.submit(time_limit="1h")
-    world.do(lifetimes.note_end, world.node("brief"), 7200)
+    world.sync("brief", ends_at=7200)
     assert world.nodes_of(job) == {"brief": 1}
 
 
@@ -41,7 +40,7 @@ def test_no_room_is_reserved_on_a_node_that_will_have_ended_by_then():
     world.add_node("lasting", cpu=2)
     world.submit(100, time_limit=100, prefer=["brief"])
     world.submit(200, time_limit=200, resources={"cpu": 2})
-    world.do(lifetimes.note_end, world.node("brief"), 150)
+    world.sync("brief", ends_at=150)
     wide = world.submit(100, time_limit=100, resources={"cpu": 2})
     small = world.submit(140, time_limit=140)
     assert world.nodes_of(small) == {"brief": 1}
@@ -50,7 +49,7 @@ def test_no_room_is_reserved_on_a_node_that_will_have_ended_by_then():
 
 def test_room_freed_by_preemption_is_not_given_once_the_node_would_end_too_soon():
     world = World({"brief": {"cpu": 2}}, {"hog": {}, "meek": {"preempt_after": 0}})
-    world.do(lifetimes.note_end, world.node("brief"), 100)
+    world.sync("brief", ends_at=100)
     world.submit(Run(1000, stops_in=30), queue="hog", count=2)
     late = world.submit(80, queue="meek", time_limit=90, rerun=False)
     world.advance(50)

@@ -1,6 +1,6 @@
 """Which node a task gets."""
 
-from fairgrant.core import sync
+from fairgrant.core import commands
 from tests.core.world import World
 
 
@@ -67,7 +67,7 @@ def test_a_task_waits_a_short_while_for_its_preferred_node_and_then_takes_any():
 
 def test_nothing_waits_for_a_preferred_node_that_could_not_take_it():
     world = World({"small": {"cpu": 1}, "drained": {"cpu": 8}, "big": {"cpu": 8}})
-    world.do(sync.drain, world.node("drained"))
+    world.do(commands.Drain("drained"))
     for name in ("small", "drained", "unknown"):
         assert world.submit(prefer=[name], resources={"cpu": 2}).started_at == 0
 
@@ -75,8 +75,8 @@ def test_nothing_waits_for_a_preferred_node_that_could_not_take_it():
 def test_a_draining_node_finishes_its_tasks_and_takes_more_only_when_resumed():
     world = World({"a": {"cpu": 1}})
     job = world.submit(10, count=2)
-    world.do(sync.drain, world.node("a"))
+    world.do(commands.Drain("a"))
     world.advance(100)
     assert (job.stages["main"].succeeded, job.grants, world.node("a").state) == (1, 0, "drained")
-    world.do(sync.resume, world.node("a"))
+    world.do(commands.Resume("a"))
     assert world.finish() == 110

@@ -5,9 +5,7 @@ from collections import Counter
 
 import pytest
 
-from fairgrant.core import policies
-from fairgrant.core.errors import Refusal
-from fairgrant.core.policies import Depth, FairShare, Policy, find_policy, register_policy
+from fairgrant.core.model import Depth, FairShare, Policy, Refusal, find_policy, policies, register_policy
 from tests.core.world import World
 
 ENDLESS = 10**6
@@ -39,8 +37,8 @@ class Backwards(Policy):
         ("Fifo", "fifo"),
         (FairShare, "fair"),
         ("FairShare", "fair"),
-        ("fairgrant.core.policies.FirstInFirstOut", "fifo"),
-        ("fairgrant.core.policies:FairShare", "fair"),
+        ("fairgrant.core.model.policies.FirstInFirstOut", "fifo"),
+        ("fairgrant.core.model.policies:FairShare", "fair"),
         (f"{YARN}.DominantResourceFairnessPolicy", "drf"),
         (f"{YARN}.FairSharePolicy", "fair"),
         (f"{YARN}.FifoPolicy", "fifo"),

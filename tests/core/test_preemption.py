@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from fairgrant.core import lifecycle
+from fairgrant.core import commands
 from tests.core.world import FOREVER, Run, World
 
 ENDLESS = 10**6
@@ -69,9 +69,9 @@ def test_the_wait_starts_again_after_a_break_in_starvation():
     world.submit(count=2)
     late = world.submit(queue="late")
     world.advance(8)
-    world.do(lifecycle.hold, late, True)
+    world.do(commands.Hold(late.id))
     world.advance(1)
-    world.do(lifecycle.hold, late, False)
+    world.do(commands.Hold(late.id, held=False))
 
     world.advance(30)
 
@@ -214,7 +214,7 @@ def test_room_held_for_a_job_that_is_cancelled_goes_back():
     late = world.submit(queue="late", resources={"cpu": 2})
     world.run_until(lambda: world.preemptions)
 
-    world.do(lifecycle.cancel, late)
+    world.do(commands.Cancel(late.id))
     world.advance(6)
 
     assert (hog.grants, len(world.preemptions), world.cluster.claims) == (4, 2, [])

@@ -7,9 +7,9 @@ from random import Random
 
 import pytest
 
-from fairgrant.core import lifecycle, shares
-from fairgrant.core.policies import Contender, find_policy
-from fairgrant.core.resources import ratio
+from fairgrant.core import commands
+from fairgrant.core.model import Contender, find_policy, ratio
+from fairgrant.core.schedule import shares
 from tests.core.chance import seeds, some_job, some_nodes, some_tree, some_world
 from tests.core.world import FOREVER, Run, World
 
@@ -140,7 +140,7 @@ def run_busily(seed, check, preempt=False, **fixed):
         world.submit(**some_job(rng, world, **fixed))
         world.advance(rng.choice([0, 1, 10]))
         if rng.random() < 0.1 and world.cluster.jobs:
-            world.do(lifecycle.cancel, rng.choice(list(world.cluster.jobs.values())))
+            world.do(commands.Cancel(rng.choice(list(world.cluster.jobs))))
     world.run_until(lambda: not any(job.grants for job in world.cluster.jobs.values()))
     assert not list(eager(world))
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fairgrant.core import lifecycle
-from fairgrant.core.scheduler import PATIENCE_SECONDS
+from fairgrant.core import commands
+from fairgrant.core.schedule.starvation import PATIENCE_SECONDS
 from tests.core.world import World
 
 ENDLESS = 10**6
@@ -96,13 +96,13 @@ def test_no_gap_is_known_behind_tasks_without_a_time_limit():
     assert wide.started_at == 100
 
 
-@pytest.mark.parametrize("event", [lifecycle.cancel, lambda cluster, job: lifecycle.hold(cluster, job, True)])
+@pytest.mark.parametrize("event", [commands.Cancel, commands.Hold])
 def test_a_reservation_goes_with_its_request(event):
     world, wide = gap()
     behind = world.submit(count=2)
     assert behind.grants == 0
 
-    world.do(event, wide)
+    world.do(event(wide.id))
 
     assert behind.grants == 2
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from fairgrant.core import lifecycle, shares
-from fairgrant.core.errors import Refusal
+from fairgrant.core import commands
+from fairgrant.core.model import Refusal
+from fairgrant.core.schedule import shares
 from tests.core.world import World
 
 ENDLESS = 10**6
@@ -120,7 +121,7 @@ def test_jobs_behind_a_limit_start_in_order_and_one_that_cannot_run_takes_no_pla
 def test_a_held_job_gives_up_its_place_once_its_tasks_have_ended():
     world = World({"a": {"cpu": 1}}, {"default": {"max_running_jobs": 1}})
     first, second = world.submit(10, count=2), world.submit(10)
-    world.do(lifecycle.hold, first, True)
+    world.do(commands.Hold(first.id))
     assert world.finish(second) == 20
 
 

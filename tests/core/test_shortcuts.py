@@ -6,7 +6,9 @@ from collections import Counter
 
 import pytest
 
-from fairgrant.core import outlooks, placement, scheduler
+from fairgrant.core.model import availability
+from fairgrant.core.schedule import offers, placement
+from fairgrant.core.schedule.reservations import Reservations
 from tests.core.chance import seeds, some_job, some_world
 from tests.core.turmoil import Turmoil
 from tests.core.world import World
@@ -19,7 +21,9 @@ def test_a_round_leaves_nothing_that_could_start(seed):
         for job in cluster.jobs.values():
             for request in job.stages["main"].requests.values():
                 if request.wanted and job.queue.backfill != "none":
-                    assert not isinstance(scheduler.examine(cluster, request, cluster.reservations), dict)
+                    assert not isinstance(
+                        offers.examine(cluster, request, Reservations(cluster, cluster.reservations)), dict
+                    )
 
     rng = random.Random(seed)
     world = some_world(rng, job_limits=seed % 2)
@@ -36,7 +40,9 @@ def test_the_indexes_agree_with_a_search_from_scratch(seed):
         stages = [stage for job in cluster.jobs.values() for stage in job.stages.values()]
         waiting = [request for stage in stages for request in stage.requests.values() if request.wanted]
         limits = Counter((it.kind, it.stage.rules.time_limit or math.inf) for it in waiting)
-        assert limits == {(k, it): n for k, counts in cluster.root.limits.items() for it, n in counts.items()}
+        assert limits == {
+            (k, it): n for k, counts in cluster.root.waiting.items() for it, n in counts.items()
+        }
         for request in waiting:
             kind, suitable = request.kind, nodes.suitable(request.kind)
             fitting = [it for it in nodes.by_name.values() if it.place and it.room.fits(kind.shape)]
@@ -44,8 +50,10 @@ def test_the_indexes_agree_with_a_search_from_scratch(seed):
             willing = {it for it in suitable if not placement.objection(cluster, request, it)}
             assert placement.usable_set(cluster, request) == willing
             starts = [
-                outlooks.outlook(it.room, outlooks.in_leaving_order(it.grants.values()), kind.unit).start
-                for it in outlooks.soonest(nodes, kind)
+                availability.first_fit(
+                    it.room, availability.in_leaving_order(it.grants.values()), kind.unit
+                ).start
+                for it in nodes.soonest(kind)
             ]
             assert (starts, len(starts)) == (sorted(starts), len(suitable))
 
@@ -63,8 +71,8 @@ def test_a_hole_is_filled_without_a_look_at_the_queues_that_cannot_use_it(time_l
     for queue in queues:
         world.submit(queue=queue, count=5, resources={"cpu": 2}, time_limit=time_limit)
     tiny = world.submit(10, queue="tiny", count=50)
-    examined, real = [], scheduler.examine
-    monkeypatch.setattr(scheduler, "examine", lambda *given: examined.append(given) or real(*given))
+    examined, real = [], offers.examine
+    monkeypatch.setattr(offers, "examine", lambda *given: examined.append(given) or real(*given))
     world.advance(100)
     assert tiny.stages["main"].succeeded >= 10
     assert len(examined) < 100
@@ -77,8 +85,8 @@ def test_a_users_wide_kinds_are_passed_together(monkeypatch):
     world.advance(0)
     narrow = world.submit(10, count=50, max_running=1, time_limit=20)
     world.advance(10)
-    examined, real = [], scheduler.examine
-    monkeypatch.setattr(scheduler, "examine", lambda *given: examined.append(given) or real(*given))
+    examined, real = [], offers.examine
+    monkeypatch.setattr(offers, "examine", lambda *given: examined.append(given) or real(*given))
     world.advance(100)
     assert narrow.stages["main"].succeeded == 11
     assert len(examined) < 40
@@ -112,8 +120,8 @@ def test_queues_at_their_own_limits_are_not_tried_again_and_again(settings, rule
         for cpus in (2, 3, 1):
             world.submit(1000, queue=queue, owner=queue, resources={"cpu": cpus}, later=True)
     busy = world.submit(1, queue="free", count=100, max_running=4, resources={"cpu": 10})
-    examined, real = [], scheduler.examine
-    monkeypatch.setattr(scheduler, "examine", lambda *given: examined.append(given) or real(*given))
+    examined, real = [], offers.examine
+    monkeypatch.setattr(offers, "examine", lambda *given: examined.append(given) or real(*given))
     assert world.finish(busy) == 25
     assert len(examined) < 200
     assert world.finish() <= 3000
@@ -134,5 +142,5 @@ def test_a_resting_queue_still_says_what_its_room_is_kept_for():
     narrow = world.submit(queue="small")
     world.submit(queue="first", resources={"cpu": 0.5}, count=2)
     world.advance(1)
-    assert world.queue("small").resting
+    assert world.queue("small").at_limit
     assert f"job {wide.id}" in world.why(narrow)["reserved"]

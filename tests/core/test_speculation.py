@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairgrant.core import lifecycle
+from fairgrant.core import commands
 from tests.core.world import FOREVER, Run, World
 
 TWO_NODES = {"a": {"cpu": 4}, "b": {"cpu": 4}}
@@ -156,11 +156,11 @@ def test_a_copy_carries_on_without_its_original(fate):
 def test_a_cancel_ends_both_attempts_and_a_hold_stops_copies():
     world = World(TWO_NODES)
     job = world.submit(usually(10, n1=FOREVER, n2=FOREVER), count=4, speculate=True)
-    world.do(lifecycle.hold, job, True)
+    world.do(commands.Hold(job.id))
     world.advance(100)
     assert world.copies == []
-    world.do(lifecycle.hold, job, False)
-    world.do(lifecycle.cancel, job)
+    world.do(commands.Hold(job.id, held=False))
+    world.do(commands.Cancel(job.id))
     world.finish()
     assert (story(world), job.stages["main"].cancelled) == ([("a", "cancelled"), ("b", "cancelled")], 1)
 

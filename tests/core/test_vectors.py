@@ -4,16 +4,15 @@ import json
 
 import pytest
 
-from fairgrant.core import configure, shares
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.policies import UNIT_WEIGHT, Contender, find_policy
-from fairgrant.core.settings import QueueRules
+from fairgrant.core.lifecycle import configure
+from fairgrant.core.model import UNIT_WEIGHT, Cluster, Contender, QueueRules, find_policy
+from fairgrant.core.schedule import shares
 from tests.core.world import World
 
 MIB = 2**20
 UNLIMITED = 2**100
 
-# Where the vectors follow a quirk of Hadoop's. docs/fairness.md says why each differs.
+# Where the vectors follow a quirk of Hadoop's. docs/cluster/yarn.md says why each differs.
 OUR_ORDERS = {
     "drf_minimum_on_other_resource_ignored": ["a", "b"],
     "drf_idle_with_cpu_minimum_not_needy": ["a", "b"],

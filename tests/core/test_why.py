@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from fairgrant.core import lifecycle, sync, why
+from fairgrant.core import commands
+from fairgrant.core.schedule import why
 from tests.core.chance import USERS, seeds
 from tests.core.world import Run, World
 
@@ -35,7 +36,7 @@ def test_another_job():
         "dependency": "It runs after job 1, which has not ended. See `fairgrant why 1`."
     }
 
-    world.do(lifecycle.cancel, cancelled)
+    world.do(commands.Cancel(cancelled.id))
     world.advance(2)
 
     assert world.why(one) == {
@@ -149,7 +150,7 @@ def test_no_node_suits(job, code, words):
 
 def test_the_nodes_that_suit_are_out_of_service():
     world = World({"a": {"cpu": 8}, "b": {"cpu": 8}, "small": {"cpu": 1}})
-    world.do(sync.drain, world.node("a"))
+    world.do(commands.Drain("a"))
     world.lose("b")
     assert world.why(world.submit(resources={"cpu": 2})) == {
         "nodes_unavailable": "No node that could hold 2 cpu is available: a is drained, b is lost. "

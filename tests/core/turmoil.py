@@ -2,7 +2,7 @@
 
 import random
 
-from fairgrant.core import gangs, lifecycle, sync
+from fairgrant.core import commands
 from tests.core.world import Run
 
 NODES = {"a": {"cpu": 4, "memory": "8G"}, "b": {"cpu": 2, "memory": "8G"}, "g": {"cpu": 4, "gpu": 2}}
@@ -43,9 +43,9 @@ class Turmoil:
         for name, amounts in NODES.items():
             if world.node(name).presence != "present":
                 world.add_node(name, **amounts)
-            world.do(sync.resume, world.node(name))
+            world.do(commands.Resume(name))
         for job in list(world.cluster.jobs.values()):
-            world.do(lifecycle.hold, job, False)
+            world.do(commands.Hold(job.id, held=False))
 
     def _submit(self):
         pick = self.random.choice
@@ -71,9 +71,9 @@ class Turmoil:
         if action == "retry" and job.ending != "succeeded" and not job.cancelling:
             self.world.retry(job)
         elif action == "cancel" and not job.ending:
-            self.world.do(lifecycle.cancel, job)
+            self.world.do(commands.Cancel(job.id))
         elif not job.ending:
-            self.world.do(lifecycle.hold, job, not job.held)
+            self.world.do(commands.Hold(job.id, held=not job.held))
 
     def _upset_a_node(self):
         name = self.random.choice(list(NODES))
@@ -83,13 +83,12 @@ class Turmoil:
         elif action == "lose":
             self.world.lose(name)
         else:
-            self.world.do(sync.resume if node.drained else sync.drain, node)
+            self.world.do(commands.Resume(name) if node.drained else commands.Drain(name))
 
     def _blame_a_member(self):
         for job in self.world.cluster.jobs.values():
             stage = job.stages["main"]
             if stage.rules.kind.gang and stage.running:
-                return self.world.do(
-                    gangs.fail, stage, self.random.choice(list(stage.running)), "aborted", "no"
-                )
+                rank = self.random.choice(list(stage.running))
+                return self.world.do(commands.FailGang(job.id, "main", rank, "aborted", "no"))
         return None

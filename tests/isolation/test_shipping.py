@@ -14,7 +14,9 @@ def test_a_workspace_is_its_accounts_alone_and_the_cache_is_closed_to_it(lab, tm
     (tmp_path / "d").mkdir()
     (tmp_path / "d/f").write_text("x")
     script = f'stat -c %u:%a .. . d d/f; ls {lab.folder}/state-n/shipped || echo closed; cp -r d "$0"'
-    attempt, printed, (output,) = ship(lab, tmp_path, script, "{output}", output="copy")
+    attempt, printed, (output,) = ship(
+        lab, tmp_path, script, "{output}", output="copy", submitter={"umask": 0o027}
+    )
     assert printed.split() == [*(f"{IDS['ana']}:{mode}" for mode in (700, 700, 750, 640)), "closed"]
     assert (attempt["state"], output["files"]) == ("succeeded", 1)
 

@@ -126,16 +126,18 @@ def test_an_older_agent_finishes_its_task_gets_no_more_and_is_named(make_cluster
     gate.wait_for_starts(1)
     ahead = "from fairgrant.protocol import sync; sync.VERSION += 1; from fairgrant.cli import main; main()"
     usual, cluster.program = cluster.program, [sys.executable, "-c", ahead]
+    cluster.agents["a"].freeze()
     cluster.restart()
     cluster.program = usual
-    waiting = cluster.submit(["true"])
+    waiting = cluster.submit(["true"], rerun=False)
+    cluster.agents["a"].thaw()
     gate.open()
     assert cluster.wait(running)["state"] == "succeeded"
 
     assert cluster.get("/nodes/a")["outdated"]
     assert "older than the server, so upgrade it" in cluster.cli("nodes").stdout
     assert "upgraded" in cluster.cli("why", waiting).stdout
-    assert not cluster.attempts(waiting)
+    assert [each["reason"] for each in cluster.attempts(waiting)] == ["agent_outdated"]
     newer = BareAgent(cluster, "b", "b")
     assert f"the server {sync.VERSION + 1}" in problem(newer.sync(protocol=sync.VERSION + 2), 400)
     assert newer.sync(protocol=sync.VERSION + 1).json()["orders"]

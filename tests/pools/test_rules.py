@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from fairgrant.core import lifecycle, sync
+from fairgrant.core import commands
 from fairgrant.server.pools.rules import ENDED_KEPT
 from tests.pools.virtual import REFUSAL, Killed, Site, raising
 
@@ -139,7 +139,7 @@ def test_queued_allocations_are_kept_a_while_and_then_cancelled_newest_first(sit
     site.world.submit(count=4)
     job = site.world.submit(count=8)
     assert queued(site) == 3
-    site.world.do(lifecycle.cancel, job)
+    site.world.do(commands.Cancel(job.id))
     site.pass_time(50)
     assert queued(site) == 3
     site.pass_time(45)
@@ -291,12 +291,12 @@ def test_nodes_that_were_to_end_are_forgotten_a_while_after(site):
     world = site.world
     for name, ends_at in {"left": 86_400, "lost": 1000, "drained": 1000, "lasting": None}.items():
         world.add_node(name, cpu=1).ends_at = ends_at
-    world.do(sync.drain, world.node("drained"))
+    world.do(commands.Drain("drained"))
     world.lose("lost")
     for name in ("left", "drained", "lasting"):
-        world.do(sync.leave, world.node(name))
+        world.sync(name, state="leaving")
     for seconds, remaining in ((500, 4), (500, 3), (1000, 2)):
         world.advance(seconds)
-        world.do(sync.forget_departed)
+        world.do(commands.ForgetDeparted())
         assert len(world.cluster.nodes.by_name) == remaining
     assert set(world.cluster.nodes.by_name) == {"drained", "lasting"}

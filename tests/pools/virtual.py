@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from fairgrant.agent.lifetime import leaving_seconds
-from fairgrant.core import lifetimes, sync, why
+from fairgrant.core.schedule import why
 from fairgrant.protocol.pools import PoolSettings
 from fairgrant.providers import Order, Provider, ProviderError, Status
 from fairgrant.server.pools.keeper import Keeper
@@ -76,7 +76,8 @@ class Site(Provider):
         return look(self.world.cluster)
 
     async def change(self, keeper, act):
-        answer = self.world.do(act)
+        answer = act(self.world.cluster)
+        self.world.round()
         self._committed = deepcopy(keeper.pools)
         return answer
 
@@ -115,7 +116,7 @@ class Site(Provider):
                 labels = dict(re.findall(r"--label=(\S+?)=(\S+)", each.order.script))
                 node = self.world.add_node(each.node, labels, **{**each.order.resources, **otherwise})
                 seconds = each.order.time_limit - leaving_seconds(each.order.time_limit)
-                self.world.do(lifetimes.note_end, node, self.world.now + seconds)
+                self.world.sync(node.name, ends_at=self.world.now + seconds)
 
     def pass_time(self, seconds, step=1):
         for _ in range(seconds // step):
@@ -140,7 +141,7 @@ class Site(Provider):
             elif self.world.now - each.idle_since >= float(
                 re.search(r"timeout=([\d.]+)", each.order.script)[1]
             ):
-                self.world.do(sync.leave, node)
+                self.world.sync(node.name, state="leaving")
                 each.state = "ended"
 
 

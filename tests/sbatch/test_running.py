@@ -65,9 +65,11 @@ def test_after_dashes_a_script_is_a_program(site, fairgrant):
 def test_the_submitters_environment_goes_along_less_what_is_secret_or_local(site, fairgrant):
     def sent(directives, *options):
         env = {"MINE": "1", "OTHER": "2", "SLURM_JOB_ID": "9", "SSH_AUTH_SOCK": "/s", "LATIN": "\udce9"}
-        job = int(fairgrant("submit", "--hold", *options, script(directives, ""), env=env).stdout)
-        found = site.job(job)["stages"][0]["env"]
-        return {name: value for name, value in found.items() if name in env or "FAIRGRANT" in name}
+        job = int(fairgrant("submit", *options, script(f"{directives} -o none", "env -0"), env=env).stdout)
+        site.wait(job)
+        found = dict(line.split("=", 1) for line in site.logs(job).decode().split("\0") if line)
+        assert found.pop("SLURM_JOB_ID") == str(job)
+        return {name: value for name, value in found.items() if name in env or name == "FAIRGRANT_TOKEN"}
 
     assert sent("-J a") == {"MINE": "1", "OTHER": "2"}
     assert sent("--export=ALL,MINE=3", "--env", "OTHER=4") == {"MINE": "3", "OTHER": "4"}

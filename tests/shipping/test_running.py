@@ -4,6 +4,7 @@ import os
 import random
 import sys
 
+import httpx
 import pytest
 
 from fairgrant import Executor, Refused
@@ -50,24 +51,23 @@ def test_a_python_project_runs_where_its_folder_is_unseen_and_only_changes_are_s
     assert apart.workspaces() == []
 
 
-def test_a_second_submit_puts_only_the_changed_file_on_the_wire(apart, project):
+def test_a_second_submit_puts_only_the_changed_file_on_the_wire(apart, project, monkeypatch):
     folder = project({f"f{n}": os.urandom(1000) for n in range(300)})
     requests = []
-    hooks = apart.client._transport._http.event_hooks["request"]
-    hooks.append(requests.append)
+    send = httpx.HTTPTransport.handle_request
+    monkeypatch.setattr(
+        httpx.HTTPTransport, "handle_request", lambda *it: requests.append(it[1]) or send(*it)
+    )
 
     def sent():
         requests.clear()
         apart.client.ship(folder)
         return [request.content for request in requests if request.content]
 
-    try:
-        assert len(sent()) == 2  # the list, and every file at once
-        assert sent() == []
-        (folder / "f7").write_text("seven")
-        assert sent()[1:] == [f"{digest('seven')} 0 5\nseven".encode()]
-    finally:
-        hooks.clear()
+    assert len(sent()) == 2  # the list, and every file at once
+    assert sent() == []
+    (folder / "f7").write_text("seven")
+    assert sent()[1:] == [f"{digest('seven')} 0 5\nseven".encode()]
 
 
 def test_modes_empty_folders_and_links_survive_both_ways(apart, project):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from unittest import mock
 
 from fairgrant.agent.session import Session
-from fairgrant.core import attempts, sync
+from fairgrant.core.lifecycle import attempts, reports
 from fairgrant.server.loop import Loop
 from fairgrant.store.commit import Writer
 
@@ -39,9 +39,9 @@ def a_deposed_server_answers_what_needs_no_commit(confirm, writer):
     pass
 
 
-@_instead(sync, "hear")
-def a_returning_node_is_not_told_of_its_stale_turns(hear, *arguments):
-    hear(*arguments)
+@_instead(reports, "apply_all")
+def a_returning_node_is_not_told_of_its_stale_turns(apply_all, *arguments):
+    apply_all(*arguments)
     return []
 
 
@@ -50,7 +50,7 @@ def a_lost_task_is_rerun_whatever_its_stage_says(is_spent, stage, history):
     return is_spent(stage, history) and bool(history.failures)
 
 
-@_instead(sync, "_return_backlog")
+@_instead(reports, "return_backlog")
 def a_lost_nodes_backlog_is_forgotten(return_backlog, cluster, grant):
     if grant.node.presence == "present":
         return_backlog(cluster, grant)

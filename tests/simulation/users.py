@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from fairgrant.core import why
+from fairgrant.core.schedule import why
 from fairgrant.protocol.jobs import JobSpec
 from fairgrant.protocol.queues import Configuration
 from fairgrant.server.routes import jobs, nodes, queues, submit

@@ -5,8 +5,8 @@ import gzip
 import pytest
 
 from fairgrant import simulate
-from fairgrant.core import drivers, lifecycle
-from fairgrant.core.resources import Kind
+from fairgrant.core import commands
+from fairgrant.core.model import Kind, Wish
 from fairgrant.simulator import snapshot
 from fairgrant.simulator.forecast import Forecast, forecast
 from tests.core.turmoil import Turmoil
@@ -68,14 +68,14 @@ def test_stages_dependencies_and_gangs_are_followed():
     gang = world.submit(50, count=4, gang=True, time_limit=50, after_jobs=[first.id])
     start, end = foresee(world, gang)
     assert (start[1], end[1]) == (200 * 1.25 + 1, 250 * 1.25 + 1)
-    world.do(lifecycle.hold, first, True)
+    world.do(commands.Hold(first.id))
     assert foresee(world, gang) == Forecast()
 
 
 def test_a_drivers_grant_may_last_for_ever():
     world = World({"a": {"cpu": 1}})
-    driver = drivers.open_driver(world.cluster, "ana", world.queue("default"), 0, 60)
-    world.do(drivers.add, driver, [drivers.Wish(1, "main", Kind((("cpu", 1000),)))])
+    driver = world.do(commands.OpenDriver("ana", "root.default", 0, 60))
+    world.do(commands.AddRequests(driver.id, [Wish(1, "main", Kind((("cpu", 1000),)))]))
     assert foresee(world, world.submit(1, time_limit=1)) == Forecast()
 
 

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
-from fairgrant.core import sync
+from fairgrant.core import queries
 from fairgrant.server.loop import Loop
 from fairgrant.server.problems import Problem
 from fairgrant.server.signals import Signals
@@ -136,7 +136,7 @@ def test_a_server_that_has_not_noticed_being_deposed_gives_no_verdict(url, serve
             await loop.change(lambda _: None, lambda *_: None)
             run_sql(url, "UPDATE leader SET epoch = epoch + 1")
             if "look" in asks:
-                await loop.inspect(lambda cluster: sync.find_node(cluster, "joined-since"))
+                await loop.inspect(lambda cluster: queries.find_node(cluster, "joined-since"))
             else:
                 await loop.change(lambda _: None, lambda *_: None)
         finally:

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from fairgrant import translate
-from fairgrant.core import gangs
+from fairgrant.core.lifecycle import gangs
 from fairgrant.protocol.jobs import StageSpec
 from fairgrant.store import rows, tables
 from fairgrant.store.commit import Writer

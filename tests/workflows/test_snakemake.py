@@ -80,7 +80,7 @@ def test_a_fan_out_and_a_join_complete_with_what_their_rules_ask_for(live, snake
     listed = (tmp_path / "listed").read_text()
     assert ("snakemake" in listed, "--config" in listed) == (True, False)
     assert (tmp_path / "configured").read_text() == "hunter2\n"
-    assert "sesame" not in part["env"]["FAIRGRANT_SNAKEMAKE"]
+    assert "sesame" not in str(jobs)
     assert live.admin_token not in str(jobs)
 
 
@@ -118,12 +118,12 @@ def test_many_jobs_cost_few_requests_and_ctrl_c_cancels_them_all(live, snakemake
     workflow = """
         import httpx
 
-        def counting(self, request, send=httpx.Client.send, **options):
+        def counting(self, request, send=httpx.HTTPTransport.handle_request, **options):
             with open("requests", "a") as file:
                 print(request.method, request.url.path, len(request.url.params.get_list("id")), file=file)
             return send(self, request, **options)
 
-        httpx.Client.send = counting
+        httpx.HTTPTransport.handle_request = counting
 
         rule all:
             input: expand("out/{number}", number=range(100))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.dashboard import charts, tree
 from fairgrant.dashboard.visit import Before, PageNumber, Visitor, Word
 from fairgrant.server.routes.history import fairness_index

@@ -7,8 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import median
 
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.jobs import Stage
+from fairgrant.core.model import Cluster, Stage
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem
 from fairgrant.simulator.forecast import Forecast

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
-from fairgrant.core import access
-from fairgrant.core.cluster import Cluster
+from fairgrant.core import queries
+from fairgrant.core.model import Cluster
 from fairgrant.dashboard import charts, fields, forecasts, job_files, job_views
 from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
 from fairgrant.protocol.views import AttemptState, FailureGroup, JobInfo, Stream
@@ -104,7 +104,7 @@ async def _shipping(visit: Visit, job: JobInfo, may_read: bool) -> dict[str, Any
 
 
 def _administers(cluster: Cluster, caller: Caller, queue: str) -> bool:
-    return access.administers(caller, access.nearest(cluster, queue))
+    return queries.administers(caller, queries.nearest_queue(cluster, queue))
 
 
 async def _failures(visit: Visit, job: JobInfo) -> list[FailureGroup]:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Response
 
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.dashboard import waiting
 from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
 from fairgrant.server.problems import Problem

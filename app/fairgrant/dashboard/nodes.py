@@ -6,10 +6,8 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
-from fairgrant.core import sync
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.nodes import Node
-from fairgrant.core.resources import DEVICE
+from fairgrant.core import queries
+from fairgrant.core.model import DEVICE, Cluster, Node
 from fairgrant.dashboard import formats
 from fairgrant.dashboard.visit import PageNumber, Visitor, Word
 from fairgrant.protocol import local
@@ -61,7 +59,7 @@ def _listing(cluster: Cluster, search: str, state: str, page: int) -> dict[str, 
 
 
 def _one(cluster: Cluster, name: str) -> dict[str, Any]:
-    node = sync.find_node(cluster, name)
+    node = queries.find_node(cluster, name)
     grants = [
         {
             "id": grant.id,

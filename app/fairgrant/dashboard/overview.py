@@ -9,7 +9,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.dashboard import charts, formats, tree, waiting
 from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.server.context import Server
@@ -77,7 +77,7 @@ def _waiting(cluster: Cluster, server: Server, viewer: str) -> list[dict[str, An
 
 def _own_queues(cluster: Cluster, viewer: str) -> set[str]:
     """Where the viewer has work, unless that is in too many queues to call any theirs."""
-    members = ((path, queue.members.get(viewer)) for path, queue in cluster.queues.items() if queue.jobs)
+    members = ((path, queue.users.get(viewer)) for path, queue in cluster.queues.items() if queue.jobs)
     own = {path for path, member in members if member and (member.usage or member.pending)}
     return own if len(own) <= _OWN_QUEUES else set()
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.speculation import yardstick
+from fairgrant.core import queries
+from fairgrant.core.model import Cluster
 from fairgrant.dashboard import charts
 from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.protocol.views import JobInfo
@@ -59,7 +59,7 @@ def _marks(cluster: Cluster, job_id: int, name: str) -> dict[str, float | None] 
     stage = cluster.jobs[job_id].stages[name] if job_id in cluster.jobs else None
     if stage is None or stage.ending or stage.rules.speculation is None:
         return None
-    measure = yardstick(stage, stage.rules.speculation)
+    measure = queries.baseline(stage, stage.rules.speculation)
     return {"median": measure.median, "threshold": measure.overdue} if measure else {}
 
 

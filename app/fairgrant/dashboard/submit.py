@@ -12,8 +12,8 @@ import tomli_w
 from fastapi import APIRouter, Query, Response
 from pydantic import ValidationError
 
-from fairgrant.core import access
-from fairgrant.core.cluster import Cluster
+from fairgrant.core import queries
+from fairgrant.core.model import Cluster
 from fairgrant.dashboard import fields, formats
 from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.protocol import job_files, limits
@@ -75,7 +75,7 @@ Cloned = Annotated[int | None, Query(ge=0, le=LARGEST_ID)]
 
 
 def _queues(cluster: Cluster, caller: Caller) -> list[str]:
-    usable = (queue for queue in cluster.root.walk() if queue.is_leaf and access.may_submit(caller, queue))
+    usable = (queue for queue in cluster.root.walk() if queue.is_leaf and queries.may_submit(caller, queue))
     return [formats.short(queue.path) for queue in islice(usable, 1000)]
 
 

@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.resources import Kind
+from fairgrant.core.model import Cluster, Kind
 from fairgrant.dashboard import formats
 from fairgrant.protocol.units import to_outer
 from fairgrant.protocol.views import QueueInfo
@@ -19,7 +18,7 @@ class Tree:
         self.capacity = to_outer(cluster.nodes.capacity)
         self.queues = {queue["path"]: queue for queue in cluster_views.queues(cluster)}
         for path, queue in self.queues.items():
-            if queue["starved_since"] and _is_nearly_served(queue, cluster.queues[path].limits):
+            if queue["starved_since"] and _is_nearly_served(queue, cluster.queues[path].waiting):
                 queue["starved_since"] = None
         self.children: dict[str, list[str]] = defaultdict(list)
         for path in self.queues:

@@ -11,7 +11,7 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from sqlalchemy import RowMapping
 
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.dashboard import assets, formats
 from fairgrant.dashboard.forecasts import Forecasts
 from fairgrant.dashboard.live import Pulse

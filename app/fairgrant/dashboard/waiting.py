@@ -4,9 +4,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fairgrant.core import why
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.jobs import Job
+from fairgrant.core import queries
+from fairgrant.core.model import Cluster, Job
 from fairgrant.server import waiting
 from fairgrant.server.context import Server
 
@@ -16,7 +15,7 @@ _LIST_SECONDS = 0.03
 
 def explained(cluster: Cluster, server: Server, jobs: Iterable[Job]) -> Iterator[tuple[Job, dict[str, Any]]]:
     """What stops each job's ready tasks. Stages that wait their turn are no news."""
-    deadline, fair = time.thread_time() + _LIST_SECONDS, why.shares_once(cluster)
+    deadline, fair = time.thread_time() + _LIST_SECONDS, queries.shares_once(cluster)
     for job in jobs:
         found = waiting.reasons(cluster, server, job.id, fair)
         if reasons := [each for each in found if each["code"] not in ("stage_dependency", "backlog")]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from xml.etree.ElementTree import Element
 
-from fairgrant.core.policies import find_policy
+from fairgrant.core.model import find_policy
 from fairgrant.protocol import limits
 from fairgrant.protocol.fields import check_name
 from fairgrant.protocol.queues import full_path

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection, Row
 
-from fairgrant.core.settings import User
+from fairgrant.core.model import User
 from fairgrant.protocol.views import Role, UserInfo
 from fairgrant.store import settings, users
 from fairgrant.store.database import Database

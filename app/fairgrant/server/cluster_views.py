@@ -3,13 +3,19 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from fairgrant.core import configure, shares
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.jobs import Job
-from fairgrant.core.nodes import EVERYONE, GpuReading, Node
-from fairgrant.core.queues import Queue
-from fairgrant.core.resources import DEVICE, Amounts, plus
-from fairgrant.core.settings import QueueRules
+from fairgrant.core import queries
+from fairgrant.core.model import (
+    DEVICE,
+    EVERYONE,
+    Amounts,
+    Cluster,
+    GpuReading,
+    Job,
+    Node,
+    Queue,
+    QueueRules,
+    plus,
+)
 from fairgrant.protocol.queues import QueueSettings
 from fairgrant.protocol.units import to_outer
 from fairgrant.protocol.views import GpuInfo, NodeInfo, QueueInfo
@@ -25,22 +31,16 @@ def queues(cluster: Cluster) -> list[QueueInfo]:
 
 def queues_if(cluster: Cluster, tree: Mapping[str, QueueRules]) -> list[QueueInfo]:
     """The queues as they would stand under other settings, with the present work."""
-    trial = Cluster(cluster.now)
-    trial.nodes = cluster.nodes
-    configure.apply(trial, tree)
-    for path, queue in sorted(cluster.queues.items()):
-        if queue.automatic and path not in trial.queues and path.rpartition(".")[0] in trial.queues:
-            configure.create(trial, path, queue.rules, automatic=True)
-    for queue in trial.root.walk():
-        queue.settle(cluster.nodes.capacity)
-    return _describe(cluster, trial.root)
+    return _describe(cluster, queries.trial_queues(cluster, tree))
 
 
 def _describe(cluster: Cluster, root: Queue) -> list[QueueInfo]:
     capacity, tree = cluster.nodes.capacity, list(root.walk())
-    real = {queue.path: demand for queue, demand in shares.recent_demands(cluster).items()}
-    fair = shares.split(root, capacity, {queue: real[queue.path] for queue in tree if queue.path in real})
-    steady = shares.split(root, capacity, None)
+    real = {queue.path: demand for queue, demand in queries.recent_demands(cluster).items()}
+    fair = queries.split_shares(
+        root, capacity, {queue: real[queue.path] for queue in tree if queue.path in real}
+    )
+    steady = queries.split_shares(root, capacity, None)
     nothing = dict.fromkeys(sorted({"cpu", "memory", *capacity}), 0)
     infos: dict[Queue, dict[str, Any]] = {}
     for queue in reversed(tree):
@@ -48,7 +48,7 @@ def _describe(cluster: Cluster, root: Queue) -> list[QueueInfo]:
         below = [infos[child] for child in queue.children.values()]
         by_user: dict[str, Amounts] = {}
         for leaf in live.walk():
-            for name, member in leaf.members.items():
+            for name, member in leaf.users.items():
                 if member.usage:
                     by_user[name] = plus(by_user.get(name, {}), member.usage)
         infos[queue] = {

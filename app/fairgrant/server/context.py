@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from fairgrant.core.accounts import assign
+from fairgrant.core import commands, engine
 from fairgrant.protocol.views import Role
 from fairgrant.server.accounts import Accounts
 from fairgrant.server.estimates import Estimates
@@ -48,7 +48,9 @@ class Server:
         self.loop = Loop(database, self.signals)
         self.loop.on_load.append(self.accounts.load)
         self.loop.preparers.append(
-            lambda cluster: assign(cluster, self.accounts.run_as, self.accounts.admins)
+            lambda cluster: engine.apply(
+                cluster, commands.SetAccounts(self.accounts.run_as, self.accounts.admins)
+            )
         )
         self.loop.preparers.append(Orphans(self.accounts).cancel)
         self.silence = Silence(self.loop, node_timeout)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.server.loop import Loop
 from fairgrant.simulator import snapshot
 from fairgrant.simulator.forecast import Forecast, forecast

@@ -17,9 +17,9 @@ from typing import Any, Generic, TypeVar
 
 from sqlalchemy import Connection
 
-from fairgrant.core.cluster import Changes, Cluster
-from fairgrant.core.errors import Refusal
-from fairgrant.core.scheduler import schedule
+from fairgrant.core import engine
+from fairgrant.core.commands import Command
+from fairgrant.core.model import Changes, Cluster, Refusal
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.signals import Signals
 from fairgrant.server.tenure import Tenure
@@ -49,6 +49,9 @@ class Batch:
     additions: Additions = field(default_factory=Additions)
     fetched: Any = None  # for the event that is being applied
     changes: Changes = field(default_factory=Changes)  # once they are committed
+
+    def apply(self, command: Command[Made]) -> Made:
+        return engine.apply(self.cluster, command)
 
 
 @dataclass(slots=True, eq=False)
@@ -151,7 +154,7 @@ class Loop:
             await turn
         if self.trouble:
             raise unavailable(self.trouble)
-        self._writer.cluster.now = self.now()
+        engine.set_time(self._writer.cluster, self.now())
         try:
             return look(self._writer.cluster)
         except (Refusal, Problem) as error:
@@ -223,7 +226,7 @@ class Loop:
             await self._in_thread(self._fetch, events)
         self._busy = True
         batch = Batch(self._writer.cluster)
-        batch.cluster.now = self.now()
+        engine.set_time(batch.cluster, self.now())
         for prepare in self.preparers:
             prepare(batch.cluster)
         for event in events:
@@ -234,8 +237,7 @@ class Loop:
                 event.refusal = Problem.of(refusal)
             except Problem as problem:
                 event.refusal = problem
-        schedule(batch.cluster)
-        batch.changes = batch.cluster.take_changes()
+        batch.changes = engine.schedule(batch.cluster)
         if batch.changes or batch.additions.writes:
             await self._in_thread(self._writer.commit, batch.changes, batch.additions)
         elif events and self.is_shared:

@@ -6,7 +6,7 @@ agent's state folder does: no route shows it, and a live node belongs to one.
 
 import hmac
 
-from fairgrant.core.nodes import Node
+from fairgrant.core.model import Node
 from fairgrant.server.accounts import Accounts, Caller
 from fairgrant.server.problems import Problem
 

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.grants import Attempt, Grant
-from fairgrant.core.resources import Shape
-from fairgrant.core.slots import BACKLOG_SECONDS
+from fairgrant.core import queries
+from fairgrant.core.model import Attempt, Cluster, Grant, Shape
 from fairgrant.protocol.sync import Launch, Order, RunOrder, SyncReply, SyncRequest
 from fairgrant.protocol.units import to_outer
 from fairgrant.server.context import Server
@@ -72,7 +70,7 @@ def _run(grant: Grant, attempt: Attempt) -> _Run:
         ],
         "items": None,
         "gpus": list(grant.devices),
-        "backlog_seconds": 2 * BACKLOG_SECONDS,
+        "backlog_seconds": 2 * queries.BACKLOG_SECONDS,
         "skip_existing": False,
     }
     by_driver, speculative = job.driver is not None, attempt.copy is not None

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from fairgrant.core.errors import Refusal
+from fairgrant.core.model import Refusal
 from fairgrant.protocol import views
 from fairgrant.protocol.fields import describe_errors
 

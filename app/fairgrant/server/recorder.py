@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.protocol.units import to_outer
 from fairgrant.server.loop import Loop
 from fairgrant.server.problems import Problem

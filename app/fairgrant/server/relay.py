@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Hashable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.protocol import relay
 from fairgrant.protocol.limits import MIB
 from fairgrant.protocol.relay import Message

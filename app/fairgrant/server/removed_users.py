@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fairgrant import translate
-from fairgrant.core import configure, lifecycle
-from fairgrant.core.cluster import Cluster
+from fairgrant.core import commands, engine, queries
+from fairgrant.core.model import Cluster
 from fairgrant.protocol.queues import Configuration, QueueSettings
 from fairgrant.protocol.settings import SettingsChange
 from fairgrant.server import audit, signals
@@ -38,7 +38,7 @@ class Orphans:
             self._cluster = cluster
             for job in cluster.jobs.values():
                 if job.owner not in self._users and not job.cancelling:
-                    lifecycle.cancel(cluster, job)
+                    engine.apply(cluster, commands.Cancel(job.id))
 
 
 def live_jobs(cluster: Cluster, owner: str) -> list[int]:
@@ -50,7 +50,7 @@ async def withdraw(server: Server, caller: Caller, name: str) -> list[int]:
 
     def apply(batch: Batch) -> list[int]:
         cluster = batch.cluster
-        tree, rules, changed = configure.declared(cluster), cluster.rules, []
+        tree, rules, changed = queries.declared_queues(cluster), cluster.rules, []
         for path, queue in tree.items():
             if (written := _without(name, queue.written, "submitters", "admins")) != queue.written:
                 tree[path] = translate.queue_rules(QueueSettings.model_validate(written))
@@ -62,10 +62,10 @@ async def withdraw(server: Server, caller: Caller, name: str) -> list[int]:
             written = {**rules.written, "max_running_jobs_by_user": limits}
             rules = translate.cluster_rules(Configuration.model_validate(written))
         if changed or rules is not cluster.rules:
-            configure.apply(cluster, tree, rules)
+            batch.apply(commands.Configure(tree, rules))
         batch.additions.writes += changed
         for job_id in (live := live_jobs(cluster, name)):
-            lifecycle.cancel(cluster, cluster.jobs[job_id])
+            batch.apply(commands.Cancel(job_id))
         return live
 
     lifted = {limit: {name: None} for limit in ("max_waiting_jobs", "max_stored_bytes")}

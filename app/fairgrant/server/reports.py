@@ -5,9 +5,8 @@ from functools import lru_cache
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
-from fairgrant.core.grants import Outcome
-from fairgrant.core.nodes import GpuReading, Offer
-from fairgrant.core.sync import Running, TurnReport
+from fairgrant.core import commands
+from fairgrant.core.model import GpuReading, Offer, Outcome, Running, TurnReport
 from fairgrant.protocol import sync
 from fairgrant.protocol.fields import Amounts, Labels
 from fairgrant.protocol.units import to_inner
@@ -44,7 +43,15 @@ def parse(body: bytes, cluster_id: str) -> sync.SyncRequest:
     return message
 
 
-def offer(message: sync.SyncRequest) -> Offer:
+def as_command(name: str, message: sync.SyncRequest, now: float) -> commands.Sync:
+    sender = name, message["agent"], message["run"], _offer_of(message)
+    gpus = _gpu_readings(message) if "gpus" in message else None
+    return commands.Sync(
+        *sender, message["applied"], _turns(message, now), message["state"], _ends_at(message, now), gpus
+    )
+
+
+def _offer_of(message: sync.SyncRequest) -> Offer:
     given = message["offer"]
     return _offer(
         tuple(given["capacity"].items()),
@@ -88,13 +95,13 @@ def _offer(
     )
 
 
-def ends_at(message: sync.SyncRequest, now: float) -> float | None:
+def _ends_at(message: sync.SyncRequest, now: float) -> float | None:
     if "ends_at" not in message:
         return None
     return now + min(max(message["ends_at"] - message["clock"], 0), _LONGEST_LIFE_SECONDS)
 
 
-def gpu_readings(message: sync.SyncRequest) -> tuple[GpuReading, ...]:
+def _gpu_readings(message: sync.SyncRequest) -> tuple[GpuReading, ...]:
     return tuple(
         GpuReading(
             _text(each["name"]),
@@ -107,7 +114,7 @@ def gpu_readings(message: sync.SyncRequest) -> tuple[GpuReading, ...]:
     )
 
 
-def turns(message: sync.SyncRequest, now: float) -> list[TurnReport]:
+def _turns(message: sync.SyncRequest, now: float) -> list[TurnReport]:
     shift = now - message["clock"]
     try:
         return [

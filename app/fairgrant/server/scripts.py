@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.protocol import limits
 from fairgrant.protocol.jobs import JobSpec, StageSpec
 from fairgrant.protocol.queues import full_path

@@ -4,8 +4,8 @@ import asyncio
 import time
 from contextlib import suppress
 
-from fairgrant.core import drivers, sync
-from fairgrant.core.cluster import Cluster
+from fairgrant.core import commands
+from fairgrant.core.model import Cluster
 from fairgrant.protocol.units import format_duration
 from fairgrant.server.loop import Batch, Loop
 from fairgrant.server.problems import Problem
@@ -46,21 +46,23 @@ class Silence:
             self._start_afresh(cluster)
         if self._served >= self._swept + _SWEEP_SECONDS:
             self._swept = self._served
-            sync.forget_departed(cluster)
+            batch.apply(commands.ForgetDeparted())
         for name, heard in list(self._nodes.items()):
             if self._served - heard > self._node_timeout:
                 del self._nodes[name]
                 node = cluster.nodes.by_name.get(name)
                 if node and node.presence == "present":
-                    sync.lose(
-                        cluster, node, f"its agent was silent for {format_duration(self._node_timeout)}"
+                    batch.apply(
+                        commands.LoseNode(
+                            name, f"its agent was silent for {format_duration(self._node_timeout)}"
+                        )
                     )
         for job_id, heard in list(self._drivers.items()):
             job = cluster.jobs.get(job_id)
             if job is None or job.driver is None:
                 del self._drivers[job_id]
             elif self._served - heard > job.driver.heartbeat_timeout + self._tick:
-                drivers.close(cluster, job, "failed", missed_heartbeat=True)
+                batch.apply(commands.CloseDriver(job_id, "failed", missed_heartbeat=True))
 
     def _start_afresh(self, cluster: Cluster) -> None:
         self._epoch = self._loop.epoch

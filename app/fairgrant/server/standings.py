@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fairgrant.core import shares
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.resources import Amounts, plus
+from fairgrant.core import queries
+from fairgrant.core.model import Amounts, Cluster, plus
 
 
 @dataclass(slots=True)
@@ -33,18 +32,18 @@ def standings(cluster: Cluster) -> Standings:
     queues: dict[str, Standing] = {}
     users: dict[str, Standing] = defaultdict(Standing)
     leaves = []
-    for queue, share in shares.fair_shares(cluster).items() if cluster.jobs else ():
+    for queue, share in queries.fair_shares(cluster).items() if cluster.jobs else ():
         if not (queue.usage or any(share.values())):
             continue
         queues[queue.path] = standing = Standing(dict(queue.usage), share)
         if queue.is_leaf:
             leaves.append(standing)
-        demands = {name: plus(member.usage, member.pending) for name, member in queue.members.items()}
-        for name, member in queue.members.items():
+        demands = {name: plus(member.usage, member.pending) for name, member in queue.users.items()}
+        for name, member in queue.users.items():
             users[name].used = plus(users[name].used, member.usage)
         for resource, total in share.items():
-            stakes = [shares.Stake(1, 0, demand.get(resource, 0)) for demand in demands.values()]
-            for name, part in zip(demands, shares.divide(total, stakes), strict=True):
+            stakes = [queries.Stake(1, 0, demand.get(resource, 0)) for demand in demands.values()]
+            for name, part in zip(demands, queries.divide(total, stakes), strict=True):
                 users[name].share[resource] = users[name].share.get(resource, 0) + part
     return Standings(queues, dict(users), fairness_index(leaf.served for leaf in leaves))
 

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import assert_never
 
-from fairgrant.core import reasons
-from fairgrant.core.resources import Kind
+from fairgrant.core.model import Kind, reasons
 from fairgrant.protocol.units import format_duration, format_resources, to_outer
 
 

@@ -6,9 +6,9 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
 
-from fairgrant.core import configure, demand, lifecycle, lifetimes, slots, sync
-from fairgrant.core.jobs import Job, Stage
-from fairgrant.simulator.machine import Behaviour, Run, Simulation
+from fairgrant.core import commands, restore
+from fairgrant.core.model import Job, Node, Room, Stage
+from fairgrant.simulator.machine import Behaviour, Run, Simulation, Start
 from fairgrant.simulator.snapshot import JobState, Snapshot, StageState
 
 # The range is widened by this factor each way, for work that has not been submitted yet.
@@ -78,27 +78,24 @@ class _Future:
         cluster.rules, cluster.root.served = snapshot.rules, snapshot.served
         cluster.swept = snapshot.now, snapshot.served
         for path, state in snapshot.queues.items():
-            queue = cluster.queues.get(path) or configure.create(cluster, path, state.rules, state.automatic)
-            queue.rules, queue.pasts = state.rules, deepcopy(state.pasts)
+            restore.add_queue(cluster, path, state.rules, state.automatic, deepcopy(state.pasts))
         for name, offer, takes_grants, ends_at in snapshot.nodes:
-            node = self._simulation.add_node(name, offer)
-            lifetimes.note_end(cluster, node, ends_at)
-            if not takes_grants:
-                sync.drain(cluster, node)
-        configure.settle_queues(cluster)
+            node = Node(
+                name, name, 0, offer, Room.empty(offer.capacity), drained=not takes_grants, ends_at=ends_at
+            )
+            node.refusals.update(snapshot.refusals.get(name, {}))
+            restore.add_node(cluster, node)
+        self._simulation.apply(commands.SetAccounts(snapshot.accounts, snapshot.admins))
+        restore.settle(cluster)
         for job in snapshot.jobs:
             self._submit(job, snapshot.now)
-        lifecycle.settle(cluster)
+        restore.settle(cluster)
         for job in snapshot.jobs:
             self._resume(job)
-        cluster.accounts, cluster.admins = snapshot.accounts, snapshot.admins
-        for name, node in cluster.nodes.by_name.items():
-            node.refusals.update(snapshot.refusals.get(name, {}))
-            cluster.touch_node(node)
         for path, state in snapshot.queues.items():
-            for holder in cluster.queues[path].holders() if path in cluster.queues else ():
-                holder.served = state.served.get(holder.name, 0)
-                holder.touch()
+            for competitor in cluster.queues[path].competitors() if path in cluster.queues else ():
+                competitor.served = state.served.get(competitor.name, 0)
+                competitor.touch()
         if firm := self._jobs.get(snapshot.firm or 0):
             cluster.firm = next((stage.first for stage in firm.stages.values() if stage.first), None)
 
@@ -108,16 +105,9 @@ class _Future:
         cluster.counters.job = state.id - 1
         plans = [self._plan(stage, now) for stage in state.stages]
         stages = [(stage.rules, len(stage.running) + stage.waiting) for stage, _, _ in plans]
-        queue = cluster.queues[state.queue]
-        job = self._jobs[state.id] = lifecycle.submit(
-            cluster,
-            state.owner,
-            queue,
-            stages,
-            priority=state.priority,
-            held=state.held,
-            after=state.awaited,
-            outcomes=state.outcomes,
+        fields = state.priority, state.held, state.awaited, state.outcomes
+        job = self._jobs[state.id] = self._simulation.apply(
+            commands.Submit(state.owner, state.queue, stages, *fields)
         )
         job.due = state.due
         self._simulation.behave(job, [behaviour for _, behaviour, _ in plans])
@@ -138,8 +128,8 @@ class _Future:
             merged = stage.waiting / count
             stage = replace(stage, waiting=count, rules=replace(rules, time_limit=limit and limit * merged))
 
-        def behaviour(task: int, *_: object) -> Run:
-            return Run(seconds[task] if task < len(seconds) else each * merged)
+        def behaviour(start: Start) -> Run:
+            return Run(seconds[start.task] if start.task < len(seconds) else each * merged)
 
         return stage, behaviour, each * (merged - 1) if merged > 1 and each < math.inf else 0.0
 
@@ -149,8 +139,9 @@ class _Future:
         for planned, stage in zip(state.stages, job.stages.values(), strict=True):
             for running in planned.running if stage.first else ():
                 assert stage.first is not None
-                grant = slots.give(cluster, stage.first, cluster.nodes.by_name[running.node])
-                grant.turn_started_at, grant.time_limit = running.started_at, planned.rules.time_limit
+                restore.start_task(
+                    cluster, stage.first, cluster.nodes.by_name[running.node], running.started_at
+                )
         if state.admitted and not job.ending:
-            demand.admit(cluster, job, True)
+            restore.admit(cluster, job)
         job.served = state.served

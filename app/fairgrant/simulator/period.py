@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fairgrant.core.settings import StageRules
-from fairgrant.simulator.machine import Run
+from fairgrant.core.model import StageRules
+from fairgrant.simulator.machine import Run, Start
 
 
 @dataclass(slots=True)
@@ -18,11 +18,11 @@ class PastStage:
     typical: float = math.inf  # stands in for tasks that never ran, and copies that were never made
     task_waits: list[float] = field(default_factory=list)
 
-    def behaviour(self, task: int, failures: int, is_copy: bool) -> Run:
-        if is_copy:
-            return Run(self.copy_seconds.get(task, self.typical))
-        runs = self.runs.get(task)
-        return runs[min(failures, len(runs) - 1)] if runs else Run(self.typical)
+    def behaviour(self, start: Start) -> Run:
+        if start.is_copy:
+            return Run(self.copy_seconds.get(start.task, self.typical))
+        runs = self.runs.get(start.task)
+        return runs[min(start.failures, len(runs) - 1)] if runs else Run(self.typical)
 
 
 @dataclass(slots=True)

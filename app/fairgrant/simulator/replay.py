@@ -13,11 +13,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from fairgrant import translate
-from fairgrant.core import access, configure, lifecycle
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.errors import Refusal
-from fairgrant.core.nodes import Offer
-from fairgrant.core.settings import StageRules, User
+from fairgrant.core import commands, engine, queries
+from fairgrant.core.model import Cluster, Offer, Refusal, StageRules, User
 from fairgrant.protocol import limits
 from fairgrant.protocol.fields import describe_errors
 from fairgrant.protocol.queues import Configuration, QueueSettings
@@ -63,7 +60,7 @@ def simulate(
         cluster = simulation.cluster
         _configure(cluster, configuration or _equal_queues(read), policy, backfill)
         for number, capacity in enumerate(machines.capacities):
-            simulation.add_node(f"node{number}", Offer(capacity))
+            simulation.start_agent(f"node{number}", Offer(capacity))
         feeder = _Feeder(simulation, machines, records, read.dropped)
         simulation.at(first.submit, feeder.arrive, first)
         tally, scorer = Tally(cluster), Scorer(cluster, estimate_every)
@@ -133,12 +130,12 @@ def _configure(cluster: Cluster, body: Mapping[str, Any], policy: str | None, ba
         override = QueueSettings.model_validate({"policy": policy or "drf", "backfill": backfill})
         chosen = translate.queue_rules(override).policy
         tree = {path: translate.queue_rules(each) for path, each in configuration.queues.items()}
-        configure.apply(cluster, tree, translate.cluster_rules(configuration))
-        tree = configure.declared(cluster)
+        engine.apply(cluster, commands.Configure(tree, translate.cluster_rules(configuration)))
+        tree = queries.declared_queues(cluster)
         for path, rules in tree.items():
             in_leaf = chosen if policy and cluster.queues[path].is_leaf else rules.policy
             tree[path] = replace(rules, policy=in_leaf, backfill=override.backfill or rules.backfill)
-        configure.apply(cluster, tree)
+        engine.apply(cluster, commands.Configure(tree))
     except ValidationError as error:
         raise ValueError(": ".join(describe_errors(error.errors())[0])) from None
     except Refusal as refusal:
@@ -182,8 +179,8 @@ class _Feeder:
             named, self.redirected = None, self.redirected + 1
         # As an admin, since who may use a queue was settled when the job really ran.
         user = User(record.user or "unknown", admin=True, groups=(record.group,) if record.group else ())
-        queue = access.place(cluster, user, named, [kind.shape])
+        queue = self._simulation.apply(commands.ChooseQueue(user, named, [kind.shape]))
         rules = StageRules("main", kind, time_limit=record.limit, program=record.name)
-        job = lifecycle.submit(cluster, user.name, queue, [(rules, kind.gang or 1)])
+        job = self._simulation.apply(commands.Submit(user.name, queue.path, [(rules, kind.gang or 1)]))
         run = Run(record.run)
-        self._simulation.behave(job, [lambda *_: run])
+        self._simulation.behave(job, [lambda _: run])

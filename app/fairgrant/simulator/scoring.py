@@ -2,8 +2,7 @@
 
 from statistics import fmean, median
 
-from fairgrant.core.cluster import Changes, Cluster
-from fairgrant.core.jobs import Job
+from fairgrant.core.model import Changes, Cluster, Job
 from fairgrant.protocol.replays import EstimateScore
 from fairgrant.simulator import snapshot
 from fairgrant.simulator.forecast import Range, forecast

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from fairgrant.core.resources import DEVICE, Amounts, Kind, shape_of
+from fairgrant.core.model import DEVICE, Amounts, Kind, shape_of
 from fairgrant.protocol import limits
 from fairgrant.protocol.units import to_inner
 

@@ -8,13 +8,20 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean, pstdev
 from typing import NamedTuple
 
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.grants import Grant
-from fairgrant.core.habits import Basis
-from fairgrant.core.jobs import Ending, Job, Outcome, Stage
-from fairgrant.core.nodes import Offer
-from fairgrant.core.queues import Past
-from fairgrant.core.settings import ClusterRules, QueueRules, StageRules
+from fairgrant.core.model import (
+    Basis,
+    Cluster,
+    ClusterRules,
+    Condition,
+    Ending,
+    Grant,
+    Job,
+    Offer,
+    Past,
+    QueueRules,
+    Stage,
+    StageRules,
+)
 
 # Past this many jobs, grants, nodes and queues together, taking a snapshot would hold up the loop.
 MOST_THINGS = 5_000
@@ -70,7 +77,7 @@ class JobState:
     admitted: bool
     awaited: Mapping[int, Ending | None]
     stages: list[StageState]
-    outcomes: Mapping[int, Outcome] | None = None
+    outcomes: Mapping[int, Condition] | None = None
 
 
 class QueueState(NamedTuple):
@@ -99,7 +106,9 @@ def take(cluster: Cluster) -> Snapshot | None:
     if len(cluster.jobs) + len(cluster.queues) + sum(1 + len(node.grants) for node in nodes) > MOST_THINGS:
         return None
     errors = {
-        basis: sorted(each) for basis, each in cluster.habits.errors.items() if len(each) >= _ENOUGH_SAMPLES
+        basis: sorted(each)
+        for basis, each in cluster.run_times.errors.items()
+        if len(each) >= _ENOUGH_SAMPLES
     }
     return Snapshot(
         cluster.now,
@@ -109,7 +118,7 @@ def take(cluster: Cluster) -> Snapshot | None:
             queue.path: QueueState(
                 queue.rules,
                 queue.automatic,
-                {it.name: it.served for it in queue.holders()},
+                {it.name: it.served for it in queue.competitors()},
                 deepcopy(queue.pasts),
             )
             for queue in cluster.root.walk()
@@ -144,7 +153,7 @@ def _stage(cluster: Cluster, stage: Stage, errors: Mapping[Basis, Sequence[float
             and pstdev(recent) / math.sqrt(min(len(recent), stage.waiting or 1)) < 0.15 * centre
         )
         mean = Spread(centre, _CLOSE if alike else _ROUGH)
-    elif expected := cluster.habits.expect(stage.job.owner, rules):
+    elif expected := cluster.run_times.expect(stage.job.owner, rules):
         prior = _ROUGH if expected.basis == "same_work" else ()
         one = mean = Spread(expected.seconds, errors.get(expected.basis, prior))
     grants = [grant for grant in stage.grants.values() if not grant.stop and grant.request.copy is None]

@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fairgrant.core.cluster import Changes, Cluster
-from fairgrant.core.queues import Queue
+from fairgrant.core.model import Changes, Cluster, Queue
 from fairgrant.protocol.replays import Figures, Moment, Replay
 
 # Bounded slowdown counts a shorter job as this long, so that tiny ones do not swamp the mean.

@@ -9,12 +9,8 @@ from itertools import groupby
 from typing import Any, cast
 
 from fairgrant import translate
-from fairgrant.core import access, configure, lifecycle, sync
-from fairgrant.core.errors import Refusal
-from fairgrant.core.jobs import Job
-from fairgrant.core.nodes import Offer
-from fairgrant.core.queues import Queue
-from fairgrant.core.settings import QueueRules, SpeculationRules, StageRules
+from fairgrant.core import commands
+from fairgrant.core.model import Condition, Job, Offer, Refusal, SpeculationRules, StageRules
 from fairgrant.protocol.queues import Configuration, patched
 from fairgrant.protocol.replays import Happened, Replay, Waits, WhatIfResult
 from fairgrant.protocol.units import to_inner
@@ -137,7 +133,7 @@ class _Replay:
             offer = Offer(to_inner(like["capacity"] or {}), group.labels or like["labels"] or {})
             for number in range(group.count):
                 # No real node's name has a space.
-                self._simulation.add_node(f"new {place} {number}", offer)
+                self._simulation.start_agent(f"new {place} {number}", offer)
 
     def _change_if_possible(self, changes: list[Change]) -> None:
         # In this replay a leaf may still have jobs when it was really split.
@@ -160,15 +156,15 @@ class _Replay:
             written = settings[path].model_dump(exclude_defaults=True) if path in settings else {}
             settings[path] = patched(written, patch)
         tree = {path: translate.queue_rules(each) for path, each in settings.items()}
-        configure.apply(self._cluster, tree, translate.cluster_rules(given))
+        self._simulation.apply(commands.Configure(tree, translate.cluster_rules(given)))
 
     def _change_node(self, name: str, value: Any) -> None:
         node = self._cluster.nodes.by_name.get(name)
         offer = value and Offer(to_inner(value["capacity"]), value["labels"])
         if offer and (node is None or node.offer != offer):
-            node = self._simulation.add_node(name, offer)
+            self._simulation.start_agent(name, offer)
         if node:
-            (sync.resume if offer else sync.drain)(self._cluster, node)
+            self._simulation.apply(commands.Resume(name) if offer else commands.Drain(name))
 
     def _submit(self, past: PastJob) -> None:
         stages = [(self._rules_of(stage.rules), stage.size) for stage in past.stages]
@@ -177,10 +173,12 @@ class _Replay:
         }
         # It ran, so what it followed succeeded in the end, perhaps by a retry that is not replayed.
         awaited = {other: ending for other, ending in after.items() if ending is None}
-        job = self._jobs[past.id] = lifecycle.submit(
-            self._cluster, past.owner, self._leaf(past.queue), stages, priority=past.priority, after=awaited
-        )
-        job.outcomes = {self._jobs[other].id: "any" for other in past.outlasts if other in self._jobs}
+        conditions: dict[int, Condition] = {
+            self._jobs[it].id: "any" for it in past.outlasts if it in self._jobs
+        }
+        queue = self._simulation.apply(commands.ForceQueue(past.queue))
+        submit = commands.Submit(past.owner, queue.path, stages, past.priority, False, awaited, conditions)
+        job = self._jobs[past.id] = self._simulation.apply(submit)
         self._simulation.behave(job, [stage.behaviour for stage in past.stages])
         if past.ran is None:
             self._tally.uncounted.add(job.id)
@@ -189,21 +187,10 @@ class _Replay:
 
     def _cancel(self, job: Job) -> None:
         if job.ending is None:
-            lifecycle.cancel(self._cluster, job)
+            self._simulation.apply(commands.Cancel(job.id))
 
     def _rules_of(self, rules: StageRules) -> StageRules:
         if self._spec.speculate is None or not rules.rerun or rules.kind.gang:
             return rules
         wanted = (rules.speculation or SpeculationRules()) if self._spec.speculate else None
         return replace(rules, speculation=wanted)
-
-    def _leaf(self, path: str) -> Queue:
-        """The job's own queue, made if need be; or the leaf that these settings have above or below it."""
-        queue = access.nearest(self._cluster, path)
-        names = [] if queue.is_leaf else path.split(".")[len(queue.queues) :] or ["default"]
-        for name in names:
-            below = f"{queue.path}.{name}"
-            queue = self._cluster.queues.get(below) or configure.create(
-                self._cluster, below, QueueRules(), True
-            )
-        return queue if queue.is_leaf else self._leaf(queue.path)

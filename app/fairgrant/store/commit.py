@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, select
 
-from fairgrant.core.cluster import Changes, Cluster
+from fairgrant.core.model import Changes, Cluster
 from fairgrant.store import bulk, environments, ledger, publishing, rows, tables, webhooks
 from fairgrant.store.errors import Deposed
 from fairgrant.store.rows import Additions, Row

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, exists, func, or_, select
 
-from fairgrant.core.settings import User
+from fairgrant.core.model import User
 from fairgrant.protocol.views import JobInfo, Page
 from fairgrant.store import views
 from fairgrant.store.direct import Lookup, execute

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pydantic_core import to_json
 from sqlalchemy import Connection, func, select
 
-from fairgrant.core.cluster import Changes
-from fairgrant.core.grants import Grant
-from fairgrant.core.jobs import Job, Request
+from fairgrant.core.model import Changes, Grant, Job, Request
 from fairgrant.protocol import limits
 from fairgrant.store.rows import Additions
 from fairgrant.store.tables import jobs

@@ -10,19 +10,34 @@ from typing import Any
 from sqlalchemy import Connection, Select, Table, func, select
 
 from fairgrant import translate
-from fairgrant.core import attempts, configure, demand, health, lifecycle, slots
-from fairgrant.core.cluster import Cluster, Counters
-from fairgrant.core.grants import Attempt, Copy, Grant, Outcome
-from fairgrant.core.jobs import Driver, Ending, History, Job, Request, Stage, Timing
-from fairgrant.core.nodes import Node, Offer, Quarantine
-from fairgrant.core.queues import Past, Queue
-from fairgrant.core.ranges import Ranges
-from fairgrant.core.resources import Room
-from fairgrant.protocol import sync
+from fairgrant.core import commands, engine, queries, restore
+from fairgrant.core.model import (
+    Attempt,
+    Cluster,
+    Copy,
+    Counters,
+    Driver,
+    Ending,
+    Grant,
+    History,
+    Job,
+    Node,
+    Offer,
+    Outcome,
+    Past,
+    PastAttempts,
+    Quarantine,
+    Queue,
+    Ranges,
+    Request,
+    Room,
+    Stage,
+    Timing,
+)
 from fairgrant.protocol.queues import Configuration, QueueSettings
 from fairgrant.protocol.units import to_inner
 from fairgrant.protocol.views import ENDED
-from fairgrant.store import habits, tables
+from fairgrant.store import run_times, tables
 from fairgrant.store.commit import Writer
 from fairgrant.store.errors import StoreError
 
@@ -41,12 +56,12 @@ def load(connection: Connection, now: float) -> Writer:
     with connection.begin():
         _load_queues(connection, cluster)
         _load_nodes(connection, cluster)
-        configure.settle_queues(cluster)
-        habits.relearn(connection, cluster.habits)
+        restore.settle(cluster)
+        run_times.relearn(connection, cluster.run_times)
         _load_work(connection, cluster)
     cluster.take_changes()
-    if configure.DEFAULT not in cluster.queues:
-        configure.apply(cluster, configure.declared(cluster))
+    if queries.DEFAULT_QUEUE not in cluster.queues:
+        engine.apply(cluster, commands.Configure(queries.declared_queues(cluster)))
         cluster.changes.queues["root"] = None
     return Writer(connection, cluster, row.cluster_id, row.epoch)
 
@@ -57,11 +72,8 @@ def _load_queues(connection: Connection, cluster: Cluster) -> None:
             rules = translate.queue_rules(QueueSettings.model_validate(row.settings))
         except ValueError as error:
             raise StoreError(f"queue {row.path}: {error}, or install the package that provides it") from None
-        queue = (
-            cluster.root if row.path == "root" else configure.create(cluster, row.path, rules, row.automatic)
-        )
-        queue.rules = rules
-        queue.pasts = {name: Past(**past) for name, past in row.past_usage.items()}
+        pasts = {name: Past(**past) for name, past in row.past_usage.items()}
+        restore.add_queue(cluster, row.path, rules, row.automatic, pasts)
 
 
 def _load_nodes(connection: Connection, cluster: Cluster) -> None:
@@ -74,7 +86,7 @@ def _load_nodes(connection: Connection, cluster: Cluster) -> None:
             row.accounts,
             row.enforcement,
             row.account,
-            outdated=row.protocol < sync.VERSION,
+            row.outdated,
         )
         node = Node(
             row.name, row.agent, row.run, offer, Room.empty(offer.capacity), row.presence, row.seen_at
@@ -82,10 +94,8 @@ def _load_nodes(connection: Connection, cluster: Cluster) -> None:
         node.drained, node.leaving, node.fence = row.drained, row.leaving, row.fence
         node.ends_at = row.ends_at
         node.paces.extend(row.paces)
-        for user, quarantine in row.quarantines.items():
-            node.quarantines[user] = Quarantine(**quarantine)
-            cluster.at(quarantine["until"], health.begin_probation, node, user)
-        cluster.touch_node(node)
+        node.quarantines = {user: Quarantine(**each) for user, each in row.quarantines.items()}
+        restore.add_node(cluster, node)
 
 
 def _stream(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[Any]:
@@ -110,8 +120,9 @@ def _load_jobs(connection: Connection, cluster: Cluster) -> dict[int, Stage]:
         stage.job.stages[stage.rules.name] = stage
     ended = endings(connection, {other for row in rows for other in row.awaited or ()} - live.keys())
     for row in rows:
-        lifecycle.enter(cluster, live[row.id], {other: ended.get(other) for other in row.awaited or ()})
-        demand.admit(cluster, live[row.id], row.admitted)
+        restore.add_job(
+            cluster, live[row.id], {other: ended.get(other) for other in row.awaited or ()}, row.admitted
+        )
     return stages
 
 
@@ -126,10 +137,10 @@ def _load_work(connection: Connection, cluster: Cluster) -> None:
         requests[row.request_id].copy = Copy(stage=stages[row.stage_id], **fields)
     _load_grants(connection, cluster, requests)
     for request in requests.values():
-        demand.enlist(cluster, request)
+        restore.add_request(cluster, request)
     for stage in stages.values():
         if stage.rules.speculation and stage.ending is None:
-            _load_timing(connection, cluster, stage)
+            _load_timing(connection, stage)
 
 
 def build_job(row: Any, stage_rows: Iterable[Any], queue: Queue) -> Job:
@@ -139,7 +150,7 @@ def build_job(row: Any, stage_rows: Iterable[Any], queue: Queue) -> Job:
 
 
 def _bare_job(row: Any, queue: Queue) -> Job:
-    job = Job(row.id, row.owner, queue, lifecycle.member_of(queue, row.owner), row.priority, row.submitted_at)
+    job = restore.new_job(row.id, row.owner, queue, row.priority, row.submitted_at)
     job.held, job.cancelling, job.has_webhook = row.held, row.cancelling, row.webhook is not None
     job.peak_grants, job.started_at, job.environment = row.peak_grants, row.started_at, row.environment
     if row.after_outcomes:
@@ -181,12 +192,8 @@ def _load_histories(
         history = History(
             row.attempts, row.failures, row.losses, row.copies, row.tried, row.failed_on, row.due
         )
-        stage.histories[row.task] = history
-        if row.request_id is not None:
-            history.request = requests[row.request_id]
-            history.request.tasks.add(row.task, row.task + 1)
-        if row.due is not None:
-            cluster.at(row.due, attempts.retry_when_due, stage, row.task)
+        history.request = requests.get(row.request_id)
+        restore.add_history(cluster, stage, row.task, history)
 
 
 def _load_grants(connection: Connection, cluster: Cluster, requests: dict[int, Request]) -> None:
@@ -198,9 +205,7 @@ def _load_grants(connection: Connection, cluster: Cluster, requests: dict[int, R
         grant.recall_order, grant.stop_order = row.recall_order, row.stop_order
         grant.publish_order, grant.backlog = row.publish_order, Ranges(row.backlog)
         grant.stop, grant.revoked = row.stop, row.stop == "preempted"
-        request.grants += 1
-        node.room.take(grant.shape, grant.devices)
-        slots.occupy(cluster, grant)
+        restore.add_grant(cluster, grant)
         if grant.stop and (driver := grant.stage.job.driver) and request.driver_key is not None:
             del driver.requests[request.driver_key]
     exited = []
@@ -244,7 +249,7 @@ def _outcome(row: Any, now: float) -> Outcome:
     return outcome
 
 
-def _load_timing(connection: Connection, cluster: Cluster, stage: Stage) -> None:
+def _load_timing(connection: Connection, stage: Stage) -> None:
     table = tables.attempts.c
     query = (
         select(table.ended_at - table.started_at)
@@ -255,7 +260,6 @@ def _load_timing(connection: Connection, cluster: Cluster, stage: Stage) -> None
     )
     stage.timing = stage.timing or Timing()
     stage.timing.recent.extend(reversed(connection.scalars(query).all()))
-    cluster.unreviewed[stage] = None
 
 
 def endings(connection: Connection, job_ids: Iterable[int]) -> dict[int, Ending | None]:
@@ -277,7 +281,7 @@ class StoredJob:
     row: Any
     stage_rows: Sequence[Any]
     after: dict[int, Ending | None]
-    records: dict[int, lifecycle.Record]
+    records: dict[int, PastAttempts]
 
 
 def stored_job(connection: Connection, job_id: int) -> StoredJob | None:
@@ -289,7 +293,7 @@ def stored_job(connection: Connection, job_id: int) -> StoredJob | None:
     return StoredJob(row, stage_rows, endings(connection, row.awaited or ()), records)
 
 
-def _record(connection: Connection, stage_id: int) -> lifecycle.Record:
+def _record(connection: Connection, stage_id: int) -> PastAttempts:
     table = tables.attempts.c
     query = (
         select(table.task, func.max(table.number), func.count().filter(table.state == "succeeded"))
@@ -303,4 +307,4 @@ def _record(connection: Connection, stage_id: int) -> lifecycle.Record:
             succeeded.add(task, task + 1)
         else:
             numbers[task] = number
-    return lifecycle.Record(succeeded, numbers)
+    return PastAttempts(succeeded, numbers)

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, or_, select
 
 from fairgrant import translate
-from fairgrant.core.settings import StageRules
+from fairgrant.core.model import StageRules
 from fairgrant.simulator.machine import Run
 from fairgrant.simulator.period import Change, PastJob, PastStage, Period
 from fairgrant.store.tables import attempts, copies, grants, jobs, requests, stages, timeline

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, exists, select
 
-from fairgrant.core.grants import Attempt
+from fairgrant.core.model import Attempt
 from fairgrant.protocol.sync import Publisher
 from fairgrant.store.tables import attempts
 

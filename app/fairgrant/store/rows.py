@@ -7,11 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from fairgrant.core.grants import Attempt, Copy, Grant, Outcome, Preemption
-from fairgrant.core.jobs import Job, Request, Stage
-from fairgrant.core.nodes import Node
-from fairgrant.core.queues import Queue
-from fairgrant.protocol import sync
+from fairgrant.core.model import Attempt, Copy, Grant, Job, Node, Outcome, Preemption, Queue, Request, Stage
 from fairgrant.protocol.units import to_outer
 from fairgrant.store.environments import Environment
 from fairgrant.translate import Definition
@@ -257,7 +253,7 @@ def node(node: Node) -> Row:
         "version": node.offer.version,
         "accounts": node.offer.accounts,
         "account": node.offer.account,
-        "protocol": sync.VERSION - node.offer.outdated,
+        "outdated": node.offer.outdated,
         "enforcement": node.offer.enforcement,
         "quarantines": {user: asdict(each) for user, each in node.quarantines.items()},
         "paces": list(node.paces),

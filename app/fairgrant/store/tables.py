@@ -19,6 +19,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
     text,
 )
 
@@ -105,7 +106,7 @@ nodes = Table(
     Column("enforcement", Text, nullable=False, server_default="watchdog"),
     Column("ends_at", Double),
     Column("account", Text, nullable=False, server_default=""),
-    Column("protocol", Integer, nullable=False, server_default="1"),
+    Column("outdated", Boolean, nullable=False, server_default=false()),
 )
 
 # A dated record of capacity and settings. `value` is null when the subject went away.

@@ -20,7 +20,7 @@ from sqlalchemy import (
     select,
 )
 
-from fairgrant.core.jobs import Job
+from fairgrant.core.model import Job
 from fairgrant.protocol.operations import DeliveryInfo
 from fairgrant.store.tables import Id, Json, jobs, metadata
 from fairgrant.store.views import maybe_timestamp, timestamp

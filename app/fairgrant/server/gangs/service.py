@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairgrant.core import gangs
-from fairgrant.core.jobs import Stage
+from fairgrant.core import commands, queries
+from fairgrant.core.model import Stage
 from fairgrant.protocol.gang_calls import FromMember
 from fairgrant.protocol.sync import Arrival, Release, Roster, SyncRequest
 from fairgrant.protocol.units import format_duration
@@ -79,9 +79,9 @@ class Gangs:
 
         def apply(batch: Batch) -> None:
             job = batch.cluster.jobs.get(gang.job)
-            member = gangs.members(job.stages[gang.stage]).get(rank) if job else None
+            member = queries.gang_members(job.stages[gang.stage]).get(rank) if job else None
             if member and member.number == gang.key[1]:
-                gangs.fail(batch.cluster, member.grant.stage, rank, reason, message)
+                batch.apply(commands.FailGang(gang.job, gang.stage, rank, reason, message))
 
         await self._loop.change(apply, lambda *_: None)
 
@@ -153,7 +153,7 @@ class Gangs:
         self.journal.sweep()
 
     def _follow(self, stage: Stage, *, is_news: bool) -> None:
-        members = gangs.members(stage)
+        members = queries.gang_members(stage)
         number = next((member.number for member in members.values()), None)
         gang = self._by_stage.get((stage.job.id, stage.rules.name))
         if gang and gang.key[1] != number:
@@ -162,8 +162,8 @@ class Gangs:
         if number is None:
             return
         gang = gang or self._begin(stage, number, is_news=is_news)
-        exited = {rank for rank, member in members.items() if gangs.has_exited(member)} - gang.exited
-        cause = gang.cause or gangs.first_cause(stage)
+        exited = {rank for rank, member in members.items() if queries.has_exited(member)} - gang.exited
+        cause = gang.cause or queries.why_gang_stops(stage)
         if exited or cause != gang.cause:
             gang.exited |= exited
             gang.cause = cause
@@ -173,7 +173,7 @@ class Gangs:
 
     def _begin(self, stage: Stage, number: int, *, is_news: bool) -> Incarnation:
         gang = Incarnation((stage.id, number), stage.job.id, stage.rules.name, [""] * stage.size, [])
-        for rank, member in gangs.members(stage).items():
+        for rank, member in queries.gang_members(stage).items():
             gang.nodes[rank] = member.grant.node.name
             gang.turns.append(member.turn)
             self._by_turn[member.turn] = gang, rank

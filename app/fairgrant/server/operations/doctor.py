@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from fairgrant.core import accounts
-from fairgrant.core.cluster import Cluster
+from fairgrant.core import queries
+from fairgrant.core.lifecycle import accounts
+from fairgrant.core.model import Cluster
 from fairgrant.protocol import local
 from fairgrant.protocol.operations import Check, Verdict
 from fairgrant.protocol.units import format_duration, format_size
@@ -92,7 +93,7 @@ def _accounts(cluster: Cluster, users: list[str]) -> Iterator[Check]:
                 "files and tokens; to stop that, start the agent without --trust-everyone"
             )
             yield _check("accounts", "warning", message)
-    shut_out = [user for user in users if all(accounts.is_closed(cluster, user, node) for node in nodes)]
+    shut_out = [user for user in users if all(queries.is_closed_to(cluster, user, node) for node in nodes)]
     if nodes and shut_out:
         message = (
             f"no node runs the tasks of {_some(shut_out)}; give them accounts under agents that are root, "

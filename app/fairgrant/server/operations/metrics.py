@@ -22,10 +22,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from starlette.types import Scope
 
 from fairgrant import logs
-from fairgrant.core import shares
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.nodes import NodeState
-from fairgrant.core.resources import Amounts, plus
+from fairgrant.core import queries
+from fairgrant.core.model import Amounts, Cluster, NodeState, plus
 from fairgrant.protocol.units import to_outer
 from fairgrant.protocol.views import ENDED, AttemptState
 from fairgrant.server.loop import Batch
@@ -163,7 +161,7 @@ def _of_cluster(cluster: Cluster) -> Iterator[Metric]:
     shown = sorted(cluster.queues.values(), key=lambda queue: (queue.path.count("."), queue.path))[
         :MOST_QUEUES
     ]
-    fair = shares.fair_shares(cluster)
+    fair = queries.fair_shares(cluster)
     for name, meaning, amounts in (
         ("used", "What a queue holds.", [queue.usage for queue in shown]),
         ("demand", "What a queue holds and asks for.", [plus(queue.usage, queue.pending) for queue in shown]),

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Literal
 from sqlalchemy import Connection, select
 
 from fairgrant import logs
-from fairgrant.core import lifecycle
-from fairgrant.core.jobs import Job
+from fairgrant.core import commands
+from fairgrant.core.model import Job
 from fairgrant.protocol.operations import LimitInfo
 from fairgrant.protocol.settings import EVERYONE
 from fairgrant.protocol.units import format_size
@@ -58,7 +58,7 @@ class Quotas:
         def hold(batch: Batch) -> list[Job]:
             over = self._to_hold(batch.cluster.jobs.values())
             for job in over:
-                lifecycle.hold(batch.cluster, job, True)
+                batch.apply(commands.Hold(job.id))
             return over
 
         while await self._review.wait():

@@ -6,7 +6,7 @@ import time
 from sqlalchemy import Connection, select
 
 from fairgrant import translate
-from fairgrant.core import lifecycle
+from fairgrant.core import commands, engine
 from fairgrant.store import settings, webhooks
 from fairgrant.store.database import Database
 from fairgrant.store.load import load
@@ -28,7 +28,7 @@ def guard_against_repeats(backup: Database) -> list[int]:
     for job in cluster.jobs.values():
         for stage in job.stages.values():
             if not (stage.rules.rerun or stage.ending or job.driver or job.cancelling):
-                lifecycle.cancel_waiting(cluster, stage)
+                engine.apply(cluster, commands.CancelWaiting(job.id, stage.rules.name))
                 found.add(job.id)
     cluster.counters.job += _SKIPPED_IDS
     writer.commit(cluster.take_changes(), Additions())

@@ -6,21 +6,32 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fairgrant.agent.lifetime import leaving_seconds
-from fairgrant.core import accounts, lifetimes, limits, placement
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.jobs import Job, Request
-from fairgrant.core.nodes import Node, Offer
-from fairgrant.core.queues import Lane, Queue
-from fairgrant.core.resources import Amounts, Kind, Room, Shape, add, plus, scaled
-from fairgrant.core.settings import resolve
+from fairgrant.core import queries
+from fairgrant.core.model import (
+    Amounts,
+    Cluster,
+    Job,
+    Kind,
+    KindGroup,
+    Node,
+    Offer,
+    Queue,
+    Request,
+    Room,
+    Shape,
+    add,
+    plus,
+    resolve,
+    scaled,
+)
 from fairgrant.protocol.local import own_account
 from fairgrant.protocol.pools import LABEL
 from fairgrant.protocol.units import to_inner
 from fairgrant.server.pools.records import Pool
 
-# A look ends after this many requests, in all and in one lane.
+# A look ends after this many requests, in all and in one group.
 MOST_REQUESTS = 10_000
-_MOST_IN_A_LANE = 5_000
+_MOST_IN_A_GROUP = 5_000
 
 Misfit = Literal["labels", "size", "time", "account"]
 _ACCOUNT = own_account()  # allocations belong to the server's
@@ -43,15 +54,15 @@ class Model:
         self.longest_task = settings.time_limit - 2 * leaving_seconds(settings.time_limit)
 
     def misfit(self, cluster: Cluster, request: Request) -> Misfit | None:
-        """Time comes last, since it alone can differ within a lane."""
+        """Time comes last, since it alone can differ within a group."""
         kind, node = request.kind, self._node
         if not node.has_labels(kind):
             return "labels"
         if not node.could_hold(kind):
             return "size"
-        if accounts.objection(cluster, request.stage.job.owner, node):
+        if queries.account_objection(cluster, request.stage.job.owner, node):
             return "account"
-        return "time" if lifetimes.seconds_needed(request) > self.longest_task else None
+        return "time" if queries.seconds_needed(request) > self.longest_task else None
 
 
 def suited(cluster: Cluster, models: Sequence[Model], request: Request) -> list[Model]:
@@ -117,22 +128,22 @@ class _Packing:
 
     def run(self) -> Need:
         budget = MOST_REQUESTS
-        for lane in self._lanes():
-            for _, request in zip(range(min(budget, _MOST_IN_A_LANE)), lane.requests(), strict=False):
+        for group in self._groups():
+            for _, request in zip(range(min(budget, _MOST_IN_A_GROUP)), group.requests(), strict=False):
                 budget -= 1
                 if not self._count(request):
                     break
         agents = {model.pool.name: len(bins.rooms) for model, bins in self._bins.items()}
         return Need(agents, {model.pool.name for model in self._wanted})
 
-    def _lanes(self) -> Iterator[Lane]:
+    def _groups(self) -> Iterator[KindGroup]:
         self._cluster.root.refresh()
         for queue in self._cluster.queues.values():
-            for member in queue.members.values():
-                yield from member.lanes.values()
+            for member in queue.users.values():
+                yield from member.groups.values()
 
     def _count(self, request: Request) -> bool:
-        """Says whether the rest of its lane is worth a look."""
+        """Says whether the rest of its group is worth a look."""
         cluster, job, kind = self._cluster, request.stage.job, request.kind
         misfits = [each.misfit(cluster, request) for each in self._models if each.pool.limit]
         models = suited(cluster, self._models, request) if None in misfits else []
@@ -140,11 +151,11 @@ class _Packing:
             return "time" in misfits
         headroom = self._headroom(job, kind)
         if headroom < (kind.gang or 1) or (
-            job not in self._jobs and limits.job_limit(cluster, job, self._jobs)
+            job not in self._jobs and queries.job_limit(cluster, job, self._jobs)
         ):
             return False
         self._wanted.update(models)
-        if cluster.now < request.patient_until and any(placement.usable(cluster, request)):
+        if cluster.now < request.patient_until and any(queries.usable_nodes(cluster, request)):
             return True
         wanted = min(request.wanted, headroom)
         placed = self._seat(request, models) if kind.gang else self._place(kind.shape, wanted, models)
@@ -184,7 +195,7 @@ class _Packing:
         rooms = [
             self._spare.get(node) or self._spare.setdefault(node, node.room.copy())
             for node in cluster.nodes.with_room(kind)
-            if not placement.objection(cluster, request, node)
+            if not queries.node_objection(cluster, request, node)
         ]
         every = [self._bins[each] for each in models]
         rooms += [room for bins in every for room in bins.rooms]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from fairgrant import logs
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.providers import Order, Provider, ProviderError, Status
 from fairgrant.server.pools import demand, script
 from fairgrant.server.pools.records import Allocation, Backoff, Pool

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fairgrant.core import sync
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.nodes import Node
+from fairgrant.core import commands, engine
+from fairgrant.core.model import Cluster, Node
 from fairgrant.protocol.units import format_duration
 from fairgrant.providers import Status
 from fairgrant.server.pools.demand import Need
@@ -146,7 +145,7 @@ class Rules:
             and not (node.drained or node.leaving)
         ]
         for node in sorted(working, key=lambda node: -len(node.grants))[pool.limit :]:
-            sync.drain(cluster, node)
+            engine.apply(cluster, commands.Drain(node.name))
         for each in pool.coming[max(pool.limit - len(working), 0) :]:
             self._stop(each, "its pool was removed" if pool.removed else "its pool's limit was lowered")
         for each in [each for each in pool.coming if each.state == "queued"][
@@ -202,5 +201,5 @@ class Rules:
 
     def _forget_node(self, cluster: Cluster, each: Allocation) -> None:
         if node := cluster.nodes.by_name.get(each.node):
-            sync.lose(cluster, node, "its allocation ended")
-            sync.forget(cluster, node)
+            engine.apply(cluster, commands.LoseNode(node.name, "its allocation ended"))
+            engine.apply(cluster, commands.ForgetNode(node.name))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import ValidationError
 from sqlalchemy import Connection
 
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.protocol.pools import MOST_POOLS, PoolSettings
 from fairgrant.providers import Provider, ProviderError
 from fairgrant.server import audit

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from fairgrant.core import lifetimes
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.jobs import Job, Request
+from fairgrant.core import queries
+from fairgrant.core.model import Cluster, Job, Request
 from fairgrant.protocol.pools import AllocationInfo, PoolInfo, PoolState
 from fairgrant.protocol.units import format_duration, format_resources, to_outer
 from fairgrant.server.pools.demand import Model, suited
@@ -165,7 +164,7 @@ def _misfits(cluster: Cluster, models: Sequence[Model], request: Request) -> Ite
             ),
             "time": (
                 f"its agents take tasks of up to {_time(model.longest_task)}, "
-                f"and these need {_time(lifetimes.seconds_needed(request))}"
+                f"and these need {_time(queries.seconds_needed(request))}"
             ),
             None: f"its {pool.limit} agents could not hold the gang" if pool.limit else "it is paused",
         }[model.misfit(cluster, request)]

@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic_core import to_json
 
-from fairgrant.core import lifetimes, sync
-from fairgrant.core.cluster import Cluster
+from fairgrant.core import queries
+from fairgrant.core.model import Cluster
 from fairgrant.protocol import limits
 from fairgrant.protocol.sync import IDENTITY_HEADER, LogReceipt, SyncRequest
 from fairgrant.protocol.views import Stream
@@ -54,20 +54,11 @@ async def answer_sync(server: Server, caller: Caller, name: str, body: bytes) ->
 
 async def _hear(server: Server, name: str, message: SyncRequest) -> tuple[orders.Pending, list[int], bool]:
     now = server.loop.now()
-    offer, turns, ends_at = reports.offer(message), reports.turns(message, now), reports.ends_at(message, now)
+    command = reports.as_command(name, message, now)
 
     def apply(batch: Batch) -> list[int]:
-        cluster = batch.cluster
-        node = sync.greet(cluster, name, message["agent"], message["run"], offer)
+        stale = batch.apply(command)
         server.silence.heard_node(name)
-        lifetimes.note_end(cluster, node, ends_at)
-        if "gpus" in message:
-            node.gpu_readings = reports.gpu_readings(message)
-        if message["state"] != "ready":
-            sync.wind_down(cluster, node)
-        stale = sync.hear(cluster, node, turns, message["applied"])
-        if message["state"] == "leaving":
-            sync.leave(cluster, node)
         return stale
 
     def finish(batch: Batch, stale: list[int]) -> tuple[orders.Pending, list[int], bool]:
@@ -77,7 +68,7 @@ async def _hear(server: Server, name: str, message: SyncRequest) -> tuple[orders
             batch.changes.ordered.pop(name, None)
         return orders.collect(batch.cluster, name, message), stale, bool(node and node.presence == "present")
 
-    return await server.loop.change(apply, finish, results=sum(len(turn.outcomes) for turn in turns))
+    return await server.loop.change(apply, finish, results=sum(len(turn.outcomes) for turn in command.turns))
 
 
 @router.put("/{name}/logs/{turn}/{task}/{stream}")
@@ -97,7 +88,7 @@ async def push_log(
         raise Problem(413, "too_large", "this log is past the limit; the agent should have cut it")
 
     def job_of_turn(cluster: Cluster) -> int:
-        node = sync.find_node(cluster, name)
+        node = queries.find_node(cluster, name)
         node_access.check_identity(node, request.headers.get(IDENTITY_HEADER, ""))
         for grant in node.grants.values():
             if grant.turn == turn and (

@@ -7,7 +7,7 @@ from typing import Literal
 from fastapi import APIRouter
 from sqlalchemy import RowMapping
 
-from fairgrant.core import lifecycle
+from fairgrant.core import commands
 from fairgrant.protocol.bulk import Selection
 from fairgrant.protocol.views import BulkResult
 from fairgrant.server.accounts import Caller
@@ -60,7 +60,7 @@ async def change_all(
     async def one(row: RowMapping) -> None:
         try:
             if action == "cancel":
-                await change(server, caller, row, action, lifecycle.cancel)
+                await change(server, caller, row, action, commands.Cancel(row["id"]))
             else:
                 await reopen(server, caller, row)
         except Problem as problem:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query
 
 from fairgrant import translate
-from fairgrant.core import access, drivers
-from fairgrant.core.jobs import Job
+from fairgrant.core import commands, queries
+from fairgrant.core.model import Job, Wish
 from fairgrant.protocol.drivers import DriverEnd, DriverSpec, HandBack, RequestChanges, RunSpec
 from fairgrant.protocol.jobs import StageSpec
 from fairgrant.protocol.views import DriverState, DriverTask, JobInfo
@@ -42,8 +42,8 @@ async def open_driver(
 
     def apply(batch: Batch) -> Job:
         server.operations.quotas.admit(batch, caller.name, submission.size)
-        queue = access.place(batch.cluster, caller, named, ())
-        job = drivers.open_driver(batch.cluster, caller.name, queue, spec.priority, spec.heartbeat_timeout)
+        queue = batch.apply(commands.ChooseQueue(caller, named))
+        job = batch.apply(commands.OpenDriver(caller.name, queue.path, spec.priority, spec.heartbeat_timeout))
         batch.additions.jobs[job.id] = submission
         server.shipments.record(batch, job.id, shipped)
         server.silence.heard_driver(job.id)
@@ -90,7 +90,7 @@ async def change_requests(
 ) -> DriverState:
     """Add requests, then release others. Repeats and unknown ids are ignored."""
     wishes = [
-        drivers.Wish(
+        Wish(
             each.id,
             each.type,
             translate.kind_of(each.resources, each.require),
@@ -103,7 +103,7 @@ async def change_requests(
 
     def act(batch: Batch, job: Job) -> None:
         known = set(job.stages)
-        drivers.add(batch.cluster, job, wishes)
+        batch.apply(commands.AddRequests(job_id, wishes))
         for each in changes.add:
             if each.type not in known and each.type in job.stages:
                 known.add(each.type)
@@ -111,7 +111,7 @@ async def change_requests(
                     name=each.type, command=[], resources=each.resources, rerun=False
                 )
                 batch.additions.stages[job.stages[each.type].id] = translate.stage_definition(blank)
-        drivers.release(batch.cluster, job, changes.release)
+        batch.apply(commands.ReleaseRequests(job_id, changes.release))
 
     await _act(server, caller, job_id, act)
     return await poll_driver(server, caller, job_id)
@@ -122,12 +122,8 @@ async def hand_back(
     server: TheServer, caller: Person, job_id: JobId, request_id: RequestInPath, body: HandBack
 ) -> DriverState:
     """Return a grant, and ask for one like it on another node."""
-    await _act(
-        server,
-        caller,
-        job_id,
-        lambda batch, job: drivers.hand_back(batch.cluster, job, request_id, body.replacement),
-    )
+    command = commands.HandBack(job_id, request_id, body.replacement)
+    await _act(server, caller, job_id, lambda batch, _: batch.apply(command))
     return await poll_driver(server, caller, job_id)
 
 
@@ -140,7 +136,7 @@ async def run_command(
 
     def act(batch: Batch, job: Job) -> None:
         server.operations.quotas.check_room(job.owner)
-        grant = drivers.run(batch.cluster, job, request_id, spec.time_limit)
+        grant = batch.apply(commands.RunCommand(job_id, request_id, spec.time_limit))
         stage, definition = grant.stage, spec.model_dump(exclude={"key"})
         if shipped:
             definition["ship"] = shipped[0]
@@ -173,8 +169,8 @@ async def close_driver(
     await _check(server, caller, job_id)
 
     def apply(batch: Batch) -> None:
-        if job := batch.cluster.jobs.get(job_id):
-            drivers.close(batch.cluster, job, (end or DriverEnd()).state)
+        if job_id in batch.cluster.jobs:
+            batch.apply(commands.CloseDriver(job_id, (end or DriverEnd()).state))
 
     await server.loop.change(apply, lambda *_: None)
     return await get_job(server, caller, job_id)
@@ -222,7 +218,7 @@ def _state(job: Job | None) -> DriverState | None:
                 "gpus": list(grant.devices),
                 "task": grant.attempt.task if grant.attempt else None,
             }
-            for key, grant in drivers.granted(job).items()
+            for key, grant in queries.driver_grants(job).items()
         ],
         "revoked": revoked,
         "peak_grants": {name: stage.peak_grants for name, stage in job.stages.items()},

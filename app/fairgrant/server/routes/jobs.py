@@ -1,15 +1,13 @@
 """Reading and controlling jobs."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import Field
 from sqlalchemy import Connection, RowMapping
 
-from fairgrant.core import access, lifecycle
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.jobs import Job
+from fairgrant.core import commands, queries, restore
+from fairgrant.core.model import Cluster
 from fairgrant.protocol import limits
 from fairgrant.protocol.fields import Title
 from fairgrant.protocol.views import (
@@ -143,15 +141,13 @@ def _estimate(times: tuple[float, float] | None) -> Estimate | None:
 @router.post("/{job_id}/cancel")
 async def cancel_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
     """Stop a job. It is `cancelling` until its processes are gone. Cancelling an ended job does nothing."""
-    return await _control(server, caller, job_id, "cancel", lifecycle.cancel)
+    return await _control(server, caller, job_id, "cancel", commands.Cancel(job_id))
 
 
 @router.post("/{job_id}/hold")
 async def hold_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
     """Start no more of a job's tasks. Those that run are left alone."""
-    info = await _control(
-        server, caller, job_id, "hold", lambda cluster, job: lifecycle.hold(cluster, job, True)
-    )
+    info = await _control(server, caller, job_id, "hold", commands.Hold(job_id))
     if info["ended_at"]:
         raise Problem(409, "job_ended", f"job {job_id} has already ended, so there is nothing to hold")
     return info
@@ -160,12 +156,7 @@ async def hold_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
 @router.post("/{job_id}/release")
 async def release_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
     """Lift a hold."""
-
-    def release(cluster: Cluster, job: Job) -> None:
-        server.operations.quotas.check_room(job.owner)
-        lifecycle.hold(cluster, job, False)
-
-    return await _control(server, caller, job_id, "release", release)
+    return await _control(server, caller, job_id, "release", commands.Hold(job_id, held=False))
 
 
 @router.post("/{job_id}/retry")
@@ -198,11 +189,9 @@ async def reopen(server: Server, caller: Caller, row: RowMapping) -> None:
                 )
             _check_unchanged(stored)
             # Its queue may have changed or gone, and its owner may have lost access.
-            job = load.build_job(
-                stored.row, stored.stage_rows, access.place_again(cluster, owner, row["queue"])
-            )
-            lifecycle.enter(cluster, job, stored.after)
-        lifecycle.retry(cluster, job, stored.records)
+            queue = batch.apply(commands.ChooseQueue(owner, row["queue"], is_retry=True))
+            restore.add_job(cluster, load.build_job(stored.row, stored.stage_rows, queue), stored.after)
+        batch.apply(commands.Retry(job_id, stored.records))
         batch.additions.writes += entries
 
     await server.loop.change(apply, lambda *_: None, lambda connection: load.stored_job(connection, job_id))
@@ -221,28 +210,30 @@ def _check_unchanged(stored: load.StoredJob) -> None:
 
 
 async def _control(
-    server: Server, caller: Caller, job_id: int, action: str, act: Callable[[Cluster, Job], None]
+    server: Server, caller: Caller, job_id: int, action: str, command: commands.Command[None]
 ) -> JobInfo:
-    await change(server, caller, await server.read(existing, job_id), action, act)
+    await change(server, caller, await server.read(existing, job_id), action, command)
     return await get_job(server, caller, job_id)
 
 
 async def change(
-    server: Server, caller: Caller, row: RowMapping, action: str, act: Callable[[Cluster, Job], None]
+    server: Server, caller: Caller, row: RowMapping, action: str, command: commands.Command[None]
 ) -> None:
     entries = audit.of_job(caller, action, row)
 
     def apply(batch: Batch) -> None:
         _check_control(batch.cluster, caller, row)
         if job := batch.cluster.jobs.get(row["id"]):
-            act(batch.cluster, job)
+            if action == "release":
+                server.operations.quotas.check_room(job.owner)
+            batch.apply(command)
             batch.additions.writes += entries
 
     await server.loop.change(apply, lambda *_: None)
 
 
 def may_control(cluster: Cluster, caller: Caller, owner: str, queue: str) -> bool:
-    return caller.name == owner or access.administers(caller, access.nearest(cluster, queue))
+    return caller.name == owner or queries.administers(caller, queries.nearest_queue(cluster, queue))
 
 
 def _check_control(cluster: Cluster, caller: Caller, row: RowMapping) -> None:

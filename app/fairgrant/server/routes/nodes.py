@@ -1,12 +1,9 @@
 """Reading, draining and resuming nodes."""
 
-from collections.abc import Callable
-
 from fastapi import APIRouter
 
-from fairgrant.core import sync
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.nodes import Node
+from fairgrant.core import commands, queries
+from fairgrant.core.model import Cluster, Node
 from fairgrant.protocol.views import NodeInfo, Page
 from fairgrant.server import audit, cluster_views
 from fairgrant.server.context import Server
@@ -46,33 +43,31 @@ async def list_nodes(
 @router.get("/{name}")
 async def get_node(server: TheServer, caller: Person, name: NameInPath) -> NodeInfo:
     """One node."""
-    return await server.loop.inspect(lambda cluster: cluster_views.node(sync.find_node(cluster, name)))
+    return await server.loop.inspect(lambda cluster: cluster_views.node(queries.find_node(cluster, name)))
 
 
 @router.post("/{name}/drain")
 async def drain_node(server: TheServer, caller: Admin, name: NameInPath) -> NodeInfo:
     """Give a node no new work. What runs there is left to finish."""
-    return await _act(server, name, sync.drain, audit.Entry(caller, "node.drain", name))
+    return await _act(server, name, commands.Drain(name), audit.Entry(caller, "node.drain", name))
 
 
 @router.post("/{name}/resume")
 async def resume_node(server: TheServer, caller: Admin, name: NameInPath) -> NodeInfo:
     """End a drain, and lift any quarantine."""
-    return await _act(server, name, sync.resume, audit.Entry(caller, "node.resume", name))
+    return await _act(server, name, commands.Resume(name), audit.Entry(caller, "node.resume", name))
 
 
 @router.delete("/{name}", status_code=204)
 async def delete_node(server: TheServer, caller: Admin, name: NameInPath) -> None:
     """Forget a lost or offline node."""
-    await _act(server, name, sync.forget, audit.Entry(caller, "node.remove", name))
+    await _act(server, name, commands.ForgetNode(name), audit.Entry(caller, "node.remove", name))
 
 
-async def _act(
-    server: Server, name: str, act: Callable[[Cluster, Node], None], entry: audit.Entry
-) -> NodeInfo:
+async def _act(server: Server, name: str, command: commands.Command[None], entry: audit.Entry) -> NodeInfo:
     def apply(batch: Batch) -> Node:
-        node = sync.find_node(batch.cluster, name)
-        act(batch.cluster, node)
+        node = queries.find_node(batch.cluster, name)
+        batch.apply(command)
         batch.additions.writes.append(entry)
         return node
 

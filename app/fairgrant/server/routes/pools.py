@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Path, Query, Response
 from pydantic import AfterValidator
 
-from fairgrant.core.cluster import Cluster
+from fairgrant.core.model import Cluster
 from fairgrant.protocol.pools import PoolInfo, PoolSettings, check_name
 from fairgrant.protocol.views import Page
 from fairgrant.server.parameters import Admin, Limit, NameCursor, Person, TheServer, page_by_name

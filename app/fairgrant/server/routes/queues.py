@@ -7,9 +7,8 @@ from fastapi import APIRouter, Body, Response
 from pydantic import ValidationError
 
 from fairgrant import translate
-from fairgrant.core import configure
-from fairgrant.core.cluster import Cluster
-from fairgrant.core.settings import QueueRules
+from fairgrant.core import commands, queries
+from fairgrant.core.model import Cluster, QueueRules
 from fairgrant.protocol import limits
 from fairgrant.protocol.queues import Configuration, QueueSettings, patched
 from fairgrant.protocol.views import ConfigurationChange, ConfigurationResult, Page, QueueInfo
@@ -79,16 +78,16 @@ async def delete_queue(server: TheServer, caller: Admin, path: QueueInPath) -> N
     entry = audit.Entry(caller, "queue.remove", path)
 
     def apply(batch: Batch) -> None:
-        queue = configure.find_queue(batch.cluster, path)
-        if path in ("root", configure.DEFAULT):
+        queue = queries.find_queue(batch.cluster, path)
+        if path in ("root", queries.DEFAULT_QUEUE):
             raise Problem(409, "queue_needed", f"{path} always exists; to close it, set its submitters")
         if queue.children:
             raise Problem(409, "queue_has_children", f"{path} has queues below it; remove those first")
         if queue.jobs:
             raise Problem(409, "queue_busy", f"{path} has live jobs; wait for them, or cancel them")
-        tree = configure.declared(batch.cluster)
+        tree = queries.declared_queues(batch.cluster)
         del tree[path]
-        configure.apply(batch.cluster, tree)
+        batch.apply(commands.Configure(tree))
         entry.add_to(batch, before=dict(queue.rules.written))
 
     await server.loop.change(apply, lambda *_: None)
@@ -101,7 +100,7 @@ async def get_configuration(server: TheServer, caller: Person) -> dict[str, Any]
 
 
 def _written(cluster: Cluster) -> dict[str, Any]:
-    queues = {path: dict(rules.written) for path, rules in sorted(configure.declared(cluster).items())}
+    queues = {path: dict(rules.written) for path, rules in sorted(queries.declared_queues(cluster).items())}
     return {"queues": queues, "placement": [], "max_running_jobs_by_user": {}, **cluster.rules.written}
 
 
@@ -117,7 +116,7 @@ async def put_configuration(
     entry = audit.Entry(caller, "configuration.apply")
 
     def differences(cluster: Cluster) -> list[ConfigurationChange]:
-        before, after = configure.declared(cluster), configure.plan(cluster, wanted)
+        before, after = queries.declared_queues(cluster), queries.planned_queues(cluster, wanted)
         old, new = ({path: each.written for path, each in tree.items()} for tree in (before, after))
         paths = [path for path in sorted(old.keys() | new.keys()) if old.get(path) != new.get(path)]
         changes = [_change(path, old.get(path), new.get(path)) for path in paths]
@@ -131,7 +130,7 @@ async def put_configuration(
 
     def apply(batch: Batch) -> list[ConfigurationChange]:
         changes = differences(batch.cluster)
-        configure.apply(batch.cluster, wanted, rules)
+        batch.apply(commands.Configure(wanted, rules))
         if changes:
             entry.add_to(batch, changes=changes)
         return changes
@@ -183,19 +182,19 @@ async def _set(
 
     def apply(batch: Batch) -> None:
         if not create:
-            configure.find_queue(batch.cluster, path)
-        tree = configure.declared(batch.cluster)
+            queries.find_queue(batch.cluster, path)
+        tree = queries.declared_queues(batch.cluster)
         if path not in tree and len(tree) >= limits.QUEUES:
             raise Problem.invalid(("path", f"there are already {limits.QUEUES:,} queues; remove some"))
         response.status_code = 200 if path in tree else 201
         before = dict(tree[path].written) if path in tree else None
         tree[path] = _rules(settings(before or {}), "policy")
-        configure.apply(batch.cluster, tree)
+        batch.apply(commands.Configure(tree))
         entry.add_to(batch, before=before, after=dict(tree[path].written))
 
     return await server.loop.change(apply, lambda batch, _: _describe(batch.cluster, path))
 
 
 def _describe(cluster: Cluster, path: str) -> QueueInfo:
-    configure.find_queue(cluster, path)
+    queries.find_queue(cluster, path)
     return next(queue for queue in cluster_views.queues(cluster) if queue["path"] == path)

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from fairgrant import translate
-from fairgrant.core import access, lifecycle
-from fairgrant.core.jobs import Job
+from fairgrant.core import commands
+from fairgrant.core.model import Job
 from fairgrant.protocol.jobs import JobSpec
 from fairgrant.protocol.queues import full_path
 from fairgrant.protocol.submitter import Submitter
@@ -90,18 +90,13 @@ async def _submit(
                 ("after_jobs", f"there is no job {unknown[0]}; `fairgrant jobs` lists them")
             )
         server.operations.quotas.admit(batch, caller.name, submission.size)
-        queue = access.place(batch.cluster, caller, named, (rules.kind.shape for rules, _ in stages))
+        queue = batch.apply(commands.ChooseQueue(caller, named, [rules.kind.shape for rules, _ in stages]))
         if of_script:
             of_script["batch"]["variables"]["SLURM_JOB_PARTITION"] = queue.path.removeprefix("root.")
-        job = lifecycle.submit(
-            batch.cluster,
-            caller.name,
-            queue,
-            stages,
-            priority=spec.priority,
-            held=spec.held,
-            after=after,
-            outcomes=spec.after_outcomes,
+        job = batch.apply(
+            commands.Submit(
+                caller.name, queue.path, stages, spec.priority, spec.held, after, spec.after_outcomes
+            )
         )
         batch.additions.jobs[job.id] = submission
         server.shipments.record(batch, job.id, shipped)

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Request, Response
 
-from fairgrant.core import sync
-from fairgrant.core.cluster import Cluster
+from fairgrant.core import queries
+from fairgrant.core.model import Cluster
 from fairgrant.protocol import folders, limits
 from fairgrant.protocol.shipments import Entry
 from fairgrant.protocol.sync import IDENTITY_HEADER
@@ -45,7 +45,7 @@ async def _turn(
     node_access.check_token(server.accounts, caller, name)
 
     def find(cluster: Cluster) -> _Turn:
-        node = sync.find_node(cluster, name)
+        node = queries.find_node(cluster, name)
         node_access.check_identity(node, request.headers.get(IDENTITY_HEADER, ""))
         for grant in node.grants.values():
             if grant.turn == turn:

@@ -1,0 +1,1 @@
+"""What each command does to the model. It grants nothing by itself, and knows nothing of `schedule/`."""
