@@ -69,7 +69,7 @@ def _warning(train: Callable[..., Any]) -> Callable[..., Any]:
 
 def _one_world(launch: Callable[..., Any]) -> Callable[..., Any]:
     def launch_with_peers(config: Any, *arguments: Any, **keywords: Any) -> Any:
-        if _has_peers() and config.max_nodes == 1:
+        if _has_peers() and (config.max_nodes == 1 or config.rdzv_endpoint == "localhost:0"):
             raise SystemExit(
                 "with --standalone or --nnodes=1, each member of this gang would train a model of its own; "
                 "leave the option out, as in `torchrun train.py`"
