@@ -12,9 +12,9 @@ from collections import Counter
 
 from benchmarks.measure import require
 from fairgrant import translate
+from fairgrant.api.queues import Configuration
 from fairgrant.core import commands
 from fairgrant.core.model import Offer, StageRules
-from fairgrant.protocol.queues import Configuration
 from fairgrant.server.main import COLLECTOR_THRESHOLDS
 from fairgrant.simulator.machine import Run, Simulation
 

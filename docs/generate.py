@@ -9,9 +9,10 @@ from pathlib import Path
 import click
 from fastapi.openapi.utils import get_openapi
 
+from fairgrant.api.jobs import JobSpec, StageSpec
+from fairgrant.api.queues import Configuration, PlacementRule, QueueSettings
+from fairgrant.api.stages import Script, Speculation, StageFields
 from fairgrant.cli import main
-from fairgrant.protocol.jobs import JobSpec, Script, Speculation, StageFields, StageSpec
-from fairgrant.protocol.queues import Configuration, PlacementRule, QueueSettings
 from fairgrant.server.app import ROUTES
 from tests.compatibility.surface import HANDED_OUT, MODULES
 

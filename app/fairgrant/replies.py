@@ -1,11 +1,11 @@
 """The types of the dictionaries that the client returns. Their keys are the fields of REST's replies."""
 
-from fairgrant.protocol.dashboard import ClusterPoint, SharePoint
-from fairgrant.protocol.operations import AuditEntry, Check, DeliveryInfo, LimitInfo, Pruned, SettingsInfo
-from fairgrant.protocol.pools import PoolInfo
-from fairgrant.protocol.replays import SimulationResult, WhatIfResult
-from fairgrant.protocol.shipments import OutputInfo
-from fairgrant.protocol.views import (
+from fairgrant.api.features.history import ClusterPoint, SharePoint
+from fairgrant.api.features.operations import AuditEntry, Check, DeliveryInfo, LimitInfo, Pruned, SettingsInfo
+from fairgrant.api.features.pools import PoolInfo
+from fairgrant.api.features.replays import SimulationResult, WhatIfResult
+from fairgrant.api.shipping.shipments import OutputInfo
+from fairgrant.api.views import (
     AttemptInfo,
     BulkResult,
     ConfigurationResult,

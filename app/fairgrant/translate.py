@@ -7,6 +7,9 @@ from functools import lru_cache
 from importlib.metadata import entry_points
 from typing import Any
 
+from fairgrant.api.jobs import StageSpec
+from fairgrant.api.queues import Configuration, QueueSettings
+from fairgrant.api.units import to_inner
 from fairgrant.core.model import (
     NO_NAMES,
     UNIT_WEIGHT,
@@ -22,9 +25,6 @@ from fairgrant.core.model import (
     register_policy,
     shape_of,
 )
-from fairgrant.protocol.jobs import StageSpec
-from fairgrant.protocol.queues import Configuration, QueueSettings
-from fairgrant.protocol.units import to_inner
 
 Definition = dict[str, Any]
 

@@ -21,7 +21,7 @@ from fairgrant.client.submitter import capture
 from snakemake_executor_plugin_fairgrant import _rules
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import Stream
+    from fairgrant.api.views import Stream
 
 # Every user may list commands, and this one holds `--config`. Only its owner may read a job's environment.
 _VARIABLE = "FAIRGRANT_SNAKEMAKE"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fairgrant.protocol.limits import MIB
+from fairgrant.api.limits import MIB
 
 _MOST_PRIORITY = 10**9
 _NAME_CHARACTERS = 200

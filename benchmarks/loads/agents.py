@@ -127,7 +127,7 @@ class _Agent:
             if order["kind"] == "run":
                 turn = self._session.turns[order["number"]] = Turn(order["number"], "")
                 turn.tasks = [task for start, stop, _ in order["tasks"] for task in range(start, stop)]
-                seconds = float(outcome.launches[order["launch"]]["command"][1])
+                seconds = float(outcome.launches[order["launch"]]["execution"]["command"][1])
                 self._runners[turn.number] = _Runner(self, turn, seconds, order["backlog_seconds"], now)
             elif runner := self._runners.get(order["turn"]):
                 runner.close(stop=order["kind"] == "stop")

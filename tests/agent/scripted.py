@@ -11,22 +11,11 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from fairgrant.api.stages import execution_of
 from tests.harness import Process, wait_until
 
 TOKEN = "the-agent-token"
-LAUNCH = {
-    "job": 7,
-    "stage": "main",
-    "owner": "ana",
-    "env": {},
-    "grid": None,
-    "resources": {"cpu": 1},
-    "time_limit": None,
-    "grace": 30,
-    "output": None,
-    "overwrite": False,
-    "output_key": "key",
-}
+LAUNCH = {"job": 7, "stage": "main", "owner": "ana", "env": {}, "resources": {"cpu": 1}, "output_key": "key"}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -174,7 +163,12 @@ class ScriptedServer(ThreadingHTTPServer):
         order["publishers"] = []
         order |= {name: fields.pop(name) for name in list(order) if name in fields}
         command = ["sh", "-c", command] if isinstance(command, str) else command
-        launch = {**LAUNCH, "command": command, "cwd": str(self.work), **fields}
+        execution = execution_of({"command": command, "cwd": str(self.work), "grace": 30, **fields})
+        launch = {
+            **LAUNCH,
+            **{name: it for name, it in fields.items() if name not in execution},
+            "execution": execution,
+        }
         key = next((key for key, known in self.launches.items() if known == launch), str(len(self.launches)))
         self.launches[key] = launch
         count = len(order["items"]) if order["items"] else count

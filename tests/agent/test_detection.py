@@ -6,7 +6,7 @@ import pynvml
 import pytest
 
 from fairgrant.agent import detect
-from fairgrant.protocol.fields import check_name
+from fairgrant.api.fields import check_name
 
 GIB = 1 << 30
 HOST = 64, psutil.virtual_memory().total

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from fairgrant.agent.runner import capture, progress
-from fairgrant.protocol.limits import LOG_INLINE_BYTES, LOG_TAIL_BYTES, MIB
+from fairgrant.api.limits import LOG_INLINE_BYTES, LOG_TAIL_BYTES, MIB
 from tests.agent.scripted import WAIT, problem
 from tests.harness import wait_until
 

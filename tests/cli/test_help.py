@@ -93,3 +93,7 @@ def test_version_is_the_installed_one():
 
 def test_a_misspelt_command_gets_the_nearest_one():
     assert "'submit'" in CliRunner().invoke(main, ["sumbit"]).stderr
+
+
+def test_an_agent_needs_no_pydantic():
+    assert "pydantic" not in imported_by("-c", "import fairgrant.agent.main")

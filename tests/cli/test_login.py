@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from fairgrant import Client, Refused
 from fairgrant.cli import main
-from fairgrant.protocol import local
+from fairgrant.connection import local
 from tests.cli.keyboard import Keyboard
 from tests.harness import wait_until
 

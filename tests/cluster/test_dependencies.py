@@ -1,6 +1,6 @@
 """What a job waits for is stored, so neither a restart nor a removal changes it."""
 
-from fairgrant.protocol import sync
+from fairgrant.api import sync
 from tests.harness import wait_until
 
 

@@ -54,7 +54,7 @@ def test_a_standby_refuses_until_the_scheduler_is_killed_and_then_knows_all_that
 
 
 def test_a_scheduler_frozen_in_a_commit_is_replaced_and_does_no_harm_when_it_wakes(make_cluster, postgres):
-    # With this timeout a poll is held for long, so only the lookout gets anyone away from the frozen server.
+    # With this timeout a poll is held for long, so only the watchdog gets anyone away from the frozen server.
     cluster = make_cluster(database=postgres.create_database(), node_timeout="60s").start()
     first, standby = cluster.server, cluster.add_standby()
     urls, old = both(cluster, standby), cluster.api

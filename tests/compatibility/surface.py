@@ -16,8 +16,8 @@ import httpx
 from typing_extensions import is_typeddict
 
 import fairgrant
+from fairgrant.api.sync import EndReason
 from fairgrant.cli import main
-from fairgrant.protocol.sync import EndReason
 from fairgrant.server import wording
 
 RECORDING = Path(__file__).with_name("surface.txt")

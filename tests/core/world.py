@@ -4,11 +4,11 @@ import math
 from collections import Counter
 
 from fairgrant import translate
+from fairgrant.api.jobs import JobSpec
+from fairgrant.api.queues import Configuration, QueueSettings, full_path
+from fairgrant.api.units import parse_amount, to_inner, to_outer
 from fairgrant.core import commands, queries, restore
 from fairgrant.core.model import Offer, PastAttempts, Ranges, User, add
-from fairgrant.protocol.jobs import JobSpec
-from fairgrant.protocol.queues import Configuration, QueueSettings, full_path
-from fairgrant.protocol.units import parse_amount, to_inner, to_outer
 from fairgrant.server.wording import word
 from fairgrant.simulator.machine import Run, Simulation
 

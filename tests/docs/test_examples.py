@@ -15,7 +15,7 @@ from pathlib import Path
 import click
 import pytest
 
-from fairgrant.protocol.jobs import JobSpec
+from fairgrant.api.jobs import JobSpec
 from fairgrant.queuefiles import read_toml
 from tests.cli.test_help import commands_in, parse
 from tests.docs.pages import PAGES, ROOT, blocks

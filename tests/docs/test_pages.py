@@ -4,7 +4,7 @@ from typing import get_args
 import pytest
 
 from docs import generate
-from fairgrant.protocol.sync import EndReason
+from fairgrant.api.sync import EndReason
 from tests.compatibility import surface
 from tests.docs.pages import PAGES, ROOT, tokens
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from fairgrant import Client
-from fairgrant.protocol.relay import BODY_BYTES, CURSOR_HEADER, PART_BYTES, Message, pack, unpack
+from fairgrant.api.features.relay import BODY_BYTES, CURSOR_HEADER, PART_BYTES, Message, pack, unpack
 from fairgrant.server.relay import JOB_BYTES
 from tests.server.problems import problem
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fairgrant.protocol import sync
+from fairgrant.api import sync
 from tests.harness import Cluster, wait_until
 from tests.server.problems import problem
 
@@ -68,19 +68,7 @@ def test_one_node_can_neither_report_for_another_nor_write_its_logs(cluster):
     assert (honest.sync().status_code, other.sync().status_code) == (200, 200)
     job = cluster.submit(["work"], require={"is": "a"})
     turn, launch = honest.take_order()
-    assert launch.keys() >= {
-        "job",
-        "stage",
-        "owner",
-        "env",
-        "cwd",
-        "grid",
-        "resources",
-        "time_limit",
-        "grace",
-        "output",
-    }
-    assert launch["command"] == ["work"]
+    assert (launch["job"], launch["execution"]["command"]) == (job, ["work"])
 
     assert other.report(turn, exit_code=9).status_code == 200, "under its own name, the turn is unknown"
     problem(BareAgent(cluster, "a", "secret-of-b").report(turn, exit_code=9), 409)
@@ -124,7 +112,7 @@ def test_an_older_agent_finishes_its_task_gets_no_more_and_is_named(make_cluster
     gate = cluster.gate()
     running = cluster.submit(gate.command())
     gate.wait_for_starts(1)
-    ahead = "from fairgrant.protocol import sync; sync.VERSION += 1; from fairgrant.cli import main; main()"
+    ahead = "from fairgrant.api import sync; sync.VERSION += 1; from fairgrant.cli import main; main()"
     usual, cluster.program = cluster.program, [sys.executable, "-c", ahead]
     cluster.agents["a"].freeze()
     cluster.restart()

@@ -6,8 +6,8 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from fairgrant.agent.lifetime import leaving_seconds
+from fairgrant.api.features.pools import PoolSettings
 from fairgrant.core.schedule import why
-from fairgrant.protocol.pools import PoolSettings
 from fairgrant.providers import Order, Provider, ProviderError, Status
 from fairgrant.server.pools.keeper import Keeper
 from fairgrant.server.pools.records import Pool

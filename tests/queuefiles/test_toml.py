@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairgrant.protocol.queues import Configuration, QueueSettings
+from fairgrant.api.queues import Configuration, QueueSettings
 from fairgrant.queuefiles import read_toml, to_toml
 
 # Some names are also settings and resources, which must not confuse the reader.

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from fairgrant.protocol.jobs import JobSpec
-from fairgrant.protocol.sbatch import batch
+from fairgrant.api.jobs import JobSpec
+from fairgrant.api.sbatch import batch
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "slurm"
 SCRIPTS = sorted(path.name for path in EXAMPLES.iterdir() if path.name != "samples.txt")

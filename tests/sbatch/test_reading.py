@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from fairgrant.protocol.jobs import JobSpec
-from fairgrant.protocol.sbatch import batch, values
+from fairgrant.api.jobs import JobSpec
+from fairgrant.api.sbatch import batch, values
 
 GIB = 2**30
 

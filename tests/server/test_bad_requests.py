@@ -6,10 +6,10 @@ from urllib.parse import quote
 
 import pytest
 
-from fairgrant.protocol import limits
-from fairgrant.protocol.jobs import JobSpec
-from fairgrant.protocol.queues import Configuration, QueueSettings
-from fairgrant.protocol.users import UserSpec
+from fairgrant.api import limits
+from fairgrant.api.features.users import UserSpec
+from fairgrant.api.jobs import JobSpec
+from fairgrant.api.queues import Configuration, QueueSettings
 from tests.server.problems import problem
 
 JSON = {"Content-Type": "application/json"}

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pydantic import TypeAdapter
 
-from fairgrant.protocol import views
+from fairgrant.api import views
 from tests.harness import wait_until
 from tests.server.problems import problem
 

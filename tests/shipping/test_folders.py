@@ -9,8 +9,9 @@ import subprocess
 import pytest
 
 from fairgrant import Refused
+from fairgrant.api import limits
+from fairgrant.api.shipping import blobs, folders
 from fairgrant.client import shipping
-from fairgrant.protocol import blobs, folders, limits
 from tests.conftest import missing
 from tests.shipping.folders import Link, digest, entry, write
 

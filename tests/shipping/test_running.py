@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from fairgrant import Executor, Refused
-from fairgrant.protocol import limits
+from fairgrant.api import limits
 from tests.dashboard.visitor import Visitor
 from tests.harness import wait_until
 from tests.shipping.folders import Link, digest, read, succeeds

@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 from sqlalchemy import StaticPool, create_engine
 from starlette.requests import Request
 
-from fairgrant.protocol import sync
+from fairgrant.api import sync
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem

@@ -3,9 +3,9 @@
 import asyncio
 from dataclasses import dataclass
 
+from fairgrant.api.jobs import JobSpec
+from fairgrant.api.queues import Configuration
 from fairgrant.core.schedule import why
-from fairgrant.protocol.jobs import JobSpec
-from fairgrant.protocol.queues import Configuration
 from fairgrant.server.routes import jobs, nodes, queues, submit
 from tests.simulation.network import Call
 from tests.simulation.promises import CAP, CAPPED_QUEUE

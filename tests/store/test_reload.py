@@ -9,8 +9,8 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from fairgrant import translate
+from fairgrant.api.jobs import StageSpec
 from fairgrant.core.lifecycle import gangs
-from fairgrant.protocol.jobs import StageSpec
 from fairgrant.store import rows, tables
 from fairgrant.store.commit import Writer
 from fairgrant.store.database import Database, StoreError

@@ -8,10 +8,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from fairgrant.agent.runner import wire
-from fairgrant.protocol.sync import Accounts as Mode
-from fairgrant.protocol.sync import RunOrder
+from fairgrant.api.sync import Accounts as Mode
+
+if TYPE_CHECKING:
+    from fairgrant.api.orders import RunOrder
 
 # A directory service can be slow, and the agent's one loop waits for it.
 _REMEMBERED_SECONDS = 30

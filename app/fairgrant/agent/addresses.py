@@ -7,7 +7,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from fairgrant.agent.notices import AgentError
-from fairgrant.protocol.sync import Arrival
+from fairgrant.api.sync import Arrival
 
 
 class Addresses:

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fairgrant.agent.notices import log
-from fairgrant.protocol import units
-from fairgrant.protocol.limits import MIB
+from fairgrant.api import units
+from fairgrant.api.limits import MIB
 
 _ASK_SECONDS = 20
 # A task that read these would take the whole allocation for its own, or join it as an MPI rank.

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from fairgrant.protocol.blobs import Blobs
+from fairgrant.api.shipping.blobs import Blobs
 
 
 class Cache:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairgrant.agent import leftovers
 from fairgrant.agent.cache import Cache
@@ -23,8 +23,12 @@ from fairgrant.agent.link import Link
 from fairgrant.agent.notices import AgentError, Notice
 from fairgrant.agent.runner import outputs, wire
 from fairgrant.agent.state import StateFolder
-from fairgrant.protocol import blobs, folders, limits
-from fairgrant.protocol.sync import EndReason, Launch
+from fairgrant.api import limits
+from fairgrant.api.shipping import blobs, folders
+from fairgrant.api.sync import EndReason
+
+if TYPE_CHECKING:
+    from fairgrant.api.orders import Launch
 
 _AT_ONCE = 4  # batches in memory
 _LISTINGS_KEPT = 8

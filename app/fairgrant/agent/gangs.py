@@ -7,12 +7,16 @@ import os
 import re
 from importlib import resources
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from fairgrant.agent.plans import THREAD_CAPS
 from fairgrant.agent.runner import wire
-from fairgrant.protocol import limits
-from fairgrant.protocol.sync import Arrival, Launch, Peer, Roster, Tracker
+from fairgrant.api import limits
+from fairgrant.api.sync import Arrival, Tracker
+
+if TYPE_CHECKING:
+    from fairgrant.api.orders import Launch, Peer, Roster
 
 _HOOK_FOLDER = os.fsencode(Path(__file__).with_name("hook"))
 _TORCHRUN = re.compile(r"(^|[\s/])torchrun(\s|$)|torch\.distributed\.(run|launch)\b")
@@ -25,14 +29,14 @@ class Seat:
     def __init__(self, launch: Launch, plan: wire.Plan, arrival: Arrival) -> None:
         self.rank = plan["tasks"][0][0]
         self._launch = launch
-        self._gang = launch["gang"]
+        self._execution, self._size = launch["execution"], launch["gang_size"]
         self._env = plan["environment"]["variables"]
         self._arrival = arrival
-        self._command_line = " ".join(launch["command"])
+        self._command_line = " ".join(self._execution["command"])
         self._under_torchrun = bool(_TORCHRUN.search(self._command_line))
 
     def first_phase(self) -> wire.Member:
-        kind = self._gang["tracker"]
+        kind = self._execution["tracker"]
         return {"arrival": self._arrival, "tracker": self._tracker(kind) if kind and not self.rank else None}
 
     def variables(self, roster: Roster, interface: str | None) -> dict[bytes, bytes]:
@@ -72,8 +76,8 @@ class Seat:
             address = "::" if ":" in address else "0.0.0.0"
         # As text, because the job's interpreter need not have Fairgrant.
         source = resources.files("fairgrant.agent").joinpath("tracker.py").read_bytes()
-        settings = json.dumps({"kind": kind, "size": self._gang["size"], "address": address})
-        python = self._gang["tracker_python"]
+        settings = json.dumps({"kind": kind, "size": self._size, "address": address})
+        python = self._execution["tracker_python"]
         return {
             "kind": kind,
             "python": os.fsencode(python) if python else None,
@@ -88,7 +92,7 @@ class Seat:
         """
         devices = [device for peer in siblings for device in peer["devices"]]
         one_each = len(set(devices)) == len(devices) == len(siblings)
-        takes_first = self._gang["own_gpus"] or self._gang["tracker"] or self._under_torchrun
+        takes_first = self._execution["own_gpus"] or self._execution["tracker"] or self._under_torchrun
         return devices if not devices or (one_each and not takes_first) else None
 
     def _torch(self, roster: Roster, local: list[int], *, sees_siblings: bool) -> dict[str, str]:
@@ -131,10 +135,10 @@ class Seat:
         return {"JAX_COORDINATOR_ADDRESS": coordinator, **own}
 
     def _xgboost(self, roster: Roster) -> dict[str, str | int]:
-        if not self._gang["tracker"]:
+        if not self._execution["tracker"]:
             return {}
-        address, port, size = roster["members"][0]["address"], roster["ports"]["tracker"], self._gang["size"]
-        if self._gang["tracker"] == "xgboost":
+        address, port, size = roster["members"][0]["address"], roster["ports"]["tracker"], self._size
+        if self._execution["tracker"] == "xgboost":
             # The tracker sorts ids as text.
             task = str(self.rank).zfill(len(str(size)))
             return {"dmlc_tracker_uri": address, "dmlc_tracker_port": port, "dmlc_task_id": task}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from fairgrant.protocol.sync import GpuReading
+from fairgrant.api.sync import GpuReading
 
 _READ_SECONDS = 5
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fairgrant.agent import cgroups
 from fairgrant.agent.accounts import Account, Accounts
 from fairgrant.agent.runner import wire
 from fairgrant.agent.state import StateFolder
-from fairgrant.protocol.sync import Launch
+
+if TYPE_CHECKING:
+    from fairgrant.api.orders import Launch
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,8 +16,8 @@ from fairgrant.agent import notices
 from fairgrant.agent.notices import Notice
 from fairgrant.agent.runner import wire
 from fairgrant.agent.turns import STREAMS, Log, Turn
-from fairgrant.protocol.limits import MIB
-from fairgrant.protocol.sync import Result
+from fairgrant.api.limits import MIB
+from fairgrant.api.sync import Result
 
 _DAMAGED = (
     "the journal %s is damaged at line %d of %d, as after a power cut or on a full disk. The results from "

@@ -3,7 +3,7 @@
 import math
 
 from fairgrant.agent.notices import log
-from fairgrant.protocol import sync, units
+from fairgrant.api import sync, units
 
 # A short idle timeout is no reason to give up on a server that is slow to answer.
 _JOINING_SECONDS = 60

@@ -14,9 +14,9 @@ from urllib.parse import quote
 import httpx
 
 from fairgrant.agent.notices import AgentError
-from fairgrant.protocol.connection import FAILURES, Connection, describe
-from fairgrant.protocol.local import Target
-from fairgrant.protocol.sync import IDENTITY_HEADER
+from fairgrant.api.sync import IDENTITY_HEADER
+from fairgrant.connection.http import FAILURES, Connection, describe
+from fairgrant.connection.local import Target
 
 Locate = Callable[[], Target]
 

@@ -1,5 +1,7 @@
 """The agent's one loop: it joins, keeps in sync, and leaves."""
 
+from __future__ import annotations
+
 import math
 import os
 import selectors
@@ -9,7 +11,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from time import monotonic
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from fairgrant.agent.addresses import Addresses
 from fairgrant.agent.depot import Depot
@@ -23,7 +25,10 @@ from fairgrant.agent.session import Exchange, Session, State
 from fairgrant.agent.state import StateFolder
 from fairgrant.agent.turns import Haste
 from fairgrant.agent.work import Work
-from fairgrant.protocol import sync, units
+from fairgrant.api import sync, units
+
+if TYPE_CHECKING:
+    from fairgrant.api.orders import SyncReply
 
 # How long an agent that has been asked to go, and runs nothing, waits for the server.
 _UNREACHABLE_SECONDS = 2
@@ -183,12 +188,12 @@ class Agent:
         awaited = self._pacing.returned(request["sequence"], hold=request["hold"])
         if answer.status == 200:
             self._addresses.ends = answer.ends
-            self._accept(exchange, cast(sync.SyncReply, answer.body))
+            self._accept(exchange, cast("SyncReply", answer.body))
         elif awaited:
             self._pacing.failed(monotonic())
             self._refused(answer)
 
-    def _accept(self, exchange: Exchange, reply: sync.SyncReply) -> None:
+    def _accept(self, exchange: Exchange, reply: SyncReply) -> None:
         state = exchange.request["state"]
         if state == "leaving":
             self._done = True

@@ -21,8 +21,8 @@ from fairgrant.agent.notices import AgentError, Notice
 from fairgrant.agent.plans import Planner, public_environment
 from fairgrant.agent.runner import cgroup
 from fairgrant.agent.state import FolderInUse, StateFolder, default_folder
-from fairgrant.protocol import local, tls
-from fairgrant.protocol.sync import Offer
+from fairgrant.api.sync import Offer
+from fairgrant.connection import local, tls
 
 _LOCK_PATIENCE_SECONDS = 1
 _TOKEN_FILE_CHARACTERS = 4096

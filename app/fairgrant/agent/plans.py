@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 from fairgrant.agent.accounts import Account
 from fairgrant.agent.isolation import Isolation
 from fairgrant.agent.runner import outputs, wire
-from fairgrant.protocol import placeholders
-from fairgrant.protocol.sync import Launch, RunOrder
+from fairgrant.api import placeholders
+
+if TYPE_CHECKING:
+    from fairgrant.api.orders import Launch, RunOrder
 
 THREAD_CAPS = (
     "OMP_NUM_THREADS",
@@ -56,10 +59,10 @@ class Planner:
         self, order: RunOrder, launch: Launch, spool: str, workspace: wire.Workspace | None = None
     ) -> wire.Plan:
         """Raises NoAccount."""
-        isolation = self._isolation
+        isolation, execution = self._isolation, launch["execution"]
         account = isolation.accounts.of(order, launch["owner"]) if isolation else None
         home = workspace["root"] if workspace else account.start_folder if account else self._home
-        cwd = os.path.join(home, launch["cwd"]) if launch["cwd"] else home
+        cwd = os.path.join(home, execution["cwd"]) if execution["cwd"] else home
         tasks, output = _tasks(order, launch, cwd)
         submitter = launch.get("submitter")
         cgroup = isolation.cgroup_plan(order["number"], launch) if isolation else None
@@ -70,9 +73,8 @@ class Planner:
             limits["rlimits"] = submitter["limits"]
         return {
             "tasks": tasks,
-            "command": [argument.encode() for argument in launch["command"]],
-            "time_limit": launch["time_limit"],
-            "grace": launch["grace"],
+            "command": [argument.encode() for argument in execution["command"]],
+            "execution": execution,
             "memory": int(launch["resources"].get("memory", 0)),
             "backlog_seconds": order["backlog_seconds"],
             "spool": spool,
@@ -110,25 +112,26 @@ class Planner:
 
 
 def _tasks(order: RunOrder, launch: Launch, cwd: str) -> tuple[list[wire.Task], wire.Output | None]:
+    execution = launch["execution"]
     numbered = [(index, attempt) for start, stop, attempt in order["tasks"] for index in range(start, stop)]
     items: Sequence[str | None] = order["items"] or [None] * len(numbered)
-    varying = {place: argument for place, argument in enumerate(launch["command"]) if "{" in argument}
+    varying = {place: argument for place, argument in enumerate(execution["command"]) if "{" in argument}
     templates = {name: text for name, text in launch["env"].items() if "{" in text and name not in _OURS}
-    grid = launch["grid"]
+    grid = execution["grid"]
     tasks: list[wire.Task] = []
     output: wire.Output | None = None
     for (index, attempt), item in zip(numbered, items, strict=True):
         values = (
-            placeholders.task_values(index, item, grid) if varying or templates or launch["output"] else {}
+            placeholders.task_values(index, item, grid) if varying or templates or execution["output"] else {}
         )
-        if launch["output"]:
-            final = PurePosixPath(cwd, placeholders.expand(launch["output"], values))
+        if execution["output"]:
+            final = PurePosixPath(cwd, placeholders.expand(execution["output"], values))
             output = {
                 "final": str(final),
                 "prefix": str(final.parent / f".fairgrant-{launch['output_key']}-{index}-"),
                 "attempt": attempt,
                 "skip_existing": order["skip_existing"],
-                "overwrite": launch["overwrite"],
+                "overwrite": execution["overwrite"],
                 "inputs": [cwd] if item is None else [cwd, os.path.join(cwd, item)],
                 "earlier": order.get("publishers", []),
             }

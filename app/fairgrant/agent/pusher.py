@@ -10,7 +10,7 @@ from time import monotonic
 from fairgrant.agent.link import PUSHES_AT_ONCE, Answer, Link
 from fairgrant.agent.notices import Notice
 from fairgrant.agent.turns import Log
-from fairgrant.protocol.limits import LOG_PUSH_BYTES
+from fairgrant.api.limits import LOG_PUSH_BYTES
 
 _RETRY_SECONDS = 0.5
 

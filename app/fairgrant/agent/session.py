@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from fairgrant.agent.turns import Log, Turn, ends
-from fairgrant.protocol import sync
-from fairgrant.protocol.limits import MIB
+from fairgrant.api import sync
+from fairgrant.api.limits import MIB
+
+if TYPE_CHECKING:
+    from fairgrant.api.orders import Launch, Order, Release, SyncReply
 
 State = Literal["ready", "draining", "leaving"]
 
@@ -20,15 +23,15 @@ class Exchange:
     """A request on its way. It keeps the launches that it advertised, whatever is evicted meanwhile."""
 
     request: sync.SyncRequest
-    launches: dict[str, sync.Launch]
+    launches: dict[str, Launch]
     cut: bool  # there is more to report than fitted
 
 
 @dataclass(slots=True)
 class Outcome:
-    orders: list[sync.Order] = field(default_factory=list)
-    launches: dict[str, sync.Launch] = field(default_factory=dict)
-    releases: list[sync.Release] = field(default_factory=list)
+    orders: list[Order] = field(default_factory=list)
+    launches: dict[str, Launch] = field(default_factory=dict)
+    releases: list[Release] = field(default_factory=list)
     stale: list[Turn] = field(default_factory=list)
     finished_logs: list[Log] = field(default_factory=list)
 
@@ -44,7 +47,7 @@ class Session:
         self.turns = turns
         self._agent = agent
         self._offer = offer
-        self._launches: dict[str, sync.Launch] = {}
+        self._launches: dict[str, Launch] = {}
 
     def request(self, state: State, now: float, *, hold: bool) -> Exchange:
         # Results never ride on a held request, whose acknowledgement may be long in coming.
@@ -71,7 +74,7 @@ class Session:
         }
         return Exchange(request, dict(self._launches), cut=budget <= 0 and not hold)
 
-    def accept(self, exchange: Exchange, reply: sync.SyncReply) -> Outcome:
+    def accept(self, exchange: Exchange, reply: SyncReply) -> Outcome:
         """Take the acknowledgement, and pick out the orders that are new."""
         self.cluster = reply["cluster"]
         outcome = Outcome(launches=exchange.launches | reply["launches"], releases=reply.get("releases", []))
@@ -91,7 +94,7 @@ class Session:
                 self._remember(order["launch"], outcome.launches[order["launch"]])
         return outcome
 
-    def _remember(self, key: str, launch: sync.Launch) -> None:
+    def _remember(self, key: str, launch: Launch) -> None:
         self._launches.pop(key, None)
         self._launches[key] = launch
         if len(self._launches) > LAUNCHES_KEPT:

@@ -7,7 +7,7 @@ from enum import Enum
 
 from fairgrant.agent.gangs import Seat
 from fairgrant.agent.runner import wire
-from fairgrant.protocol.sync import EndReason, Result, Running, TurnReport
+from fairgrant.api.sync import EndReason, Result, Running, TurnReport
 
 STREAMS: tuple[wire.Stream, ...] = ("stdout", "stderr")
 _RESULT_BYTES = 200

@@ -5,6 +5,7 @@ from __future__ import annotations
 import selectors
 from collections.abc import Callable
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from fairgrant.agent import leftovers, pusher
 from fairgrant.agent.accounts import NoAccount
@@ -20,7 +21,9 @@ from fairgrant.agent.runners import Runners
 from fairgrant.agent.session import Outcome
 from fairgrant.agent.state import StateFolder
 from fairgrant.agent.turns import Haste, Log, Turn
-from fairgrant.protocol import sync
+
+if TYPE_CHECKING:
+    from fairgrant.api.orders import Launch, Roster, RunOrder
 
 
 class Work:
@@ -107,7 +110,7 @@ class Work:
         self._runners.close()
         self._journal.close()
 
-    def _start(self, order: sync.RunOrder, launch: sync.Launch, *, stopped: bool) -> None:
+    def _start(self, order: RunOrder, launch: Launch, *, stopped: bool) -> None:
         number = order["number"]
         turn = self.turns[number] = Turn(number, f"{self._folder.logs}/{self._folder.run}-{number}")
         if stopped:
@@ -122,7 +125,7 @@ class Work:
             self._update(number, turn.failure(str(refusal), monotonic(), "no_account"))
             return
         turn.tasks = [task[0] for task in plan["tasks"]]
-        if "gang" in launch:
+        if "gang_size" in launch:
             turn.seat = Seat(launch, plan, self._addresses.arrival(self._planner.devices(order)))
             plan["gang"] = turn.seat.first_phase()
         if plan["output"] and not workspace:
@@ -138,7 +141,7 @@ class Work:
                 lambda end: self._runners.tell(number, ("transferred", end)),
             )
 
-    def _release(self, number: int, roster: sync.Roster) -> None:
+    def _release(self, number: int, roster: Roster) -> None:
         turn = self.turns.get(number)
         if not (turn and turn.seat):
             return

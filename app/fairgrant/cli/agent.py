@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from fairgrant.api import limits, units
 from fairgrant.cli import logging_options
 from fairgrant.cli.options import PAIR, SIZE, Parsed, fingerprint_option
-from fairgrant.protocol import limits, units
 
 _ENV = "FAIRGRANT_AGENT_"
 

@@ -12,7 +12,7 @@ from fairgrant.cli.output import counted, note, printable, say
 
 if TYPE_CHECKING:
     from fairgrant import Client
-    from fairgrant.protocol.views import BulkResult
+    from fairgrant.api.views import BulkResult
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -13,14 +13,14 @@ import click
 from click import shell_completion
 from click.shell_completion import CompletionItem
 
+from fairgrant.api.units import format_queue
 from fairgrant.cli import COMPLETE_VARIABLE
 from fairgrant.cli.options import JOB, connect
 from fairgrant.cli.output import printable
-from fairgrant.protocol.units import format_queue
 
 if TYPE_CHECKING:
     from fairgrant import Client
-    from fairgrant.protocol.views import JobState
+    from fairgrant.api.views import JobState
 
     Items = list[CompletionItem[str]]
     Lookup = Callable[[Client, click.Context], Iterable[tuple[str, str | None]]]

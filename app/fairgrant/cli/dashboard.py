@@ -5,10 +5,10 @@ from typing import Literal
 
 import click
 
+from fairgrant.api.units import format_amount, format_queue
 from fairgrant.cli import words
 from fairgrant.cli.options import MOMENT, connect, json_option, url_option
 from fairgrant.cli.output import print_items, print_table, say
-from fairgrant.protocol.units import format_amount, format_queue
 
 
 @click.command()

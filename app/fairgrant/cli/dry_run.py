@@ -11,16 +11,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fairgrant.api import placeholders
+from fairgrant.api.fields import describe_errors
+from fairgrant.api.jobs import JobSpec, StageSpec
+from fairgrant.api.sbatch import batch
+from fairgrant.api.units import format_duration, format_resources
 from fairgrant.cli import sweeps, words
 from fairgrant.cli.output import counted, note, printable
 from fairgrant.client.errors import Refused
 from fairgrant.client.fields import placed, refuse_occupied_outputs
 from fairgrant.client.submitter import with_submitter
-from fairgrant.protocol import placeholders
-from fairgrant.protocol.fields import describe_errors
-from fairgrant.protocol.jobs import JobSpec, StageSpec
-from fairgrant.protocol.sbatch import batch
-from fairgrant.protocol.units import format_duration, format_resources
 
 _ANY_SHIPMENT = "0" * 64
 _ASSIGNMENT = re.compile(r"\w+=")

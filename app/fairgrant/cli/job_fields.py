@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
+from fairgrant.api import placeholders
 from fairgrant.cli import sweeps
 from fairgrant.cli.options import split_names
 from fairgrant.client.errors import Refused
 from fairgrant.client.submitter import looks_secret
-from fairgrant.protocol import placeholders
 
 Fields = dict[str, Any]
 
@@ -17,10 +17,21 @@ _OF_THE_JOB = ("name", "queue", "priority", "held", "after_jobs", "after_outcome
 _SWEEPS = ("count", "items", "grid")
 _OF_OUTPUTS = ("skip_existing", "overwrite")
 _MERGED = ("resources", "require", "env", "speculate")
-_AS_GIVEN = (
-    *("name", "queue", "priority", "held", "webhook", "count", "output", "skip_existing", "prefer_wait"),
-    *("time_limit", "grace", "retries", "rerun", "max_running", "gang", "per_node"),
-    *("rendezvous_timeout", "tracker", "tracker_python", "own_gpus", "ship", "overwrite", "inherit_env"),
+# Every other option is the field of its name, as it was given.
+_NOT_AS_GIVEN = (
+    *("command", "is_script", "file", "sbatch", "dry_run", "cwd", "each", "each_line", "grid", "after_job"),
+    *(
+        "after_end",
+        "after_failure",
+        "cpu",
+        "memory",
+        "gpu",
+        "resource",
+        "require",
+        "prefer",
+        "exclude",
+        "env",
+    ),
 )
 
 
@@ -58,7 +69,8 @@ def _fields(options: Fields) -> Fields:
 
 
 def _given(options: Fields) -> Fields:
-    given = {name: options[name] for name in _AS_GIVEN if options[name] is not None}
+    plain = [name for name in options if name not in _NOT_AS_GIVEN and not name.startswith("speculate")]
+    given = {name: options[name] for name in plain if options[name] is not None}
     amounts = {name: options[name] for name in ("cpu", "memory", "gpu") if options[name] is not None}
     collections = {
         "command": list(options["command"]),

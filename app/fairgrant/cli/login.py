@@ -14,7 +14,7 @@ from fairgrant.cli.options import fingerprint_option
 from fairgrant.cli.output import note, printable
 from fairgrant.client.client import Client
 from fairgrant.client.errors import Refused
-from fairgrant.protocol import local, tls
+from fairgrant.connection import local, tls
 
 _TOKEN_BYTES = 4096
 

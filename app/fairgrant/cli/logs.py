@@ -21,7 +21,7 @@ from fairgrant.client.ordered import InOrder
 
 if TYPE_CHECKING:
     from fairgrant import Job
-    from fairgrant.protocol.views import AttemptInfo, StageInfo, Stream
+    from fairgrant.api.views import AttemptInfo, StageInfo, Stream
 
 BOTH: Mapping[Stream, int] = {"stdout": STDOUT, "stderr": STDERR}
 _BYTES_PER_LINE = 1024

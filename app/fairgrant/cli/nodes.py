@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fairgrant.api.units import format_amount, format_duration
 from fairgrant.cli import words
 from fairgrant.cli.options import connect, has_subcommand, json_option, url_option
 from fairgrant.cli.output import note, print_items, print_table, say
 from fairgrant.cli.pools import print_failure, seconds_until
-from fairgrant.protocol.units import format_amount, format_duration
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import GpuInfo, NodeInfo
+    from fairgrant.api.views import GpuInfo, NodeInfo
 
 _USUAL = ("cpu", "memory", "gpu")
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgrant.protocol import units
+from fairgrant.api import units
 
 if TYPE_CHECKING:
     from fairgrant.client.client import Client

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fairgrant.api.units import format_duration, format_resources
 from fairgrant.cli import words
 from fairgrant.cli.agent import SPAN
 from fairgrant.cli.options import (
@@ -25,10 +26,9 @@ from fairgrant.cli.options import (
 )
 from fairgrant.cli.output import counted, note, print_items, print_json, print_table, say
 from fairgrant.client.errors import Refused
-from fairgrant.protocol.units import format_duration, format_resources
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.pools import PoolInfo
+    from fairgrant.api.features.pools import PoolInfo
 
 _USUAL = ("cpu", "memory", "gpu")
 _MAPS = ("resources", "labels")

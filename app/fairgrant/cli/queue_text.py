@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fairgrant.api import units
 from fairgrant.cli.output import counted, print_table, say
-from fairgrant.protocol import units
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import ConfigurationChange, QueueInfo
+    from fairgrant.api.views import ConfigurationChange, QueueInfo
 
 _HEADINGS = ("QUEUE", "WEIGHT", "POLICY", "MIN", "MAX", "USED", "DEMAND", "FAIR SHARE", "RUNNING", "WAITING")
 _DURATIONS = ("preempt_after", "half_life")

@@ -23,8 +23,8 @@ from fairgrant.cli.output import note, print_items, print_json, printable, say
 from fairgrant.client.errors import Refused, Unavailable
 
 if TYPE_CHECKING:
+    from fairgrant.api.views import ConfigurationChange, ConfigurationResult
     from fairgrant.client.client import Client
-    from fairgrant.protocol.views import ConfigurationChange, ConfigurationResult
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show the difference and change nothing.")
 _NAMES = Parsed("names", lambda text: text.replace(",", " ").split())
@@ -121,7 +121,7 @@ def set_queue(path: str, unset: Sequence[str], dry_run: bool, as_json: bool, **o
       fairgrant queues set bio --weight 2 --min gpu=4 --max cpu=50% --preempt-after 5m
       fairgrant queues set bio --unset max.cpu
     """
-    from fairgrant.protocol.queues import QueueSettings, full_path
+    from fairgrant.api.queues import QueueSettings, full_path
     from fairgrant.queuefiles._files import within
     from fairgrant.queuefiles._toml import check_memory_units
 
@@ -236,7 +236,7 @@ def import_file(file: str, dry_run: bool, as_toml: bool, as_json: bool) -> None:
       fairgrant queues import fair-scheduler.xml --dry-run
       fairgrant queues import fair-scheduler.xml --toml > queues.toml
     """
-    from fairgrant.protocol.queues import QueueSettings
+    from fairgrant.api.queues import QueueSettings
     from fairgrant.queuefiles import read_allocations, to_toml
 
     if as_toml and as_json:

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
+from fairgrant.api.units import format_duration, format_queue, format_resources, format_size
 from fairgrant.cli import words
 from fairgrant.cli.options import JOB, connect, json_option, limit_option, url_option
 from fairgrant.cli.output import print_items, print_limited, print_table
-from fairgrant.protocol.units import format_duration, format_queue, format_resources, format_size
 
 # A heading, and the field or the function that fills its column.
 Columns = Mapping[str, str | Callable[[Any], object]]

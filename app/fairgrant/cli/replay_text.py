@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from fairgrant.api.units import format_duration, format_queue, format_resources
 from fairgrant.cli.output import counted, print_table, say
-from fairgrant.protocol.units import format_duration, format_queue, format_resources
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.replays import SimulationResult, WhatIfResult
+    from fairgrant.api.features.replays import SimulationResult, WhatIfResult
 
 _ALL = "(all)"
 _OF_THE_QUEUE = ("JOBS", "UTILISATION", "SHARE")  # the rest describe jobs that have ended

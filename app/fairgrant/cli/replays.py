@@ -12,12 +12,12 @@ from typing import Any
 
 import click
 
+from fairgrant.api import limits, units
 from fairgrant.cli import replay_text
 from fairgrant.cli.options import MOMENT, NUMBER, PAIR, SIZE, Parsed, connect, json_option, url_option
 from fairgrant.cli.output import note, print_json, printable
 from fairgrant.cli.screen import Screen
 from fairgrant.client.errors import Refused
-from fairgrant.protocol import limits, units
 
 NodeGroup = tuple[int, dict[str, float]]
 

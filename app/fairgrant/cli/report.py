@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
+from fairgrant.api.units import format_duration, format_queue
 from fairgrant.cli.options import MOMENT, connect, json_option, url_option
 from fairgrant.cli.output import print_items, print_table
-from fairgrant.protocol.units import format_duration, format_queue
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import ReportRow
+    from fairgrant.api.views import ReportRow
 
 _GIB = 2**30
 

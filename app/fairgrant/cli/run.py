@@ -23,7 +23,7 @@ from fairgrant.client.ordered import InOrder
 
 if TYPE_CHECKING:
     from fairgrant import Job
-    from fairgrant.protocol.views import AttemptInfo, StageInfo
+    from fairgrant.api.views import AttemptInfo, StageInfo
 
 
 @click.command(cls=JobCommand)

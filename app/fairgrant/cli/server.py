@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fairgrant.api import units
 from fairgrant.cli import logging_options
 from fairgrant.cli.agent import agent_arguments, node_options
 from fairgrant.cli.logging_options import announce
 from fairgrant.cli.options import Parsed
 from fairgrant.cli.output import printable
-from fairgrant.protocol import local, units
+from fairgrant.connection import local
 
 if TYPE_CHECKING:
     from fairgrant.server.main import Process

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fairgrant.api import units
 from fairgrant.cli import words
 from fairgrant.cli.options import (
     Parsed,
@@ -19,10 +20,9 @@ from fairgrant.cli.options import (
     url_option,
 )
 from fairgrant.cli.output import print_items, print_json, print_limited, print_table
-from fairgrant.protocol import units
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.operations import AuditEntry, SettingsInfo
+    from fairgrant.api.features.operations import AuditEntry, SettingsInfo
 
 
 def _keep(text: str) -> float | str:

@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fairgrant.api.units import format_duration, format_queue, format_resources, format_size
 from fairgrant.cli import words
 from fairgrant.cli.logs import is_empty, last_lines
 from fairgrant.cli.options import JOB, connect, json_option, url_option
 from fairgrant.cli.output import coloured, counted, print_json, print_table, printable, say
 from fairgrant.client.errors import Refused
-from fairgrant.protocol.units import format_duration, format_queue, format_resources, format_size
 
 if TYPE_CHECKING:
     from fairgrant import Client, Job
-    from fairgrant.protocol.views import AttemptInfo, FailureGroup, JobInfo, StageInfo, Stream, WaitReason
+    from fairgrant.api.views import AttemptInfo, FailureGroup, JobInfo, StageInfo, Stream, WaitReason
 
 _LABEL_WIDTH = 13
 _MEASURED_ATTEMPTS = 1000

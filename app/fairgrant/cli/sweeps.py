@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from fairgrant.api import job_files, limits, text
 from fairgrant.client.errors import Refused
-from fairgrant.protocol import job_files, limits, text
 
 
 def matching_paths(patterns: Sequence[str], folder: str) -> list[str]:

@@ -12,8 +12,8 @@ from fairgrant.cli.options import LONG_DURATION, connect, has_subcommand, json_o
 from fairgrant.cli.output import note, print_items, print_json, print_table, say
 
 if TYPE_CHECKING:
+    from fairgrant.api.views import NewToken, NewUser
     from fairgrant.client.client import Client
-    from fairgrant.protocol.views import NewToken, NewUser
 
 expiry_option = click.option(
     "--expires-in",

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from fairgrant.api.units import format_amount, format_queue, format_resources
 from fairgrant.cli import words
 from fairgrant.cli.output import counted, fitted_table, printable
-from fairgrant.protocol.units import format_amount, format_queue, format_resources
 
 if TYPE_CHECKING:
     from fairgrant import Job
-    from fairgrant.protocol.views import NodeInfo, QueueInfo
+    from fairgrant.api.views import NodeInfo, QueueInfo
 
 _USUAL = ("cpu", "memory", "gpu")
 _BAR_CELLS = 30

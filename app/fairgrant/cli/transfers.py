@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import click
 
+from fairgrant.api.units import format_size
 from fairgrant.cli.options import JOB, connect, json_option, url_option
 from fairgrant.cli.output import counted, note, print_items, say
 from fairgrant.cli.screen import Screen
 from fairgrant.client.errors import Refused
-from fairgrant.protocol.units import format_size
 
 if TYPE_CHECKING:
     from fairgrant import Client, Job

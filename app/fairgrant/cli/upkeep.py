@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
+from fairgrant.api.features.operations import Check
+from fairgrant.api.units import format_size
 from fairgrant.cli.options import LONG_DURATION, connect, json_option, url_option
 from fairgrant.cli.output import counted, note, print_items, print_json, print_table, printable
 from fairgrant.client.errors import Refused
-from fairgrant.protocol import local
-from fairgrant.protocol.operations import Check
-from fairgrant.protocol.units import format_size
+from fairgrant.connection import local
 
 
 @click.command()

@@ -13,7 +13,7 @@ from fairgrant.cli.output import note, print_items, print_json, print_table, say
 from fairgrant.cli.tokens import expiry_option, hand_over
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import Role, UserInfo
+    from fairgrant.api.views import Role, UserInfo
 
 _ROLE = click.Choice(["user", "admin", "agent"], case_sensitive=False)
 

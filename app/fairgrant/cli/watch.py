@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fairgrant.api.units import format_duration
 from fairgrant.cli import words
 from fairgrant.client.errors import FairgrantError
-from fairgrant.protocol.units import format_duration
 
 if TYPE_CHECKING:
     from fairgrant import Client, Job

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from fairgrant.protocol.units import format_duration, format_queue
+from fairgrant.api.units import format_duration, format_queue
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import AttemptInfo, JobInfo, TaskCounts, WaitReason, Why
+    from fairgrant.api.views import AttemptInfo, JobInfo, TaskCounts, WaitReason, Why
 
 _SIGNALS = {member.value: member.name for member in signal.Signals}
 

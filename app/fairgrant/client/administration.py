@@ -16,8 +16,9 @@ from fairgrant.client.transport import PREFIX, Transport, route
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from fairgrant.protocol import operations, views
-    from fairgrant.protocol.pools import PoolInfo
+    from fairgrant.api import views
+    from fairgrant.api.features import operations
+    from fairgrant.api.features.pools import PoolInfo
 
     Span = float | str | timedelta
 

@@ -16,13 +16,13 @@ from fairgrant.client.fields import asks_to_ship, placed, refuse_occupied_output
 from fairgrant.client.job import Job
 from fairgrant.client.submitter import with_submitter
 from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport, as_sent, route
-from fairgrant.protocol.local import find_server
+from fairgrant.connection.local import find_server
 
 if TYPE_CHECKING:
+    from fairgrant.api import views
+    from fairgrant.api.features.history import ClusterPoint, SharePoint
+    from fairgrant.api.features.replays import WhatIfResult
     from fairgrant.client.driver import Driver
-    from fairgrant.protocol import views
-    from fairgrant.protocol.dashboard import ClusterPoint, SharePoint
-    from fairgrant.protocol.replays import WhatIfResult
 
 # Proxies commonly refuse a request line of over 8 KiB.
 _IDS_IN_A_URL = 500

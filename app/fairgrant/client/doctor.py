@@ -10,12 +10,12 @@ from importlib.metadata import version
 
 import httpx
 
+from fairgrant.api.features.operations import Check, Verdict
+from fairgrant.api.units import format_duration
 from fairgrant.client.errors import FairgrantError
 from fairgrant.client.transport import PREFIX, Transport
-from fairgrant.protocol.connection import Mistrusted, describe
-from fairgrant.protocol.local import is_loopback
-from fairgrant.protocol.operations import Check, Verdict
-from fairgrant.protocol.units import format_duration
+from fairgrant.connection.http import Mistrusted, describe
+from fairgrant.connection.local import is_loopback
 
 _SOON_SECONDS = 14 * 86_400
 _SKEW_SECONDS = 30

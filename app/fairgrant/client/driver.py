@@ -12,15 +12,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from fairgrant.api import limits
 from fairgrant.client.driver_ledger import Ledger, Request
 from fairgrant.client.errors import FairgrantError, Refused, Unavailable
 from fairgrant.client.fields import placed, require_list
 from fairgrant.client.job import Job
 from fairgrant.client.transport import PREFIX, Transport
-from fairgrant.protocol import limits
 
 if TYPE_CHECKING:
-    from fairgrant.protocol import views
+    from fairgrant.api import views
 
 _RETRY_SECONDS = 0.2
 # Short, since a server that has frozen is noticed only once a poll is overdue.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fairgrant.protocol.views import FieldError
+    from fairgrant.api.views import FieldError
 
 
 class FairgrantError(Exception):

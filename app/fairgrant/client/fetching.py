@@ -9,11 +9,11 @@ import tempfile
 from collections import Counter
 from collections.abc import Sequence
 
+from fairgrant.api.shipping import blobs, folders
+from fairgrant.api.shipping.shipments import Entry, OutputInfo
 from fairgrant.client.errors import FairgrantError, Refused
 from fairgrant.client.notices import Progress, now_and_then
 from fairgrant.client.transport import PREFIX, Transport
-from fairgrant.protocol import blobs, folders
-from fairgrant.protocol.shipments import Entry, OutputInfo
 
 
 def fetch(

@@ -49,8 +49,8 @@ def refuse_occupied_outputs(job: Mapping[str, Any]) -> None:
             continue
         if any(stage.get(name) for name in ("ship", "overwrite", "skip_existing")):
             continue
-        from fairgrant.protocol.folders import is_inside
-        from fairgrant.protocol.outputs import final_paths
+        from fairgrant.api.outputs import final_paths
+        from fairgrant.api.shipping.folders import is_inside
 
         # What is malformed is left for the server to describe, and what cannot be read here for the node.
         with suppress(TypeError, AttributeError, ValueError, ZeroDivisionError, OSError):

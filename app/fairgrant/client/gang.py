@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
 
+from fairgrant.api.features.gangs import GroupInfo
 from fairgrant.client.errors import Refused
 from fairgrant.client.gang_line import Line
 from fairgrant.client.gang_step import Step, Timeout, seconds
-from fairgrant.protocol.gangs import GroupInfo
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from fairgrant.client.errors import FairgrantError, Refused
 from fairgrant.client.transport import WAITING_PATIENCE_SECONDS, Transport
-from fairgrant.protocol.local import find_server
+from fairgrant.connection.local import find_server
 
 _ABORT_PATIENCE_SECONDS = 5.0
 

@@ -6,11 +6,11 @@ from collections.abc import Hashable
 from datetime import timedelta
 from typing import Any
 
+from fairgrant.api import units
+from fairgrant.api.features.gangs import Operation, Reduction
 from fairgrant.client import gang_values
 from fairgrant.client.errors import Refused
 from fairgrant.client.gang_line import Line
-from fairgrant.protocol import units
-from fairgrant.protocol.gangs import Operation, Reduction
 
 Timeout = float | str | timedelta
 

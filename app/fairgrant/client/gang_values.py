@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fairgrant.api.features import gangs
 from fairgrant.client.errors import Refused
-from fairgrant.protocol import gangs
 
 REDUCTIONS: dict[str, Callable[[Sequence[Any]], Any]] = {
     # Not `sum`, whose rounding differs between versions of Python.

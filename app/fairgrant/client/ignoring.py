@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
+from fairgrant.api import limits
+from fairgrant.api.shipping import folders
 from fairgrant.client.errors import Refused
-from fairgrant.protocol import folders, limits
 
 # The first has the last word, wherever it lies.
 _FILES = (".fairgrantignore", ".gitignore")

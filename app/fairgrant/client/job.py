@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import httpx
 
+from fairgrant.api import limits
 from fairgrant.client.errors import Refused
 from fairgrant.client.transport import PREFIX, WAITING_PATIENCE_SECONDS, Transport
-from fairgrant.protocol import limits
 
 if TYPE_CHECKING:
-    from fairgrant.protocol import operations, views
-    from fairgrant.protocol.shipments import OutputInfo
+    from fairgrant.api import views
+    from fairgrant.api.features import operations
+    from fairgrant.api.shipping.shipments import OutputInfo
 
 _RESUME_SECONDS = 0.2
 

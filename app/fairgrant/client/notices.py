@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
+from fairgrant.api.units import format_size
 from fairgrant.client.transport import logger
-from fairgrant.protocol.units import format_size
 
 Progress = Callable[[int, int], None]  # bytes done, of how many
 

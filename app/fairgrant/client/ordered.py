@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fairgrant.protocol import limits
+from fairgrant.api import limits
 
 if TYPE_CHECKING:
+    from fairgrant.api.views import AttemptInfo, StageInfo
     from fairgrant.client.job import Job
-    from fairgrant.protocol.views import AttemptInfo, StageInfo
 
 # The last page is read again at each look, so it is kept short.
 _LIVE_PAGE_ITEMS = 200

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from fairgrant.api import limits
+from fairgrant.api.sbatch.directives import Directives
 from fairgrant.client.errors import Refused
 from fairgrant.client.fields import require_list
-from fairgrant.protocol import limits
-from fairgrant.protocol.sbatch.directives import Directives
 
 
 def script_fields(

@@ -6,13 +6,14 @@ import os
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, cast
 
+from fairgrant.api import limits, placeholders
+from fairgrant.api.shipping import blobs, folders
+from fairgrant.api.shipping.shipments import Entry, ShipmentInfo
 from fairgrant.client.errors import Refused
 from fairgrant.client.fields import placed
 from fairgrant.client.ignoring import Ignoring
 from fairgrant.client.notices import Progress, now_and_then
 from fairgrant.client.transport import Transport, as_sent, logger
-from fairgrant.protocol import blobs, folders, limits, placeholders
-from fairgrant.protocol.shipments import Entry, ShipmentInfo
 
 _TRIES = 3
 _WORDS_CHECKED = 1000

@@ -104,7 +104,7 @@ def with_submitter(job: Mapping[str, Any]) -> dict[str, Any]:
 
 def _export_of(script: Any) -> Any:
     """What its --export says, if anything. What is malformed is left for the server to describe."""
-    from fairgrant.protocol.sbatch.directives import Directives
+    from fairgrant.api.sbatch.directives import Directives
 
     try:
         return Directives(

@@ -15,9 +15,10 @@ from urllib.parse import quote
 
 import httpx
 
+from fairgrant.api import limits
 from fairgrant.client.errors import FairgrantError, Refused, Unavailable
-from fairgrant.protocol import limits, local, tls
-from fairgrant.protocol.connection import Connection, Mistrusted, Silent, describe
+from fairgrant.connection import local, tls
+from fairgrant.connection.http import Connection, Mistrusted, Silent, describe
 
 PREFIX = "/api/v1"
 # How long a call keeps trying: while waiting for a job, and once a server has shown that it exists.

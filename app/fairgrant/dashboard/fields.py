@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from fairgrant.api import units
 from fairgrant.dashboard import formats
-from fairgrant.protocol import units
 from fairgrant.server.problems import Problem
 
 

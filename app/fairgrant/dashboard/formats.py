@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from fairgrant.api import units
 from fairgrant.cli import words
-from fairgrant.protocol import units
 from fairgrant.store.views import timestamp
 
 _RESOURCES = {"cpu": "CPU", "memory": "Memory", "gpu": "GPU"}

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
+from fairgrant.api.views import AttemptState, FailureGroup, JobInfo, Stream
 from fairgrant.core import queries
 from fairgrant.core.model import Cluster
 from fairgrant.dashboard import charts, fields, forecasts, job_files, job_views
 from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
-from fairgrant.protocol.views import AttemptState, FailureGroup, JobInfo, Stream
 from fairgrant.server import waiting
 from fairgrant.server.accounts import Caller
 from fairgrant.server.parameters import JobId

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import FileResponse
 
+from fairgrant.api.views import AttemptInfo, Stream
 from fairgrant.dashboard.visit import Visit, Visitor, Word
-from fairgrant.protocol.views import AttemptInfo, Stream
 from fairgrant.server.parameters import BYTES, JobId
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes import jobs as api

@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 from statistics import median
 from typing import Any
 
-from fairgrant.protocol.views import StageInfo
+from fairgrant.api.views import StageInfo
 
 _MAPPED_STAGES = 24
 _BOX_WIDTH, _BOX_HEIGHT, _COLUMN_GAP, _ROW_GAP = 180, 66, 48, 14

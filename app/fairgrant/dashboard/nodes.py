@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
+from fairgrant.api.units import to_outer
+from fairgrant.connection import local
 from fairgrant.core import queries
 from fairgrant.core.model import DEVICE, Cluster, Node
 from fairgrant.dashboard import formats
 from fairgrant.dashboard.visit import PageNumber, Visitor, Word
-from fairgrant.protocol import local
-from fairgrant.protocol.units import to_outer
 from fairgrant.server import cluster_views
 from fairgrant.server.parameters import NameInPath
 from fairgrant.server.routes import nodes as api

@@ -6,11 +6,11 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ValidationError
 
+from fairgrant.api import units
+from fairgrant.api.features.settings import Pruning, SettingsChange
 from fairgrant.dashboard import fields
 from fairgrant.dashboard.edits import Edit
 from fairgrant.dashboard.visit import Before, Visit, Visitor, Word
-from fairgrant.protocol import units
-from fairgrant.protocol.settings import Pruning, SettingsChange
 from fairgrant.server.operations import doctor
 from fairgrant.server.problems import Problem, invalid_input
 from fairgrant.server.routes import operations as api

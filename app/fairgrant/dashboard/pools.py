@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
+from fairgrant.api.features.pools import PoolSettings, check_name
 from fairgrant.dashboard import fields
 from fairgrant.dashboard.edits import Edit
 from fairgrant.dashboard.visit import Visit, Visitor
-from fairgrant.protocol.pools import PoolSettings, check_name
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes import pools as api
 from fairgrant.server.routes.pools import PoolInPath

@@ -6,10 +6,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import ValidationError
 
+from fairgrant.api.queues import Configuration, QueueSettings, full_path, patched
 from fairgrant.dashboard import fields, tree, whatif
 from fairgrant.dashboard.edits import Edit
 from fairgrant.dashboard.visit import Visit, Visitor, Word
-from fairgrant.protocol.queues import Configuration, QueueSettings, full_path, patched
 from fairgrant.server.parameters import QueueInPath
 from fairgrant.server.problems import Problem, invalid_input
 from fairgrant.server.routes import queues as api

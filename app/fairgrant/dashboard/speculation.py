@@ -7,11 +7,11 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from fairgrant.api.views import JobInfo
 from fairgrant.core import queries
 from fairgrant.core.model import Cluster
 from fairgrant.dashboard import charts
 from fairgrant.dashboard.visit import Visit, Visitor, Word
-from fairgrant.protocol.views import JobInfo
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes.jobs import get_job
 from fairgrant.store import pages, views

@@ -12,12 +12,13 @@ import tomli_w
 from fastapi import APIRouter, Query, Response
 from pydantic import ValidationError
 
+from fairgrant.api import job_files, limits
+from fairgrant.api.jobs import JobSpec
+from fairgrant.api.stages import Speculation, StageFields
 from fairgrant.core import queries
 from fairgrant.core.model import Cluster
 from fairgrant.dashboard import fields, formats
 from fairgrant.dashboard.visit import Visit, Visitor, Word
-from fairgrant.protocol import job_files, limits
-from fairgrant.protocol.jobs import JobSpec, Speculation, StageFields
 from fairgrant.server.accounts import Caller
 from fairgrant.server.parameters import LARGEST_ID, JobId
 from fairgrant.server.problems import Problem, invalid_input

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from fairgrant.api.units import to_outer
+from fairgrant.api.views import QueueInfo
 from fairgrant.core.model import Cluster, Kind
 from fairgrant.dashboard import formats
-from fairgrant.protocol.units import to_outer
-from fairgrant.protocol.views import QueueInfo
 from fairgrant.server import cluster_views
 
 

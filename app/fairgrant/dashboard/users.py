@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Path, Response
 from pydantic import ValidationError
 
+from fairgrant.api.features.users import TokenSpec, UserChange, UserSpec
 from fairgrant.dashboard import fields
 from fairgrant.dashboard.edits import Edit
 from fairgrant.dashboard.operations import SPAN
 from fairgrant.dashboard.visit import PageNumber, Visit, Visitor, Word
-from fairgrant.protocol.users import TokenSpec, UserChange, UserSpec
 from fairgrant.server.parameters import LARGEST_ID, NameInPath
 from fairgrant.server.problems import Problem, invalid_input
 from fairgrant.server.removed_users import live_jobs

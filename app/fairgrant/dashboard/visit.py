@@ -11,12 +11,12 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from sqlalchemy import RowMapping
 
+from fairgrant.api import limits
+from fairgrant.api.text import tidy
 from fairgrant.core.model import Cluster
 from fairgrant.dashboard import assets, formats
 from fairgrant.dashboard.forecasts import Forecasts
 from fairgrant.dashboard.live import Pulse
-from fairgrant.protocol import limits
-from fairgrant.protocol.text import tidy
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem

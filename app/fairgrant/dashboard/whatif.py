@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fairgrant.api.features.replays import WhatIfResult
+from fairgrant.api.features.whatifs import WhatIfSpec
 from fairgrant.dashboard import charts, fields
 from fairgrant.dashboard.visit import Visit
-from fairgrant.protocol.replays import WhatIfResult
-from fairgrant.protocol.whatifs import WhatIfSpec
 from fairgrant.server.problems import Problem, invalid_input
 from fairgrant.server.routes import whatifs as api
 

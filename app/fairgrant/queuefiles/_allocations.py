@@ -1,6 +1,6 @@
 """An allocation file as a configuration: defaults, inheritance, and where the two schedulers differ."""
 
-from fairgrant.protocol.queues import Configuration, PlacementRule
+from fairgrant.api.queues import Configuration, PlacementRule
 from fairgrant.queuefiles._document import Warnings, parse
 from fairgrant.queuefiles._elements import Declared, Settings, dialect_of
 from fairgrant.queuefiles._files import (

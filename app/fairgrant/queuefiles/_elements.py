@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from xml.etree.ElementTree import Element
 
+from fairgrant.api import limits
+from fairgrant.api.fields import check_name
+from fairgrant.api.queues import full_path
 from fairgrant.core.model import find_policy
-from fairgrant.protocol import limits
-from fairgrant.protocol.fields import check_name
-from fairgrant.protocol.queues import full_path
 from fairgrant.queuefiles import _values as values
 from fairgrant.queuefiles._document import Warnings
 from fairgrant.queuefiles._files import within

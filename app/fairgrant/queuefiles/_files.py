@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fairgrant.protocol import limits
-from fairgrant.protocol.fields import describe_errors
-from fairgrant.protocol.queues import Configuration, QueueSettings
+from fairgrant.api import limits
+from fairgrant.api.fields import describe_errors
+from fairgrant.api.queues import Configuration, QueueSettings
 
 FILE_BYTES = 8 * limits.MIB
 

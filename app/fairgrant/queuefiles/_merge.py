@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairgrant.protocol.queues import Configuration, QueueSettings
+from fairgrant.api.queues import Configuration, QueueSettings
 from fairgrant.queuefiles._document import Warnings
 from fairgrant.queuefiles._files import build_configuration, lineage, plain, within
 

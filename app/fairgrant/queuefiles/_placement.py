@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from xml.etree.ElementTree import Element
 
-from fairgrant.protocol.queues import PlacementRule
+from fairgrant.api.queues import PlacementRule
 from fairgrant.queuefiles import _values as values
 from fairgrant.queuefiles._document import Warnings
 from fairgrant.queuefiles._files import within

@@ -8,10 +8,10 @@ from typing import Any
 
 import tomli_w
 
-from fairgrant.protocol import limits, units
-from fairgrant.protocol.queues import Configuration, QueueSettings, full_path
-from fairgrant.protocol.text import decode
-from fairgrant.protocol.views import QueueStatus
+from fairgrant.api import limits, units
+from fairgrant.api.queues import Configuration, QueueSettings, full_path
+from fairgrant.api.text import decode
+from fairgrant.api.views import QueueStatus
 from fairgrant.queuefiles._files import FilePath, build_configuration, plain, read_bytes, within
 
 AMOUNT_SETTINGS = ("min", "max", "max_task", "child_max")

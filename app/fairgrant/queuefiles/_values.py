@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Callable
 
-from fairgrant.protocol import limits, units
-from fairgrant.protocol.fields import check_name, resource_name
+from fairgrant.api import limits, units
+from fairgrant.api.fields import check_name, resource_name
 
 Warn = Callable[[str], None]
 Bound = dict[str, float | str]

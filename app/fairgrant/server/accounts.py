@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection, Row
 
+from fairgrant.api.views import Role, UserInfo
 from fairgrant.core.model import User
-from fairgrant.protocol.views import Role, UserInfo
 from fairgrant.store import settings, users
 from fairgrant.store.database import Database
 from fairgrant.store.views import timestamp

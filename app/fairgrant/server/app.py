@@ -11,8 +11,8 @@ from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.routing import BaseRoute
 
+from fairgrant.api import views
 from fairgrant.dashboard import site
-from fairgrant.protocol import views
 from fairgrant.server import problems
 from fairgrant.server.context import Server
 from fairgrant.server.express import Express

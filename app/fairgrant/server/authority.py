@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fairgrant.protocol import tls
+from fairgrant.connection import tls
 from fairgrant.server import private_files
 
 FILE = "authority.pem"

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
+from fairgrant.api.queues import QueueSettings
+from fairgrant.api.units import to_outer
+from fairgrant.api.views import GpuInfo, NodeInfo, QueueInfo
 from fairgrant.core import queries
 from fairgrant.core.model import (
     DEVICE,
@@ -16,9 +19,6 @@ from fairgrant.core.model import (
     QueueRules,
     plus,
 )
-from fairgrant.protocol.queues import QueueSettings
-from fairgrant.protocol.units import to_outer
-from fairgrant.protocol.views import GpuInfo, NodeInfo, QueueInfo
 from fairgrant.store.views import maybe_timestamp, timestamp
 
 _DEFAULTS = QueueSettings().model_dump()

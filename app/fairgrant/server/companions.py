@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from fairgrant.api.views import Role
+from fairgrant.connection.tls import FINGERPRINT_VARIABLE
 from fairgrant.dashboard import demo
-from fairgrant.protocol.tls import FINGERPRINT_VARIABLE
-from fairgrant.protocol.views import Role
 
 if TYPE_CHECKING:
     from fairgrant.server.main import Process

@@ -9,8 +9,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
+from fairgrant.api.views import Role
 from fairgrant.core import commands, engine
-from fairgrant.protocol.views import Role
 from fairgrant.server.accounts import Accounts
 from fairgrant.server.estimates import Estimates
 from fairgrant.server.gangs.service import Gangs

@@ -15,10 +15,10 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fairgrant.protocol import limits
-from fairgrant.protocol.fields import Name, Title
-from fairgrant.protocol.jobs import JobSpec
-from fairgrant.protocol.views import JobInfo
+from fairgrant.api import limits
+from fairgrant.api.fields import Name, Title
+from fairgrant.api.jobs import JobSpec
+from fairgrant.api.views import JobInfo
 from fairgrant.server.context import Server
 from fairgrant.server.gate import API
 from fairgrant.server.problems import Problem

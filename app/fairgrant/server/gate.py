@@ -3,7 +3,7 @@
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fairgrant.protocol import limits
+from fairgrant.api import limits
 from fairgrant.server.operations.service import Operations
 from fairgrant.server.problems import Problem
 from fairgrant.server.sign_ins import origin

@@ -20,8 +20,8 @@ import uvicorn
 import uvloop
 
 from fairgrant import translate
-from fairgrant.protocol import local
-from fairgrant.protocol.views import Role
+from fairgrant.api.views import Role
+from fairgrant.connection import local
 from fairgrant.server import private_files
 from fairgrant.server.app import FIRST_SEGMENTS, create_app
 from fairgrant.server.companions import Companion, supervise

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from fairgrant.api.orders import Launch, Order, RunOrder, SyncReply
+from fairgrant.api.stages import execution_of
+from fairgrant.api.sync import SyncRequest
+from fairgrant.api.units import to_outer
 from fairgrant.core import queries
 from fairgrant.core.model import Attempt, Cluster, Grant, Shape
-from fairgrant.protocol.sync import Launch, Order, RunOrder, SyncReply, SyncRequest
-from fairgrant.protocol.units import to_outer
 from fairgrant.server.context import Server
 from fairgrant.store import environments, jobs, publishing
 from fairgrant.store.tables import ITEMS_PER_CHUNK
@@ -128,15 +130,9 @@ def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
         "job": run.job,
         "stage": run.stage,
         "owner": run.owner,
-        "command": definition["command"],
+        "execution": execution_of(definition),
         "env": definition["env"],
-        "cwd": definition["cwd"],
-        "grid": definition.get("grid"),
         "resources": to_outer(dict(run.shape)),
-        "time_limit": definition["time_limit"],
-        "grace": definition["grace"],
-        "output": definition.get("output"),
-        "overwrite": definition.get("overwrite", False),
         "output_key": f"{server.loop.cluster_id[:8]}-{run.stage_id}",
     }
     if ship := definition.get("ship"):
@@ -146,10 +142,5 @@ def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
     if script := definition.get("script"):
         launch["script"] = {"text": script["text"], "batch": definition["batch"]}
     if definition.get("gang"):
-        launch["gang"] = {
-            "size": definition["members"],
-            "tracker": definition["tracker"],
-            "tracker_python": definition["tracker_python"],
-            "own_gpus": definition["own_gpus"],
-        }
+        launch["gang_size"] = definition["members"]
     return launch

@@ -9,10 +9,10 @@ from fastapi import Depends, Header, Path, Query, Request
 from pydantic import AfterValidator
 from starlette.requests import ClientDisconnect
 
-from fairgrant.protocol import limits
-from fairgrant.protocol.fields import Name, Title
-from fairgrant.protocol.queues import full_path
-from fairgrant.protocol.views import Page
+from fairgrant.api import limits
+from fairgrant.api.fields import Name, Title
+from fairgrant.api.queues import full_path
+from fairgrant.api.views import Page
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem

@@ -8,9 +8,9 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from fairgrant.api import views
+from fairgrant.api.fields import describe_errors
 from fairgrant.core.model import Refusal
-from fairgrant.protocol import views
-from fairgrant.protocol.fields import describe_errors
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from fairgrant.api.units import to_outer
 from fairgrant.core.model import Cluster
-from fairgrant.protocol.units import to_outer
 from fairgrant.server.loop import Loop
 from fairgrant.server.problems import Problem
 from fairgrant.server.standings import Standing, standings

@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator, Hashable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
+from fairgrant.api.features import relay
+from fairgrant.api.features.relay import Message
+from fairgrant.api.limits import MIB
 from fairgrant.core.model import Cluster
-from fairgrant.protocol import relay
-from fairgrant.protocol.limits import MIB
-from fairgrant.protocol.relay import Message
 from fairgrant.server.loop import Loop
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.signals import Listener, Signals, after

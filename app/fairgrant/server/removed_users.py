@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fairgrant import translate
+from fairgrant.api.features.settings import SettingsChange
+from fairgrant.api.queues import Configuration, QueueSettings
 from fairgrant.core import commands, engine, queries
 from fairgrant.core.model import Cluster
-from fairgrant.protocol.queues import Configuration, QueueSettings
-from fairgrant.protocol.settings import SettingsChange
 from fairgrant.server import audit, signals
 from fairgrant.server.accounts import Accounts, Caller
 from fairgrant.server.loop import Batch

@@ -5,11 +5,11 @@ from functools import lru_cache
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
+from fairgrant.api import sync
+from fairgrant.api.fields import Amounts, Labels
+from fairgrant.api.units import to_inner
 from fairgrant.core import commands
 from fairgrant.core.model import GpuReading, Offer, Outcome, Running, TurnReport
-from fairgrant.protocol import sync
-from fairgrant.protocol.fields import Amounts, Labels
-from fairgrant.protocol.units import to_inner
 from fairgrant.server.problems import Problem, invalid_input
 
 MOST_GPUS = 1024

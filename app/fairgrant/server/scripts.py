@@ -8,13 +8,13 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from fairgrant.api import limits
+from fairgrant.api.jobs import JobSpec, StageSpec
+from fairgrant.api.orders import Batch
+from fairgrant.api.queues import full_path
+from fairgrant.api.sbatch import batch
+from fairgrant.api.sbatch.directives import Directives
 from fairgrant.core.model import Cluster
-from fairgrant.protocol import limits
-from fairgrant.protocol.jobs import JobSpec, StageSpec
-from fairgrant.protocol.queues import full_path
-from fairgrant.protocol.sbatch import batch
-from fairgrant.protocol.sbatch.directives import Directives
-from fairgrant.protocol.sync import Batch
 from fairgrant.server.context import Server
 from fairgrant.server.parameters import one_at_a_time
 from fairgrant.store.tables import jobs

@@ -21,8 +21,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
 
-from fairgrant.protocol import blobs, folders
-from fairgrant.protocol.shipments import Entry, ShipmentInfo
+from fairgrant.api.shipping import blobs, folders
+from fairgrant.api.shipping.shipments import Entry, ShipmentInfo
 from fairgrant.server.problems import Problem
 from fairgrant.store import shipments
 

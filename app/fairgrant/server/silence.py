@@ -4,9 +4,9 @@ import asyncio
 import time
 from contextlib import suppress
 
+from fairgrant.api.units import format_duration
 from fairgrant.core import commands
 from fairgrant.core.model import Cluster
-from fairgrant.protocol.units import format_duration
 from fairgrant.server.loop import Batch, Loop
 from fairgrant.server.problems import Problem
 

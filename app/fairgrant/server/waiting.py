@@ -1,8 +1,8 @@
 """Why a job waits, in words: the core's reasons, with what pools and limits on storage add."""
 
+from fairgrant.api.views import WaitReason
 from fairgrant.core import queries
 from fairgrant.core.model import Cluster
-from fairgrant.protocol.views import WaitReason
 from fairgrant.server import wording
 from fairgrant.server.context import Server
 from fairgrant.server.pools.views import with_pools

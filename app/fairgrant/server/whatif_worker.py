@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from fairgrant import translate
-from fairgrant.protocol.fields import describe_errors
-from fairgrant.protocol.whatifs import WhatIfSpec
+from fairgrant.api.features.whatifs import WhatIfSpec
+from fairgrant.api.fields import describe_errors
 from fairgrant.simulator.whatif import what_if
 from fairgrant.store.database import Database
 from fairgrant.store.periods import read_period

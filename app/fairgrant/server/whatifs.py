@@ -11,9 +11,9 @@ from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from fairgrant.protocol import limits
-from fairgrant.protocol.replays import WhatIfInfo
-from fairgrant.protocol.whatifs import WhatIfSpec
+from fairgrant.api import limits
+from fairgrant.api.features.replays import WhatIfInfo
+from fairgrant.api.features.whatifs import WhatIfSpec
 from fairgrant.server.problems import Problem
 from fairgrant.store.database import Database
 from fairgrant.store.periods import read_period

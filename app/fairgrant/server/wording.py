@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import assert_never
 
+from fairgrant.api.units import format_duration, format_resources, to_outer
 from fairgrant.core.model import Kind, reasons
-from fairgrant.protocol.units import format_duration, format_resources, to_outer
 
 
 def word(reason: reasons.Reason, job: int) -> tuple[str, str]:

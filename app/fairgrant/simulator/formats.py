@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
-from fairgrant.protocol import limits, units
+from fairgrant.api import limits, units
 
 Value = TypeVar("Value")
 Lines = Iterator[tuple[int, str]]

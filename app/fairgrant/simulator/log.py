@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from fairgrant.protocol import limits
+from fairgrant.api import limits
 from fairgrant.simulator.formats import BadLine, Record, read_records
 
 LINE_CHARACTERS = limits.MIB

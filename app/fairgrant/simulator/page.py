@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fairgrant.protocol.replays import SimulationResult
-from fairgrant.protocol.units import format_duration, format_resources
+from fairgrant.api.features.replays import SimulationResult
+from fairgrant.api.units import format_duration, format_resources
 
 
 def render(result: SimulationResult, log_name: str, settings: Mapping[str, str | None]) -> str:

@@ -13,13 +13,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from fairgrant import translate
+from fairgrant.api import limits
+from fairgrant.api.features.replays import SimulationResult
+from fairgrant.api.fields import describe_errors
+from fairgrant.api.queues import Configuration, QueueSettings
+from fairgrant.api.units import format_resources, parse_amount, to_outer
 from fairgrant.core import commands, engine, queries
 from fairgrant.core.model import Cluster, Offer, Refusal, StageRules, User
-from fairgrant.protocol import limits
-from fairgrant.protocol.fields import describe_errors
-from fairgrant.protocol.queues import Configuration, QueueSettings
-from fairgrant.protocol.replays import SimulationResult
-from fairgrant.protocol.units import format_resources, parse_amount, to_outer
 from fairgrant.simulator.formats import Record
 from fairgrant.simulator.log import Log
 from fairgrant.simulator.machine import Run, Simulation

@@ -2,8 +2,8 @@
 
 from statistics import fmean, median
 
+from fairgrant.api.features.replays import EstimateScore
 from fairgrant.core.model import Changes, Cluster, Job
-from fairgrant.protocol.replays import EstimateScore
 from fairgrant.simulator import snapshot
 from fairgrant.simulator.forecast import Range, forecast
 

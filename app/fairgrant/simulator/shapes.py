@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from fairgrant.api import limits
+from fairgrant.api.units import to_inner
 from fairgrant.core.model import DEVICE, Amounts, Kind, shape_of
-from fairgrant.protocol import limits
-from fairgrant.protocol.units import to_inner
 
 
 class Machines:

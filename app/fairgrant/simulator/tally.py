@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fairgrant.api.features.replays import Figures, Moment, Replay
 from fairgrant.core.model import Changes, Cluster, Queue
-from fairgrant.protocol.replays import Figures, Moment, Replay
 
 # Bounded slowdown counts a shorter job as this long, so that tiny ones do not swamp the mean.
 SHORTEST_RUN = 10.0

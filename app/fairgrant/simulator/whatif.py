@@ -9,12 +9,12 @@ from itertools import groupby
 from typing import Any, cast
 
 from fairgrant import translate
+from fairgrant.api.features.replays import Happened, Replay, Waits, WhatIfResult
+from fairgrant.api.features.whatifs import NewNodes, WhatIfSpec
+from fairgrant.api.queues import Configuration, patched
+from fairgrant.api.units import to_inner
 from fairgrant.core import commands
 from fairgrant.core.model import Condition, Job, Offer, Refusal, SpeculationRules, StageRules
-from fairgrant.protocol.queues import Configuration, patched
-from fairgrant.protocol.replays import Happened, Replay, Waits, WhatIfResult
-from fairgrant.protocol.units import to_inner
-from fairgrant.protocol.whatifs import NewNodes, WhatIfSpec
 from fairgrant.simulator.machine import Simulation
 from fairgrant.simulator.period import Change, PastJob, Period
 from fairgrant.simulator.tally import Sums, Tally

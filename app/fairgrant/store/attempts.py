@@ -6,8 +6,8 @@ from functools import cache
 
 from sqlalchemy import Connection, RowMapping, case, exists, func, select, text
 
-from fairgrant.protocol.placeholders import describe_task
-from fairgrant.protocol.views import AttemptInfo, FailureGroup, Page
+from fairgrant.api.placeholders import describe_task
+from fairgrant.api.views import AttemptInfo, FailureGroup, Page
 from fairgrant.store import jobs, tables, views
 from fairgrant.store.paging import Window
 from fairgrant.store.tables import ITEMS_PER_CHUNK, attempts

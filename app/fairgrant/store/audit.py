@@ -2,8 +2,8 @@
 
 from sqlalchemy import Column, Connection, Double, Index, Table, Text, func, select
 
-from fairgrant.protocol.operations import AuditEntry
-from fairgrant.protocol.views import Page
+from fairgrant.api.features.operations import AuditEntry
+from fairgrant.api.views import Page
 from fairgrant.store.paging import Window
 from fairgrant.store.tables import Id, Json, metadata
 from fairgrant.store.views import timestamp

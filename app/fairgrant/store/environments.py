@@ -7,8 +7,8 @@ from typing import NamedTuple
 from pydantic_core import from_json, to_json
 from sqlalchemy import Connection, bindparam, exists, select
 
+from fairgrant.api.orders import Submitter
 from fairgrant.core.model import Job
-from fairgrant.protocol.sync import Submitter
 from fairgrant.store import bulk
 from fairgrant.store.direct import Lookup, execute
 from fairgrant.store.tables import environments, jobs

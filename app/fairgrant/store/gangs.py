@@ -18,7 +18,7 @@ from sqlalchemy import (
     select,
 )
 
-from fairgrant.protocol.sync import Roster
+from fairgrant.api.orders import Roster
 from fairgrant.store.database import StoreError
 from fairgrant.store.tables import Id, Json, leader, metadata
 

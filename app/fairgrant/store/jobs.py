@@ -7,8 +7,8 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, exists, func, or_, select
 
+from fairgrant.api.views import JobInfo, Page
 from fairgrant.core.model import User
-from fairgrant.protocol.views import JobInfo, Page
 from fairgrant.store import views
 from fairgrant.store.direct import Lookup, execute
 from fairgrant.store.paging import Window

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pydantic_core import to_json
 from sqlalchemy import Connection, func, select
 
+from fairgrant.api import limits
 from fairgrant.core.model import Changes, Grant, Job, Request
-from fairgrant.protocol import limits
 from fairgrant.store.rows import Additions
 from fairgrant.store.tables import jobs
 

@@ -10,6 +10,9 @@ from typing import Any
 from sqlalchemy import Connection, Select, Table, func, select
 
 from fairgrant import translate
+from fairgrant.api.queues import Configuration, QueueSettings
+from fairgrant.api.units import to_inner
+from fairgrant.api.views import ENDED
 from fairgrant.core import commands, engine, queries, restore
 from fairgrant.core.model import (
     Attempt,
@@ -34,9 +37,6 @@ from fairgrant.core.model import (
     Stage,
     Timing,
 )
-from fairgrant.protocol.queues import Configuration, QueueSettings
-from fairgrant.protocol.units import to_inner
-from fairgrant.protocol.views import ENDED
 from fairgrant.store import run_times, tables
 from fairgrant.store.commit import Writer
 from fairgrant.store.errors import StoreError

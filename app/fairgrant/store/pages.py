@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Index, RowMapping, case, func, select
 
-from fairgrant.protocol.views import AttemptInfo, GrantInfo, RequestInfo
+from fairgrant.api.views import AttemptInfo, GrantInfo, RequestInfo
 from fairgrant.store import attempts as attempt_store
 from fairgrant.store import jobs as job_store
 from fairgrant.store import records, views

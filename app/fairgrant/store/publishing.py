@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, exists, select
 
+from fairgrant.api.orders import Publisher
 from fairgrant.core.model import Attempt
-from fairgrant.protocol.sync import Publisher
 from fairgrant.store.tables import attempts
 
 _LOGS = attempts.c["turn", "stdout", "stderr", "stdout_bytes", "stderr_bytes", "log_cut"]

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, or_, select
 
-from fairgrant.protocol.views import CopyInfo, GrantInfo, Page, PreemptionInfo, RequestInfo
+from fairgrant.api.views import CopyInfo, GrantInfo, Page, PreemptionInfo, RequestInfo
 from fairgrant.store import views
 from fairgrant.store.paging import Window
 from fairgrant.store.tables import copies, grants, jobs, preemptions, requests, stages

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Text, case, cast, func, or_, select
 
-from fairgrant.protocol.views import ReportRow
+from fairgrant.api.views import ReportRow
 from fairgrant.store import usage
 from fairgrant.store.tables import attempts, grants, jobs, requests
 

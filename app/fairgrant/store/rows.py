@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from fairgrant.api.units import to_outer
 from fairgrant.core.model import Attempt, Copy, Grant, Job, Node, Outcome, Preemption, Queue, Request, Stage
-from fairgrant.protocol.units import to_outer
 from fairgrant.store.environments import Environment
 from fairgrant.translate import Definition
 

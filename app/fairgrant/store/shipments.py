@@ -21,9 +21,10 @@ from sqlalchemy import (
     select,
 )
 
-from fairgrant.protocol import folders, limits
-from fairgrant.protocol.shipments import Entry, OutputInfo
-from fairgrant.protocol.views import Page
+from fairgrant.api import limits
+from fairgrant.api.shipping import folders
+from fairgrant.api.shipping.shipments import Entry, OutputInfo
+from fairgrant.api.views import Page
 from fairgrant.store.paging import Window
 from fairgrant.store.tables import Id, Json, attempts, jobs, metadata, stages
 

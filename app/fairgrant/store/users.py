@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Column, Connection, Row, select
 
-from fairgrant.protocol.proof import digest as digest
-from fairgrant.protocol.views import NewToken, Role, TokenInfo, UserInfo
+from fairgrant.api.views import NewToken, Role, TokenInfo, UserInfo
+from fairgrant.connection.proof import digest as digest
 from fairgrant.store.tables import metadata, tokens, users
 from fairgrant.store.views import maybe_timestamp, timestamp
 

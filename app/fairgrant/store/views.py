@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from fairgrant.protocol import views
-from fairgrant.protocol.units import format_duration
+from fairgrant.api import views
+from fairgrant.api.stages import execution_of
+from fairgrant.api.units import format_duration
 
 Row = Mapping[Any, Any]
 
@@ -32,7 +33,11 @@ def _pick(row: Row, *names: str) -> dict[str, Any]:
 
 def stage(row: Row, with_env: bool) -> views.StageInfo:
     counts = _pick(row, *_TASK_STATES)
-    info = dict(row["definition"]) | _pick(row, "name", "speculating", "speculative_requests", "peak_grants")
+    info = (
+        execution_of(row["definition"])
+        | row["definition"]
+        | _pick(row, "name", "speculating", "speculative_requests", "peak_grants")
+    )
     del info["has_items"], info["members"]
     for derived in ("batch", "warnings"):
         info.pop(derived, None)

@@ -20,8 +20,8 @@ from sqlalchemy import (
     select,
 )
 
+from fairgrant.api.features.operations import DeliveryInfo
 from fairgrant.core.model import Job
-from fairgrant.protocol.operations import DeliveryInfo
 from fairgrant.store.tables import Id, Json, jobs, metadata
 from fairgrant.store.views import maybe_timestamp, timestamp
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fairgrant.agent.runner.cgroup import Cgroup
     from fairgrant.agent.runner.launcher import Launcher
     from fairgrant.agent.runner.leftovers import Leftovers
-    from fairgrant.protocol.sync import EndReason, Result
+    from fairgrant.api.sync import EndReason, Result
 
 NEVER = float("inf")
 _KILL_AGAIN_SECONDS = 0.02
@@ -54,7 +54,7 @@ class Attempt:
         self._reason: EndReason | None = None
         self._hurried_by: EndReason | None = None  # what ended the leftovers' time early
         self._sample_at = started + _FIRST_SAMPLE_SECONDS
-        self._expire_at = started + plan["time_limit"] if plan["time_limit"] else NEVER
+        self._expire_at = started + (plan["execution"]["time_limit"] or NEVER)
         self._kill_at = self._look_at = NEVER
         self.check_at = min(self._sample_at, self._expire_at)
 
@@ -83,7 +83,7 @@ class Attempt:
             self._leftovers = Leftovers(self._output_path if self.status == 0 else None, self._rights)
             self._look_at = time.monotonic() + LOOK_SECONDS / 2
             self.check_at = min(self.check_at, self._look_at)
-            self._kill_in(max(self._plan["grace"], LOOK_SECONDS))
+            self._kill_in(max(self._plan["execution"]["grace"], LOOK_SECONDS))
 
     def stop(self, reason: EndReason) -> None:
         """SIGTERM now, and SIGKILL after the grace period, even if the command itself has exited by then."""
@@ -96,7 +96,7 @@ class Attempt:
         processes = self._processes()
         linux.send(processes, signal.SIGTERM)
         linux.send(processes, signal.SIGCONT)
-        self._kill_in(self._plan["grace"])
+        self._kill_in(self._plan["execution"]["grace"])
 
     def check(self, now: float) -> None:
         if now >= self._expire_at:
@@ -179,10 +179,10 @@ class Attempt:
         return self._sampled_peak
 
     def _limit_message(self) -> str:
-        from fairgrant.protocol.units import format_duration, format_size
+        from fairgrant.api.units import format_duration, format_size
 
         if self._reason == "time_limit":
-            limit = format_duration(self._plan["time_limit"] or 0)
+            limit = format_duration(self._plan["execution"]["time_limit"] or 0)
             return f"it ran past its time limit of {limit}; ask for more with --time-limit"
         return (
             f"it used more memory than its limit of {format_size(self._plan['memory'])}; "

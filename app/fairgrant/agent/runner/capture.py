@@ -6,7 +6,7 @@ import binascii
 import os
 
 from fairgrant.agent.runner import wire
-from fairgrant.protocol.limits import LOG_HEAD_BYTES, LOG_INLINE_BYTES, LOG_TAIL_BYTES
+from fairgrant.api.limits import LOG_HEAD_BYTES, LOG_INLINE_BYTES, LOG_TAIL_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from fairgrant.agent.runner.rights import Rights
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fairgrant.protocol.sync import EndReason, Result
+    from fairgrant.api.sync import EndReason, Result
 
 LOOK_SECONDS = 0.1
 # An idle process has this long, unless it has left the task's session or streams and there is no output.

@@ -14,11 +14,12 @@ from collections.abc import Callable
 from fairgrant.agent.runner import wire
 from fairgrant.agent.runner.refusal import Refusal
 from fairgrant.agent.runner.rights import Rights
-from fairgrant.protocol import folders, limits
+from fairgrant.api import limits
+from fairgrant.api.shipping import folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fairgrant.protocol.shipments import Entry
+    from fairgrant.api.shipping.shipments import Entry
 
 
 class Outbox:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fairgrant.protocol.sync import EndReason, Result
+    from fairgrant.api.sync import EndReason, Result
 
 
 class Refusal(Exception):

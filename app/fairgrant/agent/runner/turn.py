@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from fairgrant.agent.runner.outbox import Outbox
-    from fairgrant.protocol.sync import EndReason, Result, Running
+    from fairgrant.api.sync import EndReason, Result, Running
 
 _UPDATE_SECONDS = 0.1
 _SLOWEST_UPDATE_SECONDS = 5

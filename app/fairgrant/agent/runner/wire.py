@@ -9,7 +9,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
-    from fairgrant.protocol.sync import Arrival, EndReason, Publisher, Result, Running, ScriptLaunch, Tracker
+    from fairgrant.api.orders import Publisher, ScriptLaunch
+    from fairgrant.api.stages import Execution
+    from fairgrant.api.sync import Arrival, EndReason, Result, Running, Tracker
 
     Stream: TypeAlias = Literal["stdout", "stderr"]
     # Index, attempt number, and what varies from task to task: variables, and arguments by position.
@@ -69,8 +71,7 @@ if TYPE_CHECKING:
 
         tasks: list[Task]
         command: list[bytes]
-        time_limit: float | None
-        grace: float
+        execution: Execution  # as it was submitted
         memory: int
         backlog_seconds: float
         spool: str  # how the names of the turn's log files begin

@@ -2,12 +2,12 @@
 
 import pickle
 
+from fairgrant.api.features import relay
+from fairgrant.api.limits import MIB
 from fairgrant.client.executor import pickling, wire
 from fairgrant.client.executor.calls import Call
 from fairgrant.client.executor.pool import Outcome, Pool, Worker
 from fairgrant.client.transport import PREFIX, WAITING_PATIENCE_SECONDS, Transport, logger
-from fairgrant.protocol import relay
-from fairgrant.protocol.limits import MIB
 
 _BATCH_BYTES = MIB
 # Past this, calls stay unpickled in the queue, where they may share their arguments.

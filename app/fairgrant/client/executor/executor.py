@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Literal, ParamSpec, TypeVar
 
+from fairgrant.api.units import parse_duration
 from fairgrant.client.client import Client
 from fairgrant.client.errors import FairgrantError, Refused
 from fairgrant.client.executor import launch
@@ -20,7 +21,6 @@ from fairgrant.client.executor.pool import Pool
 from fairgrant.client.executor.staffing import STAGE, Staffing, Terms
 from fairgrant.client.job import Job
 from fairgrant.client.transport import logger
-from fairgrant.protocol.units import parse_duration
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")

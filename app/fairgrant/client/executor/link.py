@@ -11,9 +11,10 @@ import time
 from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
+from fairgrant.api.features import relay
 from fairgrant.client.executor import wire
-from fairgrant.protocol import local, relay, tls
-from fairgrant.protocol.lookout import Lookout
+from fairgrant.connection import local, tls
+from fairgrant.connection.watchdog import Watchdog
 
 _REPLY_SECONDS = relay.HOLD_SECONDS + 10
 _LONGEST_PAUSE_SECONDS = 1.0
@@ -60,7 +61,7 @@ class Link:
         self._path = f"/api/v1/drivers/{os.environ['FAIRGRANT_JOB']}/relay/{worker}"
         self._headers = {"Authorization": f"Bearer {target.token}"}
         self._connection = _connect(self._urls[0], _REPLY_SECONDS, self._trust.context)
-        self._lookout = Lookout(self._is_ready)
+        self._watchdog = Watchdog(self._is_ready)
 
     def tell(self, report: wire.Report) -> None:
         """Return once the client has the report."""
@@ -95,7 +96,7 @@ class Link:
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 continue
             finally:
-                self._lookout.ended(self)
+                self._watchdog.ended(self)
             if message:
                 return message
             if is_taken:
@@ -107,8 +108,8 @@ class Link:
         if connection.sock is None:
             self._trust.learn(self._urls[0], _fetch_ca)
             connection.connect()
-        self._lookout.connected(self._urls[0], connection.sock)
-        self._lookout.began(self, self._urls[0], self._urls)
+        self._watchdog.connected(self._urls[0], connection.sock)
+        self._watchdog.began(self, self._urls[0], self._urls)
         query = f"number={self._number}&seen={self.seen}&idle={int(idle)}"
         connection.request("POST", f"{prefix}{self._path}?{query}", data, self._headers)
         deadline = time.monotonic() + _REPLY_SECONDS

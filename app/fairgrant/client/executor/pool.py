@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 
+from fairgrant.api.features.relay import PART_BYTES, Message
 from fairgrant.client.errors import WorkerLost
 from fairgrant.client.executor import wire
 from fairgrant.client.executor.calls import Call, Work
-from fairgrant.protocol.relay import PART_BYTES, Message
 
 BATCH_CALLS = 2000
 MOST_LOSSES = 3

@@ -16,10 +16,10 @@ from fairgrant.client.executor.pool import Pool, Worker
 from fairgrant.client.transport import logger
 
 if TYPE_CHECKING:
+    from fairgrant.api.views import Amounts
     from fairgrant.client.client import Client
     from fairgrant.client.driver import Command, Driver, Event
     from fairgrant.client.driver_ledger import Request
-    from fairgrant.protocol.views import Amounts
 
 STAGE = "workers"
 

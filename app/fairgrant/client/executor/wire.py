@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from fairgrant.protocol.relay import PART_BYTES
+from fairgrant.api.features.relay import PART_BYTES
 
 VERSION = 1
 # A worker gives back what it has not started of a batch after this long.

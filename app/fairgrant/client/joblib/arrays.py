@@ -16,8 +16,8 @@ from typing import Any, SupportsIndex
 
 import joblib
 
+from fairgrant.api.limits import MIB
 from fairgrant.client.executor import pickling
-from fairgrant.protocol.limits import MIB
 
 # What a worker keeps besides the arrays of its current batch.
 _SPARE_BYTES = 256 * MIB

@@ -11,10 +11,10 @@ from typing import Any
 
 from joblib.parallel import AutoBatchingMixin, FallbackToBackend, ParallelBackendBase, ThreadingBackend
 
+from fairgrant.api.units import parse_amount
 from fairgrant.client.client import Client
 from fairgrant.client.executor.executor import MOST_WORKERS, Executor
 from fairgrant.client.joblib import arrays, warm
-from fairgrant.protocol.units import parse_amount
 
 # joblib keeps `require` for itself.
 _OPTIONS = {*inspect.signature(Executor).parameters, "labels"} - {"max_workers", "require"}

@@ -8,10 +8,10 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 from weakref import WeakSet
 
+from fairgrant.api.units import parse_duration
 from fairgrant.client.executor import pickling
 from fairgrant.client.executor.executor import Executor
-from fairgrant.protocol.local import find_server
-from fairgrant.protocol.units import parse_duration
+from fairgrant.connection.local import find_server
 
 _IDLE_SECONDS = inspect.signature(Executor).parameters["idle_timeout"].default
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
-from fairgrant.protocol import gangs
-from fairgrant.protocol.gang_calls import Call, InStep
-from fairgrant.protocol.units import format_size
+from fairgrant.api.features import gangs
+from fairgrant.api.features.gang_calls import Call, InStep
+from fairgrant.api.units import format_size
 from fairgrant.server.gangs.journal import Journal
 from fairgrant.server.problems import Problem
 from fairgrant.store import gangs as store

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from ipaddress import ip_address
 
-from fairgrant.protocol.sync import Arrival, Peer, Roster
+from fairgrant.api.orders import Peer, Roster
+from fairgrant.api.sync import Arrival
 
 
 class Unreachable(Exception):

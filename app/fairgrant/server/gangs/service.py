@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from fairgrant.api.features.gang_calls import FromMember
+from fairgrant.api.orders import Release, Roster
+from fairgrant.api.sync import Arrival, SyncRequest
+from fairgrant.api.units import format_duration
 from fairgrant.core import commands, queries
 from fairgrant.core.model import Stage
-from fairgrant.protocol.gang_calls import FromMember
-from fairgrant.protocol.sync import Arrival, Release, Roster, SyncRequest
-from fairgrant.protocol.units import format_duration
 from fairgrant.server.gangs import rosters
 from fairgrant.server.gangs.board import Board
 from fairgrant.server.gangs.journal import Journal

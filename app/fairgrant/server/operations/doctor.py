@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
+from fairgrant.api.features.operations import Check, Verdict
+from fairgrant.api.units import format_duration, format_size
+from fairgrant.connection import local
 from fairgrant.core import queries
 from fairgrant.core.lifecycle import accounts
 from fairgrant.core.model import Cluster
-from fairgrant.protocol import local
-from fairgrant.protocol.operations import Check, Verdict
-from fairgrant.protocol.units import format_duration, format_size
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.pools.keeper import Keeper

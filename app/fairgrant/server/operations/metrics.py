@@ -22,10 +22,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from starlette.types import Scope
 
 from fairgrant import logs
+from fairgrant.api.units import to_outer
+from fairgrant.api.views import ENDED, AttemptState
 from fairgrant.core import queries
 from fairgrant.core.model import Amounts, Cluster, NodeState, plus
-from fairgrant.protocol.units import to_outer
-from fairgrant.protocol.views import ENDED, AttemptState
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection, Row
 
 from fairgrant import logs
-from fairgrant.protocol.operations import Pruned
+from fairgrant.api.features.operations import Pruned
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
 from fairgrant.store import environments, pruning, shipments, usage

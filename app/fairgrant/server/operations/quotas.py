@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Literal
 from sqlalchemy import Connection, select
 
 from fairgrant import logs
+from fairgrant.api.features.operations import LimitInfo
+from fairgrant.api.features.settings import EVERYONE
+from fairgrant.api.units import format_size
 from fairgrant.core import commands
 from fairgrant.core.model import Job
-from fairgrant.protocol.operations import LimitInfo
-from fairgrant.protocol.settings import EVERYONE
-from fairgrant.protocol.units import format_size
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
 from fairgrant.store import ledger

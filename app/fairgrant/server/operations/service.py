@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from fairgrant.protocol.operations import SettingsInfo
-from fairgrant.protocol.settings import SettingsChange
+from fairgrant.api.features.operations import SettingsInfo
+from fairgrant.api.features.settings import SettingsChange
 from fairgrant.server import audit
 from fairgrant.server.accounts import Caller
 from fairgrant.server.loop import OUTAGES, Batch

@@ -2,8 +2,8 @@
 
 from typing import Any, cast
 
-from fairgrant.protocol.operations import SettingsInfo
-from fairgrant.protocol.settings import SettingsChange
+from fairgrant.api.features.operations import SettingsInfo
+from fairgrant.api.features.settings import SettingsChange
 
 DEFAULTS: SettingsInfo = {
     "keep_jobs": None,

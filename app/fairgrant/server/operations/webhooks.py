@@ -18,7 +18,7 @@ import httpx
 from sqlalchemy import RowMapping
 
 from fairgrant import logs
-from fairgrant.protocol.settings import hosts_of
+from fairgrant.api.features.settings import hosts_of
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
 from fairgrant.store import webhooks

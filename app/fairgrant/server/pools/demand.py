@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fairgrant.agent.lifetime import leaving_seconds
+from fairgrant.api.features.pools import LABEL
+from fairgrant.api.units import to_inner
+from fairgrant.connection.local import own_account
 from fairgrant.core import queries
 from fairgrant.core.model import (
     Amounts,
@@ -24,9 +27,6 @@ from fairgrant.core.model import (
     resolve,
     scaled,
 )
-from fairgrant.protocol.local import own_account
-from fairgrant.protocol.pools import LABEL
-from fairgrant.protocol.units import to_inner
 from fairgrant.server.pools.records import Pool
 
 # A look ends after this many requests, in all and in one group.

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 
-from fairgrant.protocol.pools import AllocationState, PoolSettings
+from fairgrant.api.features.pools import AllocationState, PoolSettings
 
 FIRST_PAUSE_SECONDS = 5.0
 LONGEST_PAUSE_SECONDS = 600.0

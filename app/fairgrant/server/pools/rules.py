@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fairgrant.api.units import format_duration
 from fairgrant.core import commands, engine
 from fairgrant.core.model import Cluster, Node
-from fairgrant.protocol.units import format_duration
 from fairgrant.providers import Status
 from fairgrant.server.pools.demand import Need
 from fairgrant.server.pools.records import Allocation, Backoff, Pool

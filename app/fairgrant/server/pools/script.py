@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 
-from fairgrant.protocol.pools import LABEL, PoolSettings
+from fairgrant.api.features.pools import LABEL, PoolSettings
 
 
 def write(

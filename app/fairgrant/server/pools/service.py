@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import ValidationError
 from sqlalchemy import Connection
 
+from fairgrant.api.features.pools import MOST_POOLS, PoolSettings
 from fairgrant.core.model import Cluster
-from fairgrant.protocol.pools import MOST_POOLS, PoolSettings
 from fairgrant.providers import Provider, ProviderError
 from fairgrant.server import audit
 from fairgrant.server.accounts import Caller

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Literal
 
-from fairgrant.protocol.limits import MIB
+from fairgrant.api.limits import MIB
 from fairgrant.providers import Order, Provider, ProviderError, Status
 
 _COMMAND_SECONDS = 60

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import cast
 
+from fairgrant.api.features.pools import AllocationInfo, PoolInfo, PoolState
+from fairgrant.api.units import format_duration, format_resources, to_outer
 from fairgrant.core import queries
 from fairgrant.core.model import Cluster, Job, Request
-from fairgrant.protocol.pools import AllocationInfo, PoolInfo, PoolState
-from fairgrant.protocol.units import format_duration, format_resources, to_outer
 from fairgrant.server.pools.demand import Model, suited
 from fairgrant.server.pools.keeper import Keeper
 from fairgrant.server.pools.records import Allocation, Backoff, Pool

@@ -7,11 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic_core import to_json
 
+from fairgrant.api import limits
+from fairgrant.api.sync import IDENTITY_HEADER, LogReceipt, SyncRequest
+from fairgrant.api.views import Stream
 from fairgrant.core import queries
 from fairgrant.core.model import Cluster
-from fairgrant.protocol import limits
-from fairgrant.protocol.sync import IDENTITY_HEADER, LogReceipt, SyncRequest
-from fairgrant.protocol.views import Stream
 from fairgrant.server import node_access, orders, reports
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server

@@ -7,9 +7,9 @@ from typing import Literal
 from fastapi import APIRouter
 from sqlalchemy import RowMapping
 
+from fairgrant.api.features.bulk import Selection
+from fairgrant.api.views import BulkResult
 from fairgrant.core import commands
-from fairgrant.protocol.bulk import Selection
-from fairgrant.protocol.views import BulkResult
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.parameters import Person, TheServer

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query
 
 from fairgrant import translate
+from fairgrant.api.features.drivers import DriverEnd, DriverSpec, HandBack, RequestChanges, RunSpec
+from fairgrant.api.jobs import StageSpec
+from fairgrant.api.views import DriverState, DriverTask, JobInfo
 from fairgrant.core import commands, queries
 from fairgrant.core.model import Job, Wish
-from fairgrant.protocol.drivers import DriverEnd, DriverSpec, HandBack, RequestChanges, RunSpec
-from fairgrant.protocol.jobs import StageSpec
-from fairgrant.protocol.views import DriverState, DriverTask, JobInfo
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch

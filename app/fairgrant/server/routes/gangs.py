@@ -5,10 +5,10 @@ from typing import Annotated, NoReturn
 
 from fastapi import APIRouter, Query
 
-from fairgrant.protocol.fields import Name
-from fairgrant.protocol.gang_calls import Abort, Call, FromMember, InStep
-from fairgrant.protocol.gangs import CallReply, GroupInfo
-from fairgrant.protocol.units import format_duration
+from fairgrant.api.features.gang_calls import Abort, Call, FromMember, InStep
+from fairgrant.api.features.gangs import CallReply, GroupInfo
+from fairgrant.api.fields import Name
+from fairgrant.api.units import format_duration
 from fairgrant.server.context import Server
 from fairgrant.server.gangs.board import Board, Mismatch, Slot, where
 from fairgrant.server.gangs.rosters import name_ranks

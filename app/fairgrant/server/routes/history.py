@@ -7,9 +7,9 @@ from typing import Annotated, Literal, TypeVar
 from fastapi import APIRouter, Query
 from pydantic import AfterValidator
 
-from fairgrant.protocol.dashboard import ClusterPoint, SharePoint
-from fairgrant.protocol.fields import resource_name
-from fairgrant.protocol.views import Page
+from fairgrant.api.features.history import ClusterPoint, SharePoint
+from fairgrant.api.fields import resource_name
+from fairgrant.api.views import Page
 from fairgrant.server.context import Server
 from fairgrant.server.parameters import Paged, Person, TheServer
 from fairgrant.store import history

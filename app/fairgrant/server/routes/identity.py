@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import PlainTextResponse
 
-from fairgrant.protocol import proof, tls
+from fairgrant.connection import proof, tls
 from fairgrant.server.parameters import TheServer
 from fairgrant.server.problems import Problem, unavailable
 

@@ -6,11 +6,9 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from sqlalchemy import Connection, RowMapping
 
-from fairgrant.core import commands, queries, restore
-from fairgrant.core.model import Cluster
-from fairgrant.protocol import limits
-from fairgrant.protocol.fields import Title
-from fairgrant.protocol.views import (
+from fairgrant.api import limits
+from fairgrant.api.fields import Title
+from fairgrant.api.views import (
     AttemptInfo,
     AttemptState,
     Estimate,
@@ -20,6 +18,8 @@ from fairgrant.protocol.views import (
     Page,
     Why,
 )
+from fairgrant.core import commands, queries, restore
+from fairgrant.core.model import Cluster
 from fairgrant.server import audit, waiting
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from sqlalchemy import Connection, RowMapping
 
-from fairgrant.protocol import limits
-from fairgrant.protocol.views import Stream
+from fairgrant.api import limits
+from fairgrant.api.views import Stream
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.gate import Interrupted

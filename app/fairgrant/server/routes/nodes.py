@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter
 
+from fairgrant.api.views import NodeInfo, Page
 from fairgrant.core import commands, queries
 from fairgrant.core.model import Cluster, Node
-from fairgrant.protocol.views import NodeInfo, Page
 from fairgrant.server import audit, cluster_views
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from fairgrant.protocol.fields import Title
-from fairgrant.protocol.operations import AuditEntry, Check, DeliveryInfo, LimitInfo, Pruned, SettingsInfo
-from fairgrant.protocol.settings import Pruning, SettingsChange
-from fairgrant.protocol.views import Page
+from fairgrant.api.features.operations import AuditEntry, Check, DeliveryInfo, LimitInfo, Pruned, SettingsInfo
+from fairgrant.api.features.settings import Pruning, SettingsChange
+from fairgrant.api.fields import Title
+from fairgrant.api.views import Page
 from fairgrant.server import audit
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Path, Query, Response
 from pydantic import AfterValidator
 
+from fairgrant.api.features.pools import PoolInfo, PoolSettings, check_name
+from fairgrant.api.views import Page
 from fairgrant.core.model import Cluster
-from fairgrant.protocol.pools import PoolInfo, PoolSettings, check_name
-from fairgrant.protocol.views import Page
 from fairgrant.server.parameters import Admin, Limit, NameCursor, Person, TheServer, page_by_name
 from fairgrant.server.pools import views
 

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Body, Response
 from pydantic import ValidationError
 
 from fairgrant import translate
+from fairgrant.api import limits
+from fairgrant.api.queues import Configuration, QueueSettings, patched
+from fairgrant.api.views import ConfigurationChange, ConfigurationResult, Page, QueueInfo
 from fairgrant.core import commands, queries
 from fairgrant.core.model import Cluster, QueueRules
-from fairgrant.protocol import limits
-from fairgrant.protocol.queues import Configuration, QueueSettings, patched
-from fairgrant.protocol.views import ConfigurationChange, ConfigurationResult, Page, QueueInfo
 from fairgrant.server import audit, cluster_views
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server

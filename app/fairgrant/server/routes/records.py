@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from fastapi import APIRouter
 
-from fairgrant.protocol.views import CopyInfo, GrantInfo, Page, PreemptionInfo, ReportRow, RequestInfo
+from fairgrant.api.views import CopyInfo, GrantInfo, Page, PreemptionInfo, ReportRow, RequestInfo
 from fairgrant.server.parameters import (
     JobFilter,
     NameFilter,

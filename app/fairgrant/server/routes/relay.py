@@ -12,8 +12,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from starlette.requests import ClientDisconnect
 
-from fairgrant.protocol import limits
-from fairgrant.protocol.relay import (
+from fairgrant.api import limits
+from fairgrant.api.features.relay import (
     BODY_BYTES,
     CURSOR_HEADER,
     HOLD_SECONDS,

@@ -11,10 +11,11 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field, field_validator
 
-from fairgrant.protocol import blobs, folders, limits
-from fairgrant.protocol.fields import Body, Hash
-from fairgrant.protocol.shipments import Entry, OutputInfo, ShipmentInfo
-from fairgrant.protocol.views import Page
+from fairgrant.api import limits
+from fairgrant.api.fields import Body, Hash
+from fairgrant.api.shipping import blobs, folders
+from fairgrant.api.shipping.shipments import Entry, OutputInfo, ShipmentInfo
+from fairgrant.api.views import Page
 from fairgrant.server.context import Server
 from fairgrant.server.parameters import BYTES, JobId, NameFilter, Paged, Person, TheServer, body_of
 from fairgrant.server.problems import Problem

@@ -4,7 +4,7 @@ import time
 
 from fastapi import APIRouter, Request
 
-from fairgrant.protocol.dashboard import SignInLink
+from fairgrant.api.features.history import SignInLink
 from fairgrant.server.parameters import Person, TheServer
 from fairgrant.server.problems import Problem
 from fairgrant.store import sessions

@@ -10,12 +10,12 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from fairgrant import translate
+from fairgrant.api.jobs import JobSpec
+from fairgrant.api.queues import full_path
+from fairgrant.api.submitter import Submitter
+from fairgrant.api.views import JobInfo
 from fairgrant.core import commands
 from fairgrant.core.model import Job
-from fairgrant.protocol.jobs import JobSpec
-from fairgrant.protocol.queues import full_path
-from fairgrant.protocol.submitter import Submitter
-from fairgrant.protocol.views import JobInfo
 from fairgrant.server import scripts
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server

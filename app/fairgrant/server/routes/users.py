@@ -10,9 +10,9 @@ from fastapi import APIRouter, Path, Response
 from fastapi.responses import JSONResponse
 from sqlalchemy import Connection
 
-from fairgrant.protocol.operations import RemovedUser, WebhookSecret
-from fairgrant.protocol.users import TokenSpec, UserChange, UserSpec
-from fairgrant.protocol.views import Me, NewToken, NewUser, Page, TokenInfo, UserInfo
+from fairgrant.api.features.operations import RemovedUser, WebhookSecret
+from fairgrant.api.features.users import TokenSpec, UserChange, UserSpec
+from fairgrant.api.views import Me, NewToken, NewUser, Page, TokenInfo, UserInfo
 from fairgrant.server import audit, removed_users
 from fairgrant.server.accounts import Caller
 from fairgrant.server.context import Server

@@ -6,9 +6,9 @@ from fastapi import APIRouter
 from pydantic import ValidationError
 
 from fairgrant import translate
-from fairgrant.protocol.queues import patched
-from fairgrant.protocol.replays import WhatIfInfo
-from fairgrant.protocol.whatifs import WhatIfSpec
+from fairgrant.api.features.replays import WhatIfInfo
+from fairgrant.api.features.whatifs import WhatIfSpec
+from fairgrant.api.queues import patched
 from fairgrant.server.parameters import Admin, TheServer, Wait
 from fairgrant.server.problems import Problem, invalid_input
 from fairgrant.server.routes.records import period

@@ -8,11 +8,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Request, Response
 
+from fairgrant.api import limits
+from fairgrant.api.shipping import folders
+from fairgrant.api.shipping.shipments import Entry
+from fairgrant.api.sync import IDENTITY_HEADER
 from fairgrant.core import queries
 from fairgrant.core.model import Cluster
-from fairgrant.protocol import folders, limits
-from fairgrant.protocol.shipments import Entry
-from fairgrant.protocol.sync import IDENTITY_HEADER
 from fairgrant.server import node_access
 from fairgrant.server.context import Server
 from fairgrant.server.parameters import BYTES, LARGEST_ID, Agent, NameInPath, TheServer, body_of

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from fairgrant.agent.runner import wire
     from fairgrant.agent.runner.steps.step import Step
 
-# Outermost first. Each is the module that has the class, and a key of the plan that switches it on.
+# Outermost first. Each is the module that has the class, and the key that switches it on, in the
+# plan or in its `execution`.
 _STEPS = (
     ("account", "Account"),
     ("limits", "Limits"),
@@ -23,7 +24,9 @@ _STEPS = (
 
 def of(plan: wire.Plan) -> list[type[Step]]:
     """A step's module is imported only when a plan first needs it."""
-    wanted = [(f"{__name__}.{key}", name) for key, name in _STEPS if plan.get(key)]
+    wanted = [
+        (f"{__name__}.{key}", name) for key, name in _STEPS if plan.get(key) or plan["execution"].get(key)
+    ]
     for module, _ in wanted:
         __import__(module)
     return [getattr(sys.modules[module], name) for module, name in wanted]

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairgrant.agent.runner import wire
     from fairgrant.agent.runner.steps.step import Inner
-    from fairgrant.protocol.sync import Result
+    from fairgrant.api.sync import Result
 
 
 class Environment(Step):

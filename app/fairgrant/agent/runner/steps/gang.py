@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import socket
 
     from fairgrant.agent.runner.steps.step import Inner
-    from fairgrant.protocol.sync import Arrival, Result
+    from fairgrant.api.sync import Arrival, Result
 else:
     # The public module would add half to a runner's start.
     import _socket as socket

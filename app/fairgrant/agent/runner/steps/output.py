@@ -12,7 +12,7 @@ from fairgrant.agent.runner.steps.step import Step
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairgrant.agent.runner.steps.step import Inner
-    from fairgrant.protocol.sync import Result
+    from fairgrant.api.sync import Result
 
 
 class Output(Step):

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from fairgrant.agent.runner.steps.step import Inner
-    from fairgrant.protocol.sync import Batch, Result
+    from fairgrant.api.orders import Batch
+    from fairgrant.api.sync import Result
 
 _SYMBOL = re.compile(r"%%|%(\d*)([AabJjNnstux])", re.ASCII)
 _WIDEST_PADDING = 10

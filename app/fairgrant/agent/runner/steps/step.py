@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
     from fairgrant.agent.runner import wire
     from fairgrant.agent.runner.turn import Turn
-    from fairgrant.protocol.sync import Result
+    from fairgrant.api.sync import Result
 
     Inner: TypeAlias = Callable[[wire.Task], Result]
 

@@ -11,13 +11,14 @@ from fairgrant.agent.runner import outputs, wire
 from fairgrant.agent.runner.outbox import Outbox
 from fairgrant.agent.runner.refusal import Refusal, add_message, is_success
 from fairgrant.agent.runner.steps.step import Step
-from fairgrant.protocol import folders, limits
+from fairgrant.api import limits
+from fairgrant.api.shipping import folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fairgrant.agent.runner.steps.step import Inner
-    from fairgrant.protocol.shipments import Entry
-    from fairgrant.protocol.sync import Result
+    from fairgrant.api.shipping.shipments import Entry
+    from fairgrant.api.sync import Result
 
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 # Folders that tools make again by themselves, by their names and by the files that mark them.

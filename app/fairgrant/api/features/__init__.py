@@ -1,0 +1,1 @@
+"""The JSON of single features, where a client needs it as well as the server."""
