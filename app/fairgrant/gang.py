@@ -5,8 +5,8 @@ with gang.join() as group:
         total = step.allreduce(group.rank, op="sum")
 """
 
-from fairgrant.client.gang import Group, Member, join
-from fairgrant.client.gang_line import Aborted
-from fairgrant.client.gang_step import Step
+from fairgrant.client.gangs.connection import Aborted
+from fairgrant.client.gangs.group import Group, Member, join
+from fairgrant.client.gangs.step import Step
 
 __all__ = ["Aborted", "Group", "Member", "Step", "join"]

@@ -13,9 +13,9 @@ from time import monotonic
 from pydantic_core import from_json, to_json
 
 from benchmarks.loads.wire import Connections
-from fairgrant.agent.pacing import Pacing
-from fairgrant.agent.session import Session
-from fairgrant.agent.turns import Haste, Turn
+from fairgrant.agent.sync.pacing import Pacing
+from fairgrant.agent.sync.session import Session
+from fairgrant.agent.sync.turns import Turn, Urgency
 
 _UPDATE_SECONDS = 0.1  # how often a real runner tells its agent what is new
 _TIMER_SECONDS = 0.001  # uvloop rounds its timers to this
@@ -71,20 +71,20 @@ class _Agent:
         self._runners = {}
         self._in_flight = {}
         self._timer, self._wake_at = None, math.inf
-        self._tend()
+        self._run_due()
 
     def update(self, turn, results, running, closed):
         update = {"results": results, "running": running, "closed": closed, "logs": [], "disk_error": None}
         self._pacing.news(turn.update(update), monotonic())
         if turn.over:
             del self._runners[turn.number]
-        self._tend()
+        self._run_due()
 
     def give_up(self, now):
         for line in [line for line, deadline in self._in_flight.values() if now > deadline]:
             line.abort()
 
-    def _tend(self):
+    def _run_due(self):
         """Sending waits for the loop's next pass, so that what ends together is reported together."""
         due_at = min(self._pacing.due_at(hold=False), self._pacing.due_at(hold=True))
         if due_at < self._wake_at:
@@ -101,7 +101,7 @@ class _Agent:
                 sequence, then = exchange.request["sequence"], partial(self._answered, exchange)
                 line = self._connections.send(b"POST", self._path, to_json(exchange.request), then)
                 self._in_flight[sequence] = line, now + self._pacing.sent(sequence, now, hold=hold)
-        self._tend()
+        self._run_due()
 
     def _answered(self, exchange, status, body):
         request, now, tally = exchange.request, monotonic(), self.tally
@@ -118,7 +118,7 @@ class _Agent:
                 tally.refusals.append(body.decode())
             else:
                 tally.unanswered += 1
-        self._tend()
+        self._run_due()
 
     def _accept(self, exchange, reply, now):
         self.joined = True
@@ -136,7 +136,7 @@ class _Agent:
                 runner.close(stop=True)
         self._pacing.answered(now, reply["hold_seconds"], had_orders=bool(outcome.orders))
         if exchange.cut or outcome.stale:
-            self._pacing.news(Haste.NOW, now)
+            self._pacing.news(Urgency.NOW, now)
 
 
 class _Runner:

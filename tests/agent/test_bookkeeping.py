@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from fairgrant.agent.journal import Journal
-from fairgrant.agent.notices import Notice
-from fairgrant.agent.session import LAUNCHES_KEPT, REQUEST_BYTES, Session
-from fairgrant.agent.turns import Haste, Turn
+from fairgrant.agent.notices import WarnOnce
+from fairgrant.agent.sync.journal import Journal
+from fairgrant.agent.sync.session import LAUNCHES_KEPT, REQUEST_BYTES, Session
+from fairgrant.agent.sync.turns import Turn, Urgency
 
 
 def session_of(*turns):
@@ -60,7 +60,7 @@ def test_a_late_reply_repeats_no_order_and_keeps_the_launch_that_it_counted_on()
 
 
 def test_only_what_the_server_does_not_already_assume_is_news():
-    def haste(tasks, closed, **running):
+    def urgency(tasks, closed, **running):
         update = {
             "results": [],
             "running": {"task": 0, "started": 0, **running},
@@ -69,13 +69,13 @@ def test_only_what_the_server_does_not_already_assume_is_news():
         }
         return Turn(1, "", tasks=tasks).update(update)
 
-    assert haste([0], closed=True) is haste([0, 1], closed=False) is Haste.NEVER
-    assert haste([0], closed=True, progress=0.5) is Haste.SOON
-    assert haste([0, 1], closed=True) is haste([0], closed=True, ready=True) is Haste.NOW
+    assert urgency([0], closed=True) is urgency([0, 1], closed=False) is Urgency.NEVER
+    assert urgency([0], closed=True, progress=0.5) is Urgency.SOON
+    assert urgency([0, 1], closed=True) is urgency([0], closed=True, ready=True) is Urgency.NOW
 
 
 def test_a_journal_is_read_up_to_a_torn_line_and_compacts_to_what_is_unacknowledged(tmp_path):
-    journal = Journal(tmp_path / "journal", Notice())
+    journal = Journal(tmp_path / "journal", WarnOnce())
     journal.record(Turn(1, "", closed=True), results(200, stdout="x" * 10_000))
     waiting = Turn(2, "", results=results(2))
     journal.record(waiting, waiting.results)
@@ -90,7 +90,7 @@ def test_a_journal_is_read_up_to_a_torn_line_and_compacts_to_what_is_unacknowled
 
 @pytest.mark.parametrize("damage", ["\0" * 40, '[2,"",null,null,0,[{}],true]'])
 def test_a_damaged_journal_is_named_with_its_line(tmp_path, caplog, damage):
-    journal = Journal(tmp_path / "journal", Notice())
+    journal = Journal(tmp_path / "journal", WarnOnce())
     journal.record(Turn(1, ""), results(1))
     with (tmp_path / "journal").open("a") as file:
         print(damage, file=file)

@@ -5,7 +5,7 @@ import psutil
 import pynvml
 import pytest
 
-from fairgrant.agent import detect
+from fairgrant.agent.host import detect
 from fairgrant.api.fields import check_name
 
 GIB = 1 << 30

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from fairgrant.agent import gpus
+from fairgrant.agent.host import gpus
 from tests.core.world import World
 from tests.dashboard.visitor import Visitor
 from tests.harness import wait_until

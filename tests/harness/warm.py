@@ -13,7 +13,7 @@ from fairgrant.server import app
 from fairgrant.store.database import Database
 
 _MODULES = [
-    *(module.name for module in pkgutil.iter_modules(fairgrant.cli.__path__, "fairgrant.cli.")),
+    *(module.name for module in pkgutil.walk_packages(fairgrant.cli.__path__, "fairgrant.cli.")),
     "encodings.idna",
     "fairgrant.agent.main",
     "fairgrant.client.client",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fairgrant.agent import cgroups
+from fairgrant.agent.host import cgroups
 from fairgrant.agent.runner import cgroup
 from tests.agent.scripted import ScriptedServer
 from tests.harness import is_alive, wait_until

@@ -8,7 +8,7 @@ from datetime import datetime
 
 import pytest
 
-from fairgrant.agent import allocation
+from fairgrant.agent.host import allocation
 from fairgrant.agent.lifetime import Lifetime
 from tests.harness import wait_until
 

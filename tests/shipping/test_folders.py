@@ -11,13 +11,13 @@ import pytest
 from fairgrant import Refused
 from fairgrant.api import limits
 from fairgrant.api.shipping import blobs, folders
-from fairgrant.client import shipping
+from fairgrant.client.shipping import upload
 from tests.conftest import missing
 from tests.shipping.folders import Link, digest, entry, write
 
 
 def listed(folder):
-    return {each["path"] for each in shipping.list_folder(str(folder)) if each["kind"] != "folder"}
+    return {each["path"] for each in upload.list_folder(str(folder)) if each["kind"] != "folder"}
 
 
 def test_gitignore_files_mean_what_they_mean_to_git(tmp_path):

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from fairgrant import Client, FairgrantError, Refused
-from fairgrant.client import shipping
+from fairgrant.client.shipping import upload
 from tests.dashboard.visitor import Visitor
 from tests.harness import wait_until
 from tests.server.problems import problem
@@ -124,7 +124,7 @@ def test_a_file_that_changes_as_it_is_sent_is_read_again(apart, project):
     is_restless = True
     (folder / "log").write_text("restless")
     with pytest.raises(Refused, match="'log' keeps changing"):
-        shipping.send(apart.client._transport, str(folder), change)
+        upload.send(apart.client._transport, str(folder), change)
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from unittest import mock
 
-from fairgrant.agent.session import Session
+from fairgrant.agent.sync.session import Session
 from fairgrant.core.lifecycle import attempts, reports
 from fairgrant.server.loop import Loop
 from fairgrant.store.commit import Writer

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 from unittest import mock
 
 from fairgrant.agent import loop, work
-from fairgrant.agent.link import Answer
-from fairgrant.agent.plans import Planner
-from fairgrant.agent.state import StateFolder
+from fairgrant.agent.host.state import StateFolder
+from fairgrant.agent.supervisor.plans import Planner
+from fairgrant.agent.sync.link import Answer
 from tests.simulation import servers
 from tests.simulation.network import Call
 from tests.simulation.runners import Runners
@@ -85,7 +85,7 @@ class Life:
 
     def __init__(self, machine):
         self.machine, self.run = machine, machine.run
-        self.bell = self
+        self.wakeup_fd = self
         self.was_interrupted = False
         self.runners = {}
         self._alarm, self._wake_at = None, math.inf
@@ -102,7 +102,7 @@ class Life:
         if action:
             action(*arguments)
         now = loop.monotonic()
-        wake_at = self.agent._tend(now)
+        wake_at = self.agent._run_due(now)
         if self.agent._done:
             self.end()
         elif wake_at < self._wake_at:

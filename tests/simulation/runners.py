@@ -18,10 +18,10 @@ class Runners:
     def busy(self):
         return bool(self._runners)
 
-    def warm(self):
+    def prestart(self):
         pass
 
-    def tend(self, now):
+    def run_due(self, now):
         return math.inf
 
     def start(self, turn, plan):

@@ -13,17 +13,17 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, cast
 
-from fairgrant.agent.addresses import Addresses
-from fairgrant.agent.depot import Depot
-from fairgrant.agent.gpus import Monitor
+from fairgrant.agent.gangs.addresses import Addresses
+from fairgrant.agent.host.gpus import GpuMonitor
+from fairgrant.agent.host.state import StateFolder
 from fairgrant.agent.lifetime import Lifetime
-from fairgrant.agent.link import Answer, Link
-from fairgrant.agent.notices import AgentError, Notice, log
-from fairgrant.agent.pacing import Pacing
-from fairgrant.agent.plans import Planner
-from fairgrant.agent.session import Exchange, Session, State
-from fairgrant.agent.state import StateFolder
-from fairgrant.agent.turns import Haste
+from fairgrant.agent.notices import AgentError, WarnOnce, log
+from fairgrant.agent.shipping.transfers import Transfers
+from fairgrant.agent.supervisor.plans import Planner
+from fairgrant.agent.sync.link import Answer, Link
+from fairgrant.agent.sync.pacing import Pacing
+from fairgrant.agent.sync.session import Exchange, Session, State
+from fairgrant.agent.sync.turns import Urgency
 from fairgrant.agent.work import Work
 from fairgrant.api import sync, units
 
@@ -44,10 +44,10 @@ _REMEDIES = {
 class Phase(Enum):
     REPLAYING = auto()  # reporting the journal under the number of the run that wrote it
     WORKING = auto()
-    DISOWNED = auto()  # the server is of another cluster; waiting for the old one's tasks to stop
+    ABANDONING = auto()  # the server is of another cluster; waiting for the old one's tasks to stop
 
 
-_HOLDS = {Phase.REPLAYING: [False], Phase.WORKING: [False, True], Phase.DISOWNED: []}
+_HOLDS = {Phase.REPLAYING: [False], Phase.WORKING: [False, True], Phase.ABANDONING: []}
 
 
 class Agent:
@@ -60,9 +60,9 @@ class Agent:
         folder: StateFolder,
         link: Link,
         parent: int | None,
-        gpus: Monitor | None = None,
+        gpus: GpuMonitor | None = None,
         lifetime: Lifetime | None = None,
-        depot: Depot | None = None,
+        transfers: Transfers | None = None,
     ) -> None:
         """With a `parent`, it leaves once that process has died and nothing is running."""
         self._name = name
@@ -74,10 +74,10 @@ class Agent:
         self._gpus = gpus
         self._lifetime = lifetime
         self._selector = selectors.DefaultSelector()
-        self._selector.register(link.bell, selectors.EVENT_READ, link.deliver)
+        self._selector.register(link.wakeup_fd, selectors.EVENT_READ, link.deliver)
         self._pacing = Pacing()
-        self._work = Work(self._selector, folder, link, planner, addresses, self._news, depot)
-        self._outage = Notice()
+        self._work = Work(self._selector, folder, link, planner, addresses, self._news, transfers)
+        self._outage = WarnOnce()
         self._phase = Phase.REPLAYING
         self._session = Session(folder.agent, folder.cluster, folder.run, offer, self._work.turns)
         self._joined = False
@@ -92,7 +92,7 @@ class Agent:
         try:
             self._recover()
             while not self._done:
-                wake_at = self._tend(monotonic())
+                wake_at = self._run_due(monotonic())
                 for key, events in self._selector.select(min(max(wake_at - monotonic(), 0), 60)):
                     key.data(events)
                 if self._lifetime:
@@ -106,9 +106,9 @@ class Agent:
         self._session.applied = max(self._work.turns, default=0)
         self._session.sequence = time.time_ns() // 1_000_000  # above any that the old run used
 
-    def _tend(self, now: float) -> float:
+    def _run_due(self, now: float) -> float:
         """Do what is due, and say when to wake."""
-        wake_at = self._work.tend(now)
+        wake_at = self._work.run_due(now)
         if self._phase is not Phase.WORKING and self._may_begin_run():
             self._begin_run()
         wake_at = min(wake_at, self._watch_lifetime(now), self._consider_leaving(now))
@@ -162,8 +162,8 @@ class Agent:
         self._joined = self._drain_answered = False
         self._pacing = Pacing()
 
-    def _news(self, haste: Haste) -> None:
-        self._pacing.news(haste, monotonic())
+    def _news(self, urgency: Urgency) -> None:
+        self._pacing.news(urgency, monotonic())
 
     def _state(self) -> State:
         if self._phase is Phase.REPLAYING:
@@ -183,7 +183,7 @@ class Agent:
 
     def _answered(self, exchange: Exchange, answer: Answer) -> None:
         request = exchange.request
-        if request["run"] != self._session.run or self._phase is Phase.DISOWNED or self._done:
+        if request["run"] != self._session.run or self._phase is Phase.ABANDONING or self._done:
             return
         awaited = self._pacing.returned(request["sequence"], hold=request["hold"])
         if answer.status == 200:
@@ -210,7 +210,7 @@ class Agent:
             self._drain_answered |= state == "draining"
             self._note_contact(reply["cluster"])
         if exchange.cut or outcome.stale or self._state() == "leaving":
-            self._news(Haste.NOW)
+            self._news(Urgency.NOW)
         if any(report["results"] for report in exchange.request["turns"]):
             self._waiting_since = math.inf
 
@@ -262,9 +262,9 @@ class Agent:
         self._outage.say(f"{message}. Running tasks go on; still trying", "token")
 
     def _abandon_run(self) -> None:
-        self._phase = Phase.DISOWNED
+        self._phase = Phase.ABANDONING
         for turn in self._work.turns.values():
-            turn.disown()
+            turn.mark_stale()
         self._work.tell_all(("stop", "stopped"))
 
     def _catch_signals(self) -> None:
@@ -289,7 +289,7 @@ class Agent:
 
     def _interrupt(self) -> None:
         self._interruptions += 1
-        self._news(Haste.NOW)
+        self._news(Urgency.NOW)
         if self._interruptions == 1:
             self._work.tell_all(("recall", None))
             if self._work.busy:

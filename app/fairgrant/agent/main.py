@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
-from fairgrant.agent import accounts, allocation, cgroups, detect, gpus
-from fairgrant.agent.addresses import Addresses
-from fairgrant.agent.depot import Depot
-from fairgrant.agent.isolation import Isolation
+from fairgrant.agent.gangs.addresses import Addresses
+from fairgrant.agent.host import accounts, allocation, cgroups, detect, gpus
+from fairgrant.agent.host.state import FolderInUse, StateFolder, default_folder
 from fairgrant.agent.lifetime import Lifetime
-from fairgrant.agent.link import Link, Locate
 from fairgrant.agent.loop import Agent
-from fairgrant.agent.notices import AgentError, Notice
-from fairgrant.agent.plans import Planner, public_environment
+from fairgrant.agent.notices import AgentError, WarnOnce
 from fairgrant.agent.runner import cgroup
-from fairgrant.agent.state import FolderInUse, StateFolder, default_folder
+from fairgrant.agent.shipping.transfers import Transfers
+from fairgrant.agent.supervisor.isolation import Isolation
+from fairgrant.agent.supervisor.plans import Planner, public_environment
+from fairgrant.agent.sync.link import Link, Locate
 from fairgrant.api.sync import Offer
 from fairgrant.connection import local, tls
 
@@ -86,7 +86,7 @@ def _serve(settings: Settings, environment: dict[bytes, bytes], *, in_allocation
         capacity["gpu"] = len(devices)
     elif in_allocation:
         del capacity["gpu"]
-    monitor = gpus.Monitor(devices)
+    monitor = gpus.GpuMonitor(devices)
     monitor.start()
     offer: Offer = {
         "capacity": capacity,
@@ -122,7 +122,7 @@ def _serve(settings: Settings, environment: dict[bytes, bytes], *, in_allocation
             parent,
             monitor,
             lifetime,
-            Depot(link, folder, settings.ship_cache, settings.workspaces),
+            Transfers(link, folder, settings.ship_cache, settings.workspaces),
         )
     except OSError as error:
         raise folder.unusable(error) from None
@@ -181,7 +181,7 @@ def _read_token(path: Path) -> str:
 def _open_folder(path: Path, parent: int | None) -> StateFolder:
     """The agent of an earlier `fairgrant up` may be finishing its tasks, so the next one waits for it."""
     give_up_at = time.monotonic() + _LOCK_PATIENCE_SECONDS
-    waiting = Notice()
+    waiting = WarnOnce()
     while True:
         try:
             return StateFolder(path)

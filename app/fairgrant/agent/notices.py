@@ -9,7 +9,7 @@ class AgentError(Exception):
     """The agent cannot go on. The message names the cause and the remedy."""
 
 
-class Notice:
+class WarnOnce:
     """Reports a lasting trouble once, not each time that it is met."""
 
     def __init__(self) -> None:

@@ -7,20 +7,21 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from fairgrant.agent import leftovers, pusher
-from fairgrant.agent.accounts import NoAccount
-from fairgrant.agent.addresses import Addresses
-from fairgrant.agent.depot import Depot
-from fairgrant.agent.gangs import Seat
-from fairgrant.agent.journal import Journal, disk_message
-from fairgrant.agent.link import Link
-from fairgrant.agent.notices import Notice
-from fairgrant.agent.plans import Planner
+from fairgrant.agent.gangs.addresses import Addresses
+from fairgrant.agent.gangs.member import WaitingMember
+from fairgrant.agent.host import leftovers
+from fairgrant.agent.host.accounts import NoAccount
+from fairgrant.agent.host.state import StateFolder
+from fairgrant.agent.notices import WarnOnce
 from fairgrant.agent.runner import outputs, wire
-from fairgrant.agent.runners import Runners
-from fairgrant.agent.session import Outcome
-from fairgrant.agent.state import StateFolder
-from fairgrant.agent.turns import Haste, Log, Turn
+from fairgrant.agent.shipping.transfers import Transfers
+from fairgrant.agent.supervisor.plans import Planner
+from fairgrant.agent.supervisor.runners import Runners
+from fairgrant.agent.sync import pusher
+from fairgrant.agent.sync.journal import Journal, disk_message
+from fairgrant.agent.sync.link import Link
+from fairgrant.agent.sync.session import Outcome
+from fairgrant.agent.sync.turns import Log, Turn, Urgency
 
 if TYPE_CHECKING:
     from fairgrant.api.orders import Launch, Roster, RunOrder
@@ -34,20 +35,21 @@ class Work:
         link: Link,
         planner: Planner,
         addresses: Addresses,
-        on_news: Callable[[Haste], None],
-        depot: Depot | None,
+        on_news: Callable[[Urgency], None],
+        transfers: Transfers | None,
     ) -> None:
-        self._depot = depot
+        self._transfers = transfers
         self.turns: dict[int, Turn] = {}
+        self._members: dict[int, WaitingMember] = {}  # by turn, until it is released or over
         self._folder = folder
         self._planner = planner
         self._addresses = addresses
         self._on_news = on_news
-        self._disk_trouble = Notice()
+        self._disk_trouble = WarnOnce()
         self._journal = Journal(folder.journal, self._disk_trouble)
         self._pusher = pusher.LogPusher(link, self._log_caught_up)
         self._runners = Runners(selector, folder.progress, self._update, self._runner_failed)
-        self._runners.warm()
+        self._runners.prestart()
 
     @property
     def busy(self) -> bool:
@@ -61,8 +63,8 @@ class Work:
         """Clear up after the run before, and take on the results that it did not get to report."""
         if self._folder.run:
             self._folder.kill_survivors()
-        if self._depot:
-            self._depot.recover()
+        if self._transfers:
+            self._transfers.recover()
         for turn in self._journal.load().values():
             if turn.private_folder:
                 leftovers.remove(turn.private_folder, turn.ids)
@@ -73,7 +75,7 @@ class Work:
     def forget(self) -> None:
         """Drop all that an earlier run left. Nothing may be running."""
         for turn in self.turns.values():
-            turn.disown()
+            turn.mark_stale()
         self.turns.clear()
         self._journal.compact([])
         self._folder.clear_scratch()
@@ -103,8 +105,8 @@ class Work:
         for number in self.turns:
             self._runners.tell(number, command)
 
-    def tend(self, now: float) -> float:
-        return min(self._runners.tend(now), self._pusher.tend(now))
+    def run_due(self, now: float) -> float:
+        return min(self._runners.run_due(now), self._pusher.run_due(now))
 
     def close(self) -> None:
         self._runners.close()
@@ -115,9 +117,9 @@ class Work:
         turn = self.turns[number] = Turn(number, f"{self._folder.logs}/{self._folder.run}-{number}")
         if stopped:
             turn.closed = True
-            self._on_news(Haste.NOW)
+            self._on_news(Urgency.NOW)
             return
-        workspace = self._depot.plan(launch) if self._depot and "workspace" in launch else None
+        workspace = self._transfers.plan(launch) if self._transfers and "workspace" in launch else None
         try:
             plan = self._planner.plan(order, launch, turn.spool, workspace)
         except NoAccount as refusal:
@@ -126,15 +128,15 @@ class Work:
             return
         turn.tasks = [task[0] for task in plan["tasks"]]
         if "gang_size" in launch:
-            turn.seat = Seat(launch, plan, self._addresses.arrival(self._planner.devices(order)))
-            plan["gang"] = turn.seat.first_phase()
+            member = WaitingMember(launch, plan, self._addresses.arrival(self._planner.devices(order)))
+            self._members[number], turn.waiting, plan["gang"] = member, True, member.first_phase()
         if plan["output"] and not workspace:
             turn.private_folder = outputs.private_folder(plan["output"])
             turn.ids = plan["account"]["ids"] if plan["account"] else None
             self._journal.record(turn, [])
         self._runners.start(number, plan)
-        if self._depot and workspace and not turn.over:
-            self._depot.open(
+        if self._transfers and workspace and not turn.over:
+            self._transfers.open(
                 number,
                 launch,
                 workspace["outbox"],
@@ -142,20 +144,21 @@ class Work:
             )
 
     def _release(self, number: int, roster: Roster) -> None:
-        turn = self.turns.get(number)
-        if not (turn and turn.seat):
+        if not (member := self._members.pop(number, None)):
             return
-        seat, turn.seat = turn.seat, None
-        interface = self._addresses.interface(roster["members"][seat.rank]["address"])
-        self._runners.tell(number, ("release", seat.variables(roster, interface)))
+        self.turns[number].waiting = False
+        interface = self._addresses.interface(roster["members"][member.rank]["address"])
+        self._runners.tell(number, ("release", member.variables(roster, interface)))
 
     def _update(self, number: int, update: wire.Update) -> None:
         turn = self.turns[number]
         self._on_news(turn.update(update))
-        if self._depot and turn.over:
-            self._depot.close(number)
-        elif self._depot and "output" in update:
-            self._depot.send(number, update["output"])
+        if turn.waiting and turn.over:
+            self._members.pop(number, None)
+        if self._transfers and turn.over:
+            self._transfers.close(number)
+        elif self._transfers and "output" in update:
+            self._transfers.send(number, update["output"])
         if not turn.stale and (update["results"] or turn.over):
             self._journal.record(turn, update["results"])
         self._pusher.offer(turn.logs[task, stream] for task, stream, _, _ in update["logs"])
@@ -167,4 +170,4 @@ class Work:
 
     def _log_caught_up(self, log: Log) -> None:
         if (turn := self.turns.get(log.turn)) and (turn.results or turn.is_ready):
-            self._on_news(Haste.NOW if turn.closed else Haste.SOON)
+            self._on_news(Urgency.NOW if turn.closed else Urgency.SOON)

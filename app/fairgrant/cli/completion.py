@@ -15,8 +15,8 @@ from click.shell_completion import CompletionItem
 
 from fairgrant.api.units import format_queue
 from fairgrant.cli import COMPLETE_VARIABLE
-from fairgrant.cli.options import JOB, connect
-from fairgrant.cli.output import printable
+from fairgrant.cli.shared.options import JOB, connect
+from fairgrant.cli.shared.output import printable
 
 if TYPE_CHECKING:
     from fairgrant import Client

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from fairgrant.api import views
     from fairgrant.api.features.history import ClusterPoint, SharePoint
     from fairgrant.api.features.replays import WhatIfResult
-    from fairgrant.client.driver import Driver
+    from fairgrant.client.drivers.driver import Driver
 
 # Proxies commonly refuse a request line of over 8 KiB.
 _IDS_IN_A_URL = 500
@@ -108,9 +108,9 @@ class Client(Administration):
         if isinstance(fields.get("stages"), Iterator | ValuesView):
             fields["stages"] = list(fields["stages"])
         if asks_to_ship(fields):
-            from fairgrant.client import shipping
+            from fairgrant.client.shipping import upload
 
-            fields, _ = shipping.shipped(self._transport, {"command": command, **fields})
+            fields, _ = upload.shipped(self._transport, {"command": command, **fields})
             command = fields.pop("command")
         cwd = fields.pop("cwd", None if isinstance(fields.get("ship"), str) else os.curdir)
         body = {name: value for name, value in {"command": command, **fields}.items() if value is not None}
@@ -134,9 +134,9 @@ class Client(Administration):
         progress: Callable[[int, int], None] | None = None,
     ) -> str:
         """Send a folder, and return the id to give as `ship` to `submit` or `driver` within a day."""
-        from fairgrant.client import shipping
+        from fairgrant.client.shipping import upload
 
-        return shipping.send(self._transport, os.path.realpath(os.path.expanduser(folder)), progress)[1]["id"]
+        return upload.send(self._transport, os.path.realpath(os.path.expanduser(folder)), progress)[1]["id"]
 
     def submit_script(
         self,
@@ -163,7 +163,7 @@ class Client(Administration):
         `fields` are `queue`, `priority`, `ship`, `inherit_env` and `heartbeat_timeout`. Once open, the driver
         waits up to `patience` seconds for a server that is down.
         """
-        from fairgrant.client.driver import Driver
+        from fairgrant.client.drivers.driver import Driver
 
         body = {key: value for key, value in {"name": name, **fields}.items() if value is not None}
         body = with_submitter(body)

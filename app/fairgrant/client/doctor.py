@@ -14,7 +14,7 @@ from fairgrant.api.features.operations import Check, Verdict
 from fairgrant.api.units import format_duration
 from fairgrant.client.errors import FairgrantError
 from fairgrant.client.transport import PREFIX, Transport
-from fairgrant.connection.http import Mistrusted, describe
+from fairgrant.connection.http import UntrustedServer, describe
 from fairgrant.connection.local import is_loopback
 
 _SOON_SECONDS = 14 * 86_400
@@ -61,7 +61,7 @@ def _server(transport: Transport, url: str) -> Iterator[Check]:
         cause = describe(error, url)
         if isinstance(error, httpx.TimeoutException):
             cause += "; see whether it is stopped, overloaded or behind a firewall"
-        elif isinstance(error, httpx.ConnectError) and not isinstance(error, Mistrusted):
+        elif isinstance(error, httpx.ConnectError) and not isinstance(error, UntrustedServer):
             cause += "; start it, or check FAIRGRANT_URL"
         yield _check("server", "failed", f"{url}: {cause}")
         return

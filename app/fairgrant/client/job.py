@@ -161,10 +161,10 @@ class Job:
 
         If a file there differs from an output, nothing is written unless `overwrite` is true.
         """
-        from fairgrant.client import fetching
+        from fairgrant.client.shipping import download
 
         outputs = self.outputs(stage=stage, task=task)
-        fetching.fetch(self._transport, self.id, outputs, os.path.expanduser(to), overwrite, progress)
+        download.fetch(self._transport, self.id, outputs, os.path.expanduser(to), overwrite, progress)
         return outputs
 
     def logs(

@@ -18,7 +18,7 @@ import httpx
 from fairgrant.api import limits
 from fairgrant.client.errors import FairgrantError, Refused, Unavailable
 from fairgrant.connection import local, tls
-from fairgrant.connection.http import Connection, Mistrusted, Silent, describe
+from fairgrant.connection.http import Connection, HandshakeTimeout, UntrustedServer, describe
 
 PREFIX = "/api/v1"
 # How long a call keeps trying: while waiting for a job, and once a server has shown that it exists.
@@ -60,7 +60,7 @@ class Transport:
         try:
             return response.json() if response.content else None
         except ValueError:
-            raise self._stranger(response) from None
+            raise self._unexpected_reply(response) from None
 
     def call_once(self, method: str, path: str, body: object = None, **options: Any) -> Any:
         """For a change that must not be made twice: find a server that is ready, then ask it one time."""
@@ -121,7 +121,7 @@ class Transport:
                 if response.is_success:
                     return response
             except httpx.TransportError as error:
-                if isinstance(error, Mistrusted) and len(self.urls) == 1:
+                if isinstance(error, UntrustedServer) and len(self.urls) == 1:
                     raise Refused(f"cannot use {url}: {error}", "tls") from None
                 outage.record(describe(error, url), error)
             else:
@@ -141,12 +141,12 @@ class Transport:
             problem = response.json()
             detail, code = problem["detail"], problem["code"]
         except (ValueError, KeyError, TypeError):
-            return self._stranger(response)
+            return self._unexpected_reply(response)
         if status == 401 and not self.connection.target.token:
             detail = f"{self.url} needs a token from its admin; run `fairgrant login`, or set FAIRGRANT_TOKEN"
         return (Refused if status < 500 else FairgrantError)(detail, code, status, problem.get("errors", ()))
 
-    def _stranger(self, response: httpx.Response) -> FairgrantError:
+    def _unexpected_reply(self, response: httpx.Response) -> FairgrantError:
         answer = f"{self.url} answered {response.status_code} {response.reason_phrase}"
         if response.is_server_error:
             return FairgrantError(f"{answer}; see the server's log", "server_error", response.status_code)
@@ -172,7 +172,7 @@ class _Outage:
         self.failures += 1
         self._cause, self._error, self._status = cause.rstrip("."), error, status
         self.reached |= not isinstance(error, _NEVER_SENT)
-        if self._extend and (self.reached or isinstance(error, Silent)):
+        if self._extend and (self.reached or isinstance(error, HandshakeTimeout)):
             self._patience = max(self._patience, _BUSY_PATIENCE_SECONDS)
 
     @property
@@ -194,9 +194,11 @@ class _Outage:
         if self._status:
             return Unavailable(f"no server is ready at {where}; try again later", "not_ready", self._status)
         remedy = "start one with `fairgrant up`, or name yours with `fairgrant login URL` or FAIRGRANT_URL"
-        if isinstance(self._error, Silent | httpx.ReadTimeout | httpx.WriteTimeout):
+        if isinstance(self._error, HandshakeTimeout | httpx.ReadTimeout | httpx.WriteTimeout):
             remedy = "it takes connections but does not answer, so see whether it is stopped or overloaded"
-        elif self.reached or isinstance(self._error, httpx.ConnectTimeout | httpx.ProxyError | Mistrusted):
+        elif self.reached or isinstance(
+            self._error, httpx.ConnectTimeout | httpx.ProxyError | UntrustedServer
+        ):
             remedy = "check its address, and the way there"
         return Unavailable(f"cannot reach a server at {where}; {remedy}", "unreachable")
 

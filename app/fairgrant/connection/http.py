@@ -22,11 +22,11 @@ _CONNECT_SECONDS = 3.0
 _address = lru_cache(maxsize=16)(httpx.URL)
 
 
-class Mistrusted(httpx.ConnectError):
+class UntrustedServer(httpx.ConnectError):
     """What answered is not known to be the server, and was sent nothing. Repeating will not mend it."""
 
 
-class Silent(httpx.ConnectTimeout):
+class HandshakeTimeout(httpx.ConnectTimeout):
     """The connection was accepted, but its opening exchange got no answer. The request was not sent."""
 
 
@@ -91,7 +91,7 @@ class Connection:
             return self._pools[self._proxies.get(url)].handle_request(request)
         except (httpx.TransportError, tls.OtherAuthority) as error:
             if cause := tls.mistrust(error):
-                raise Mistrusted(cause) from None
+                raise UntrustedServer(cause) from None
             raise
 
     def _trace(self, url: str, call: object, event: str, about: dict[str, Any]) -> None:
@@ -102,7 +102,7 @@ class Connection:
                     _demand_proof(connection, url, self.target.token, self.target.proof == "direct")
                 self._watchdog.connected(url, connection)
         elif event.endswith(".start_tls.failed") and "Timeout" in type(about["exception"]).__name__:
-            raise Silent("it timed out")
+            raise HandshakeTimeout("it timed out")
         elif call and event.endswith(".send_request_headers.started"):
             self._watchdog.began(call, url, self.target.urls)
         elif call and event.endswith(".response_closed.started"):
@@ -119,7 +119,7 @@ class Connection:
             ):
                 return next(reply.iter_raw(tls.CA_BYTES), b"")
         except httpx.ReadTimeout:
-            raise Silent("it timed out") from None
+            raise HandshakeTimeout("it timed out") from None
 
     def _is_ready(self, url: str, seconds: float) -> bool:
         try:
@@ -156,14 +156,14 @@ def _demand_proof(connection: socket.socket, url: str, token: str, is_direct: bo
         if is_passed_on or not hmac.compare_digest(
             signature.encode(), proof.sign(key, nonce, address).encode()
         ):
-            raise Mistrusted(
+            raise UntrustedServer(
                 "it did not prove that it knows your stored token, so that was not sent. Either another "
                 "program holds the port, or the token is wrong or revoked"
             )
-    except (OSError, http.client.HTTPException, Mistrusted) as error:
+    except (OSError, http.client.HTTPException, UntrustedServer) as error:
         connection.close()
-        kind = Silent if isinstance(error, TimeoutError) else httpx.ConnectError
-        raise error if isinstance(error, Mistrusted) else kind(f"{error!s:.200}") from None
+        kind = HandshakeTimeout if isinstance(error, TimeoutError) else httpx.ConnectError
+        raise error if isinstance(error, UntrustedServer) else kind(f"{error!s:.200}") from None
 
 
 def _check(url: str, is_pinned: bool) -> None:

@@ -9,8 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from fairgrant.api import units
-from fairgrant.cli import words
+from fairgrant.api import units, wording
 from fairgrant.store.views import timestamp
 
 _RESOURCES = {"cpu": "CPU", "memory": "Memory", "gpu": "GPU"}
@@ -115,11 +114,11 @@ def environment() -> jinja2.Environment:
         ago=_ago,
         lasted=_lasted,
         shell=shlex.join,
-        job_state=words.job_state,
-        cause=words.cause,
-        full_cause=words.full_cause,
-        total=words.total,
-        finished=words.finished,
-        task_counts=words.task_counts,
+        job_state=wording.job_state,
+        cause=wording.cause,
+        full_cause=wording.full_cause,
+        total=wording.total,
+        finished=wording.finished,
+        task_counts=wording.task_counts,
     )
     return made

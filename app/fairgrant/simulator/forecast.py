@@ -32,7 +32,7 @@ def forecast(
     if target is None:
         return Forecast()
     waits = not any(stage.running for stage in target.stages)
-    slow, quick = _Future(snapshot, slow=True), _Future(snapshot, slow=False)
+    slow, quick = _Projection(snapshot, slow=True), _Projection(snapshot, slow=False)
 
     def when(has_happened: Callable[[Job], object]) -> Range | None:
         late = slow.run_until(job_id, has_happened, out_of_time)
@@ -48,7 +48,7 @@ def forecast(
     return Forecast(start, when(lambda job: job.ending) if knowable else None)
 
 
-class _Future:
+class _Projection:
     def __init__(self, snapshot: Snapshot, slow: bool) -> None:
         self._simulation = Simulation(snapshot.now)
         self._rounds = self._simulation.rounds()

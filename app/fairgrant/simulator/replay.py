@@ -23,9 +23,9 @@ from fairgrant.core.model import Cluster, Offer, Refusal, StageRules, User
 from fairgrant.simulator.formats import Record
 from fairgrant.simulator.log import Log
 from fairgrant.simulator.machine import Run, Simulation
+from fairgrant.simulator.metrics import Metrics
 from fairgrant.simulator.scoring import Scorer
 from fairgrant.simulator.shapes import Machines
-from fairgrant.simulator.tally import Tally
 
 MOST_NODES = 100_000
 
@@ -63,11 +63,11 @@ def simulate(
             simulation.start_agent(f"node{number}", Offer(capacity))
         feeder = _Feeder(simulation, machines, records, read.dropped)
         simulation.at(first.submit, feeder.arrive, first)
-        tally, scorer = Tally(cluster), Scorer(cluster, estimate_every)
+        metrics, scorer = Metrics(cluster), Scorer(cluster, estimate_every)
         for changes in simulation.rounds():
-            tally.observe(changes)
+            metrics.observe(changes)
             scorer.observe(changes)
-            progress(tally.overall.jobs, read.size)
+            progress(metrics.overall.jobs, read.size)
         if unlimited := read.count_without_limit():
             notes.append(f"No time limit is given for {unlimited:,} of the jobs, which hinders backfilling.")
     notes += [
@@ -76,13 +76,13 @@ def simulate(
     if feeder.redirected:
         notes.append(f"The rules placed {feeder.redirected:,} of the jobs, whose own queue is not a leaf.")
     return {
-        **tally.summary(),
+        **metrics.summary(),
         "nodes": len(machines.capacities),
         "capacity": to_outer(cluster.nodes.capacity),
         "dropped": read.dropped.total(),
         "dropped_by_cause": dict(read.dropped.most_common()),
         "notes": notes,
-        "timeline": tally.moments(),
+        "timeline": metrics.moments(),
         "estimates": scorer.score(),
     }
 

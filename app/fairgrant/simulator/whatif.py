@@ -16,8 +16,8 @@ from fairgrant.api.units import to_inner
 from fairgrant.core import commands
 from fairgrant.core.model import Condition, Job, Offer, Refusal, SpeculationRules, StageRules
 from fairgrant.simulator.machine import Simulation
+from fairgrant.simulator.metrics import Metrics, Sums
 from fairgrant.simulator.period import Change, PastJob, Period
-from fairgrant.simulator.tally import Sums, Tally
 
 # A gap is measured against at least this long a wait, or one of milliseconds would look like a large error.
 _LEAST_WAIT = 1.0
@@ -78,7 +78,7 @@ class _Replay:
         self._period, self._spec = period, spec
         self._simulation = Simulation(period.since, period.turn_seconds)
         self._cluster = self._simulation.cluster
-        self._tally = Tally(self._cluster)
+        self._metrics = Metrics(self._cluster)
         self._jobs: dict[int, Job] = {}
         self._settings: dict[str, Any] = {}
         self._rules: dict[str, Any] = {}
@@ -100,9 +100,9 @@ class _Replay:
             self._simulation.at(job.submitted_at, self._submit, job)
         tasks = sum(stage.size for job in self._period.jobs for stage in job.stages) or 1
         for round_ in self._simulation.rounds():
-            self._tally.observe(round_)
+            self._metrics.observe(round_)
             progress(min(self._cluster.counters.attempt / tasks, 1))
-        return self._tally.summary()
+        return self._metrics.summary()
 
     def _usual_nodes(self) -> list[str]:
         sizes = {name: json.dumps(offer["capacity"], sort_keys=True) for name, offer in self._offers.items()}
@@ -181,7 +181,7 @@ class _Replay:
         job = self._jobs[past.id] = self._simulation.apply(submit)
         self._simulation.behave(job, [stage.behaviour for stage in past.stages])
         if past.ran is None:
-            self._tally.uncounted.add(job.id)
+            self._metrics.uncounted.add(job.id)
         if past.cancelled_at is not None:
             self._simulation.at(past.cancelled_at, self._cancel, job)
 

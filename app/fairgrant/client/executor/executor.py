@@ -16,9 +16,9 @@ from fairgrant.api.units import parse_duration
 from fairgrant.client.client import Client
 from fairgrant.client.errors import FairgrantError, Refused
 from fairgrant.client.executor import launch
-from fairgrant.client.executor.courier import Courier
+from fairgrant.client.executor.dispatcher import Dispatcher
 from fairgrant.client.executor.pool import Pool
-from fairgrant.client.executor.staffing import STAGE, Staffing, Terms
+from fairgrant.client.executor.scaling import STAGE, Scaler, WorkerSpec
 from fairgrant.client.job import Job
 from fairgrant.client.transport import logger
 
@@ -69,7 +69,7 @@ class Executor(concurrent.futures.Executor):
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         cwd = os.path.abspath(os.path.expanduser(cwd))
-        terms = Terms(
+        spec = WorkerSpec(
             python=os.path.expanduser(python or sys.executable),
             slot={"resources": resources, "require": require or {}, "exclude": exclude},
             run={
@@ -88,7 +88,7 @@ class Executor(concurrent.futures.Executor):
             "inherit_env": inherit_env,
         }
         self._max_workers = max_workers  # Dask and others size their work by this attribute.
-        self._run = _Run(pool, client, terms, name, fields, cwd if ship else None)
+        self._run = _Run(pool, client, spec, name, fields, cwd if ship else None)
         weakref.finalize(self, pool.close).atexit = False
 
     def __repr__(self) -> str:
@@ -128,7 +128,7 @@ class _Run:
         self,
         pool: Pool,
         client: Client | None,
-        terms: Terms,
+        spec: WorkerSpec,
         name: str,
         fields: dict[str, Any],
         shipped: str | None,
@@ -142,16 +142,21 @@ class _Run:
             with ExitStack() as on_error:
                 self.driver = on_error.enter_context(client.driver(name, **fields))
                 # So that the server refuses a bad request here, and not at some later call.
-                trial = self.driver.request(type=STAGE, **terms.slot)
+                trial = self.driver.request(type=STAGE, **spec.slot)
                 self.driver.flush()
                 self.driver.release(trial)
                 on_error.pop_all()
             self._owned = stack.pop_all()
         self._ended = threading.Event()
-        self._courier = Courier(pool, client._transport, self.driver.job.id)
-        self._staffing = Staffing(pool, client, self.driver, terms)
-        self._delivery = self._start(self._courier.deliver)
-        for work in (self._courier.send, self._courier.receive, self._staffing.listen, self._see_through):
+        self._dispatcher = Dispatcher(pool, client._transport, self.driver.job.id)
+        self._scaler = Scaler(pool, client, self.driver, spec)
+        self._delivery = self._start(self._dispatcher.deliver)
+        for work in (
+            self._dispatcher.send,
+            self._dispatcher.receive,
+            self._scaler.listen,
+            self._run_and_close,
+        ):
             self._start(work)
         atexit.register(self._at_exit)
 
@@ -192,8 +197,8 @@ class _Run:
         wrapped.__cause__ = error
         return wrapped
 
-    def _see_through(self) -> None:
-        self._guard(self._staffing.run)
+    def _run_and_close(self) -> None:
+        self._guard(self._scaler.run)
         failure = self.pool.failure
         try:
             if failure is None:
@@ -204,7 +209,7 @@ class _Run:
         except FairgrantError as error:
             logger.warning("Job %d will end at its heartbeat timeout, since %s", self.driver.job.id, error)
         finally:
-            self._courier.stop()
+            self._dispatcher.stop()
             self._delivery.join()
             self._owned.close()
             atexit.unregister(self._at_exit)

@@ -21,11 +21,11 @@ _LONGEST_PAUSE_SECONDS = 1.0
 _FETCH_SECONDS = 3.0
 
 
-class Dismissed(Exception):
+class JobEnded(Exception):
     """The job has ended."""
 
 
-class Alarm:
+class SignalWaiter:
     """Waits for a file, but wakes when the child ends or the worker is told to stop."""
 
     def __init__(self) -> None:
@@ -51,9 +51,9 @@ class Alarm:
 class Link:
     """Like an agent, it waits out any absence of the server, and ignores proxy variables."""
 
-    def __init__(self, worker: int, alarm: Alarm) -> None:
+    def __init__(self, worker: int, signals: SignalWaiter) -> None:
         self.seen = 0
-        self._alarm = alarm
+        self._signals = signals
         self._number = 0
         target = local.find_server(os.environ["FAIRGRANT_URL"], os.environ["FAIRGRANT_TASK_TOKEN"], "agent")
         self._urls = target.urls
@@ -70,12 +70,12 @@ class Link:
 
     def ask(self, report: wire.Report) -> wire.Order | None:
         """Report, and wait for the next order. None if the worker must stop."""
-        joiner, parts = wire.Joiner(), wire.cut(report)
+        reassembler, parts = wire.Reassembler(), wire.cut(report)
         while len(parts) > 1:
             self._deliver(parts.pop(0), idle=False)
         while message := self._deliver(parts.pop(), idle=True):
             self.seen = message.number
-            if fields := joiner.add(message.data):
+            if fields := reassembler.add(message.data):
                 return wire.Order(*fields)
             parts = wire.cut(wire.Report(self.seen, "reading"))
         return None
@@ -83,9 +83,9 @@ class Link:
     def _deliver(self, data: bytes, idle: bool) -> relay.Message | None:
         self._number += 1
         pause = 0.02
-        while data or (idle and not self._alarm.stopping):
+        while data or (idle and not self._signals.stopping):
             try:
-                message, is_taken = self._exchange(data, idle and not self._alarm.stopping)
+                message, is_taken = self._exchange(data, idle and not self._signals.stopping)
             except (ssl.SSLCertVerificationError, tls.OtherAuthority) as error:
                 sys.exit(f"the worker cannot use {self._urls[0]}: {tls.mistrust(error)}")
             except (OSError, http.client.HTTPException):
@@ -114,14 +114,14 @@ class Link:
         connection.request("POST", f"{prefix}{self._path}?{query}", data, self._headers)
         deadline = time.monotonic() + _REPLY_SECONDS
         while idle:
-            if self._alarm.stopping or time.monotonic() >= deadline:
+            if self._signals.stopping or time.monotonic() >= deadline:
                 raise TimeoutError
-            if self._alarm.wait([connection.sock.fileno()], max(deadline - time.monotonic(), 0)):
+            if self._signals.wait([connection.sock.fileno()], max(deadline - time.monotonic(), 0)):
                 break
         response = connection.getresponse()
         body = response.read()
         if response.status == 409:
-            raise Dismissed
+            raise JobEnded
         if response.status >= 500:
             raise ConnectionError
         if response.status >= 300:

@@ -1,4 +1,4 @@
-"""Which worker has which call. It does no I/O; the courier and the staffing threads act on it."""
+"""Which worker has which call. It does no I/O; the dispatcher and the scaler threads act on it."""
 
 import threading
 import time
@@ -24,19 +24,19 @@ _SETTLE_SECONDS = 2.0
 Outcome = bytes | BaseException
 
 
-class Bell:
-    """Wakes one thread. Unlike an Event, it may be rung from a finalizer that interrupts its own `wait`."""
+class Wakeup:
+    """Wakes one thread. Unlike an Event, it may be woken from a finalizer that interrupts its own `wait`."""
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
 
-    def ring(self) -> None:
-        if self._rings.empty():
-            self._rings.put(None)
+    def wake(self) -> None:
+        if self._wakeups.empty():
+            self._wakeups.put(None)
 
     def wait(self, timeout: float | None = None) -> None:
         with suppress(Empty):
-            self._rings.get(timeout=timeout)
+            self._wakeups.get(timeout=timeout)
 
 
 @dataclass(eq=False, slots=True)
@@ -46,12 +46,12 @@ class Worker:
     unanswered: deque[Message] = field(default_factory=deque)  # the parts of its order, next first
     numbered: int = 0
     heard: int = 0
-    joiner: wire.Joiner = field(default_factory=wire.Joiner)
+    reassembler: wire.Reassembler = field(default_factory=wire.Reassembler)
     started_at: float = field(default_factory=time.monotonic)
     ready_at: float | None = None
     dismissed_at: float | None = None
     is_retiring: bool = False
-    flaw: bytes | None = None  # how its initializer failed
+    init_error: bytes | None = None  # how its initializer failed
 
 
 class Pool:
@@ -60,8 +60,8 @@ class Pool:
         self.unfinished = 0
         self.closing = False
         self.failure: BaseException | None = None
-        self.for_courier = Bell()
-        self.for_staffing = Bell()
+        self.for_dispatcher = Wakeup()
+        self.for_scaler = Wakeup()
         self.finished: SimpleQueue[Iterable[tuple[Call, Outcome]] | None] = SimpleQueue()
         self._rerun = rerun
         self._setup = setup
@@ -87,15 +87,15 @@ class Pool:
             self._queue.append(call)
             self.unfinished += 1
             if self._idle:
-                self.for_courier.ring()
+                self.for_dispatcher.wake()
             if len(self._workers) < self.unfinished <= self.max_workers:
-                self.for_staffing.ring()
+                self.for_scaler.wake()
         return call
 
     def withdraw(self, call: Call) -> bool:
         """See that a call never runs, if there is still time. True for just one of those who succeed."""
         with self._lock:
-            self._disown(call)
+            self._mark_unwanted(call)
             self._settle(call)
             is_first = call._where == "withdrawn"
             if is_first:
@@ -112,8 +112,8 @@ class Pool:
             self.closing = True
             calls = self._all_calls() if cancel_calls else []
             for call in calls:
-                self._disown(call)
-        self.for_staffing.ring()
+                self._mark_unwanted(call)
+        self.for_scaler.wake()
         for call in calls:
             call.cancel()
 
@@ -128,9 +128,9 @@ class Pool:
             self._queue.clear()
             self._workers.clear()
             self._idle.clear()
-        self.for_staffing.ring()
+        self.for_scaler.wake()
 
-    # For the courier
+    # For the dispatcher
 
     def lend(self) -> tuple[Worker, list[Call]] | None:
         """The next batch. It goes to the worker that was busy last, so that those not needed stay idle."""
@@ -169,7 +169,7 @@ class Pool:
                 calls[0]._where = "started"
                 self._order(worker, parts)
             else:
-                self._rest(worker)
+                self._make_idle(worker)
             self._settled.notify_all()
 
     def next_message(self) -> Message | None:
@@ -183,19 +183,19 @@ class Pool:
     def send_again(self) -> None:
         with self._lock:
             self._outbox.update((worker.id, worker.unanswered[0]) for worker in self._ordered)
-        self.for_courier.ring()
+        self.for_dispatcher.wake()
 
-    def hear(self, message: Message) -> None:
+    def take_message(self, message: Message) -> None:
         worker = self._workers.get(message.worker)
         if worker is None or message.number <= worker.heard:
             return
         worker.heard = message.number
-        if fields := worker.joiner.add(message.data):
+        if fields := worker.reassembler.add(message.data):
             with self._lock:
                 if worker.id in self._workers:
                     self._take_report(worker, wire.Report(*fields))
 
-    # For staffing
+    # For the scaler
 
     def add(self, id: int) -> Worker:
         with self._lock:
@@ -212,7 +212,7 @@ class Pool:
             if worker in self._idle or not only_if_idle:
                 worker.is_retiring = True
             if self._idle.pop(worker, None):
-                self._rest(worker)
+                self._make_idle(worker)
 
     def remove(self, worker: Worker, code: str, detail: str) -> None:
         """Forget a worker whose command has ended, and decide what becomes of its calls."""
@@ -236,7 +236,7 @@ class Pool:
             if worker in self._ordered:
                 self._ordered.remove(worker)
                 self._outbox[worker.id] = Message(worker.id, 0, b"")
-                self.for_courier.ring()
+                self.for_dispatcher.wake()
 
     # With the lock held
 
@@ -248,11 +248,11 @@ class Pool:
                 self._outbox[worker.id] = worker.unanswered[0]
             else:
                 self._ordered.remove(worker)
-            self.for_courier.ring()
+            self.for_dispatcher.wake()
         if report.state == "new":
             self._order(worker, wire.cut(wire.Order("setup", 1, self._setup)))
         elif report.state == "unfit":
-            worker.flaw = report.outcomes[0]
+            worker.init_error = report.outcomes[0]
         elif report.state != "reading":
             self._account_for_calls(worker, report)
         if report.state == "leaving":
@@ -260,7 +260,7 @@ class Pool:
             self._idle.pop(worker, None)
         elif report.state == "ready":
             worker.ready_at = worker.ready_at or time.monotonic()
-            self._rest(worker)
+            self._make_idle(worker)
 
     def _account_for_calls(self, worker: Worker, report: wire.Report) -> None:
         calls, done = worker.calls, len(report.outcomes)
@@ -275,15 +275,15 @@ class Pool:
         self._put_back(calls[done + report.kept :])
         self._finish(calls[:done], report.outcomes)
 
-    def _rest(self, worker: Worker) -> None:
+    def _make_idle(self, worker: Worker) -> None:
         if worker.is_retiring:
             worker.dismissed_at = time.monotonic()
             self._order(worker, wire.cut(wire.Order("quit")))
-            self.for_staffing.ring()
+            self.for_scaler.wake()
         else:
             self._idle[worker] = time.monotonic()
             if self._queue:
-                self.for_courier.ring()
+                self.for_dispatcher.wake()
 
     def _order(self, worker: Worker, parts: list[bytes]) -> None:
         for part in parts:
@@ -291,7 +291,7 @@ class Pool:
             worker.unanswered.append(Message(worker.id, worker.numbered, part))
         self._ordered.add(worker)
         self._outbox[worker.id] = worker.unanswered[0]
-        self.for_courier.ring()
+        self.for_dispatcher.wake()
 
     def _put_back(self, calls: list[Call]) -> None:
         for call in reversed(calls):
@@ -299,30 +299,30 @@ class Pool:
                 call._where = "queued"
             self._queue.appendleft(call)
             if call._is_unwanted:
-                self._disown(call)
+                self._mark_unwanted(call)
         if calls:
-            self.for_courier.ring()
+            self.for_dispatcher.wake()
 
-    def _disown(self, call: Call) -> None:
+    def _mark_unwanted(self, call: Call) -> None:
         """Withdraw a call that is in the queue, or else as soon as it comes back unstarted."""
         call._is_unwanted = True
         if call._where == "queued":
             call._where, call._work = "withdrawn", None
-            self._count_off(1)
+            self._count_finished(1)
 
     def _finish(self, calls: list[Call], outcomes: Sequence[Outcome]) -> None:
         for call in calls:
             call._where, call._work = "started", None
         if calls:
             self.finished.put(zip(calls, outcomes, strict=True))
-            self._count_off(len(calls))
+            self._count_finished(len(calls))
         self._settled.notify_all()
 
-    def _count_off(self, calls: int) -> None:
+    def _count_finished(self, calls: int) -> None:
         self.unfinished -= calls
-        # The staffing thread looks by itself now and then, which is soon enough to withdraw requests.
+        # The scaler thread looks by itself now and then, which is soon enough to withdraw requests.
         if self.closing and not self.unfinished:
-            self.for_staffing.ring()
+            self.for_scaler.wake()
 
     def _settle(self, call: Call) -> None:
         if not self._settled.wait_for(lambda: call._where != "lent", call._settle_by - time.monotonic()):

@@ -43,7 +43,7 @@ def cut(message: Order | Report) -> list[bytes]:
     return [(b"." if start == starts[-1] else b"+") + data[start : start + PART_BYTES] for start in starts]
 
 
-class Joiner:
+class Reassembler:
     def __init__(self) -> None:
         self._data = bytearray()
 

@@ -11,7 +11,7 @@ import cloudpickle
 
 from fairgrant.client.executor import wire
 from fairgrant.client.executor.child import Child
-from fairgrant.client.executor.link import Alarm, Dismissed, Link
+from fairgrant.client.executor.link import JobEnded, Link, SignalWaiter
 
 # The relay keeps an order until the worker answers, so a longer one is answered even while its call runs.
 _LARGE_ORDER_BYTES = 32 * 1024
@@ -23,8 +23,8 @@ class Worker:
         task, job, node = (os.environ[f"FAIRGRANT_{name}"] for name in ("TASK", "JOB", "NODE"))
         self._place = f"task {task} of job {job} on {node}"
         self._log = f"fairgrant logs {job} --task {task}"
-        self._alarm = Alarm()
-        self._link = Link(number, self._alarm)
+        self._signals = SignalWaiter()
+        self._link = Link(number, self._signals)
         self._child = Child(self._place)
         self._setup = b""
 
@@ -34,7 +34,7 @@ class Worker:
         while report.state not in ("unfit", "leaving"):
             order = self._link.ask(report)
             del report  # Values are let go at once, since they count against the next call's memory.
-            if order is None or self._alarm.stopping:
+            if order is None or self._signals.stopping:
                 report = self._report("leaving")
             elif order.kind == "quit":
                 self._child.close()
@@ -97,15 +97,15 @@ class Worker:
         return wire.Report(self._link.seen, state, outcomes, kept)
 
     def _wait(self, timeout: float | None) -> list[bytes]:
-        return self._child.outcomes() if self._alarm.wait([self._child.output], timeout) else []
+        return self._child.outcomes() if self._signals.wait([self._child.output], timeout) else []
 
     def _is_stopping(self) -> bool:
         if self._child.status == -signal.SIGTERM:
             # The agent signals one process after another, and the child may have been first.
             deadline = time.monotonic() + _SIGNAL_SPREAD_SECONDS
-            while not self._alarm.stopping and (left := deadline - time.monotonic()) > 0:
-                self._alarm.wait([], left)
-        return self._alarm.stopping
+            while not self._signals.stopping and (left := deadline - time.monotonic()) > 0:
+                self._signals.wait([], left)
+        return self._signals.stopping
 
     def _crash(self, what: str) -> bytes:
         text = (
@@ -124,5 +124,5 @@ def main(number: int, wire_version: int, their_cloudpickle: str) -> None:
             f"the client has cloudpickle {their_cloudpickle} and {sys.executable} has "
             f"{cloudpickle.__version__}; install the same in both"
         )
-    with suppress(Dismissed):
+    with suppress(JobEnded):
         sys.exit(Worker(number).serve())

@@ -87,7 +87,7 @@ class _Content:
         return self._array.__reduce_ex__(protocol)
 
 
-class Parcel:
+class PackedBatch:
     """A batch that is packed only as it is sent, and arrives as the batch itself."""
 
     def __init__(self, batch: Callable[[], Any], packer: Packer, is_whole: bool = False) -> None:
@@ -101,8 +101,8 @@ class Parcel:
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, (self._packer.pack(self._batch, self._is_whole),)
 
-    def whole(self) -> "Parcel":
-        return Parcel(self._batch, self._packer, True)
+    def whole(self) -> "PackedBatch":
+        return PackedBatch(self._batch, self._packer, True)
 
 
 # In a worker

@@ -14,7 +14,7 @@ from joblib.parallel import AutoBatchingMixin, FallbackToBackend, ParallelBacken
 from fairgrant.api.units import parse_amount
 from fairgrant.client.client import Client
 from fairgrant.client.executor.executor import MOST_WORKERS, Executor
-from fairgrant.client.joblib import arrays, warm
+from fairgrant.client.joblib import arrays, reuse
 
 # joblib keeps `require` for itself.
 _OPTIONS = {*inspect.signature(Executor).parameters, "labels"} - {"max_workers", "require"}
@@ -65,7 +65,7 @@ class _Session(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         self._workers = workers
         self._options = {"name": "joblib", **options, "max_workers": workers}
         self._options["require"] = self._options.pop("labels", None)
-        self._lease: warm.Lease | None = None
+        self._lease: reuse.Lease | None = None
         self._unfinished: set[Future[Any]] = set()
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
@@ -78,23 +78,23 @@ class _Session(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return self._workers
 
     def start_call(self) -> None:
-        self._lease = self._lease or warm.borrow(self._options)
+        self._lease = self._lease or reuse.borrow(self._options)
         # Arrays may have changed since the last call.
         self._packer = arrays.Packer(self._least_bytes, self._copies)
 
     def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], None]) -> Future[Any]:
         outcome: Future[Any] = Future()
         outcome.add_done_callback(callback)
-        self._send(self._lease, arrays.Parcel(func, self._packer), outcome)
+        self._send(self._lease, arrays.PackedBatch(func, self._packer), outcome)
         return outcome
 
-    def _send(self, lease: warm.Lease | None, parcel: arrays.Parcel, outcome: Future[Any]) -> None:
+    def _send(self, lease: reuse.Lease | None, batch: arrays.PackedBatch, outcome: Future[Any]) -> None:
         """It raises nothing, since joblib would not hear of an error on the thread that runs callbacks."""
 
         def finish(call: Future[Any]) -> None:
             self._unfinished.discard(call)
             if isinstance(error := call.exception(), arrays.NotHeld):
-                self._send(lease, parcel.whole(), outcome)
+                self._send(lease, batch.whole(), outcome)
             elif error is not None:
                 self._packer.explain(error)
                 outcome.set_exception(error)
@@ -104,7 +104,7 @@ class _Session(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         try:
             if lease is None or lease is not self._lease:
                 raise RuntimeError("the call of Parallel has ended")
-            call = lease.executor.submit(parcel)
+            call = lease.executor.submit(batch)
         except Exception as error:
             outcome.set_exception(error)
         else:

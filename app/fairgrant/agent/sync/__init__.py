@@ -1,0 +1,1 @@
+"""Talking to the server, and remembering what it has yet to acknowledge. It starts no process."""

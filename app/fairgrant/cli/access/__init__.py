@@ -1,0 +1,1 @@
+"""Commands for logins, users and tokens. It may import `shared`."""

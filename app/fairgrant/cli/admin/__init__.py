@@ -1,0 +1,1 @@
+"""Commands for settings, the audit, backups and checks. It may import `shared`."""

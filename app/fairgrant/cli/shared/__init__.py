@@ -1,0 +1,1 @@
+"""Options, tables and the progress bar. It holds no command, and imports none."""

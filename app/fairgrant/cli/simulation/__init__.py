@@ -1,0 +1,1 @@
+"""`simulate` and `whatif`. It may import `shared` and the simulator."""

@@ -1,0 +1,1 @@
+"""Programs that make their own requests. Import its names from `fairgrant.drivers`."""

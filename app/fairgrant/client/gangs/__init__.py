@@ -1,0 +1,1 @@
+"""Collectives among the members of a gang. Import its names from `fairgrant.gang`."""
