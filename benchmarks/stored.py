@@ -6,7 +6,8 @@ import time
 from sqlalchemy import select
 
 from benchmarks.observe import database_of
-from fairgrant.store import history, tables
+from fairgrant.features.history import store as history
+from fairgrant.store import tables
 
 QUEUES = [f"root.team{number // 20}.group{number % 20}" for number in range(200)]
 BUSY_QUEUES = QUEUES[::4]

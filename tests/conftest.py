@@ -16,14 +16,14 @@ from tests.harness.slurm import Slurm
 DATABASES = ["sqlite", "postgresql"]
 # Files start in this order, then the rest, so that no worker is left alone with a long one at the end.
 LONGEST = [
-    "gangs/test_frameworks.py",
+    "features/gangs/test_frameworks.py",
     "cluster/test_install.py",
     "server/test_schema.py",
     "faults/test_fault_run.py",
     "dashboard/test_browser.py",
-    "gangs/test_long_run.py",
+    "features/gangs/test_long_run.py",
     "simulator/test_simulate.py",
-    "gangs/test_networks.py",
+    "features/gangs/test_networks.py",
     "dashboard/test_live.py",
     "simulation/test_simulation.py",
     "cluster/test_mass_cancel.py",

@@ -10,7 +10,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from fairgrant import Client
-from fairgrant.store import sessions, settings, tables, users, webhooks
+from fairgrant.features.webhooks import store as webhooks
+from fairgrant.server.auth import sessions, users
+from fairgrant.store import settings, tables
 from tests.compatibility import formats
 from tests.harness import wait_until
 from tests.harness.cluster import checked

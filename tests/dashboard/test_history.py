@@ -8,10 +8,10 @@ import pytest
 from sqlalchemy import func, select
 
 from fairgrant.dashboard.forecasts import time_left
-from fairgrant.server.standings import fairness_index, standings
-from fairgrant.store import history
+from fairgrant.features.history import store as history
+from fairgrant.features.history.shares import fairness_index, standings
+from fairgrant.features.history.store import Point
 from fairgrant.store.database import Database
-from fairgrant.store.history import Point
 from tests.core.world import World
 from tests.dashboard.visitor import Visitor
 from tests.harness import wait_until

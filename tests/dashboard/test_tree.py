@@ -1,4 +1,4 @@
-from fairgrant.dashboard.tree import Tree, verdict
+from fairgrant.dashboard.cluster.tree import Tree, verdict
 from tests.core.world import World
 
 

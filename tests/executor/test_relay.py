@@ -6,7 +6,7 @@ import pytest
 
 from fairgrant import Client
 from fairgrant.api.features.relay import BODY_BYTES, CURSOR_HEADER, PART_BYTES, Message, pack, unpack
-from fairgrant.server.relay import JOB_BYTES
+from fairgrant.features.drivers.relay import JOB_BYTES
 from tests.server.problems import problem
 
 

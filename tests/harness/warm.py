@@ -17,7 +17,7 @@ _MODULES = [
     "encodings.idna",
     "fairgrant.agent.main",
     "fairgrant.client.client",
-    "fairgrant.server.main",
+    "fairgrant.server.process",
     "httpcore",
     "psycopg",
     "rich.table",

@@ -7,9 +7,9 @@ from urllib.parse import quote
 import pytest
 
 from fairgrant.api import limits
-from fairgrant.api.features.users import UserSpec
 from fairgrant.api.jobs import JobSpec
 from fairgrant.api.queues import Configuration, QueueSettings
+from fairgrant.features.users.models import UserSpec
 from tests.server.problems import problem
 
 JSON = {"Content-Type": "application/json"}

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from fairgrant.server.gate import Gate
+from fairgrant.server.http.gate import Gate
 
 
 def test_only_http_and_the_servers_own_lifespan_pass():

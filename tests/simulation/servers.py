@@ -11,7 +11,7 @@ from sqlalchemy import StaticPool, create_engine
 from starlette.requests import Request
 
 from fairgrant.api import sync
-from fairgrant.server.accounts import Caller
+from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes import agents

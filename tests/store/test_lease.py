@@ -8,10 +8,11 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
 from fairgrant.core import queries
+from fairgrant.server.auth import users
 from fairgrant.server.loop import Loop
 from fairgrant.server.problems import Problem
 from fairgrant.server.signals import Signals
-from fairgrant.store import lease, tables, users
+from fairgrant.store import lease, tables
 from fairgrant.store.database import Database
 from fairgrant.store.errors import Deposed, StoreError
 from fairgrant.store.load import load

@@ -9,9 +9,9 @@ from typing import Any
 
 from fairgrant.dashboard import formats
 from fairgrant.dashboard.visit import Visit
-from fairgrant.server.routes import history as history_routes
-from fairgrant.store import history
-from fairgrant.store.history import Point
+from fairgrant.features.history import routes as history_routes
+from fairgrant.features.history import store as history
+from fairgrant.features.history.store import Point
 
 Chart = dict[str, Any]
 

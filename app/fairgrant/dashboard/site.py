@@ -11,26 +11,13 @@ from fastapi.sse import EventSourceResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from fairgrant.dashboard import (
-    assets,
-    fairness,
-    job,
-    job_files,
-    jobs,
-    nodes,
-    operations,
-    overview,
-    pools,
-    queue_form,
-    queues,
-    sign_in,
-    speculation,
-    submit,
-    users,
-)
+from fairgrant.dashboard import assets
+from fairgrant.dashboard.admin import operations, sign_in, users
+from fairgrant.dashboard.cluster import fairness, nodes, overview, pools, queue_form, queues
 from fairgrant.dashboard.forecasts import Forecasts
 from fairgrant.dashboard.live import Pulse
 from fairgrant.dashboard.visit import REFRESH_HEADER, SignedOut, Visitor, visit_of
+from fairgrant.dashboard.work import job, job_files, jobs, speculation, submit
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem, invalid_input
 

@@ -17,10 +17,10 @@ from fairgrant.core.model import Cluster
 from fairgrant.dashboard import assets, formats
 from fairgrant.dashboard.forecasts import Forecasts
 from fairgrant.dashboard.live import Pulse
-from fairgrant.server.accounts import Caller
+from fairgrant.server.auth import sessions
+from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem
-from fairgrant.store import sessions
 
 Answer = TypeVar("Answer")
 

@@ -13,36 +13,36 @@ from starlette.routing import BaseRoute
 
 from fairgrant.api import views
 from fairgrant.dashboard import site
+from fairgrant.features.backups import routes as backup
+from fairgrant.features.drivers import relay_routes as relay
+from fairgrant.features.drivers import routes as drivers
+from fairgrant.features.forecasts import routes as whatifs
+from fairgrant.features.gangs import routes as gangs
+from fairgrant.features.history import routes as history
+from fairgrant.features.pools import routes as pools
+from fairgrant.features.retention import routes as operations
+from fairgrant.features.shipping import agent_routes as workspaces
+from fairgrant.features.shipping import routes as shipments
+from fairgrant.features.users import routes as users
 from fairgrant.server import problems
 from fairgrant.server.context import Server
-from fairgrant.server.express import Express
-from fairgrant.server.gate import API, METRICS, Gate
-from fairgrant.server.prefix import Prefix
+from fairgrant.server.http.gate import API, METRICS, Gate
+from fairgrant.server.http.prefix import Prefix
+from fairgrant.server.http.standby import Standby
 from fairgrant.server.routes import (
     agents,
-    backup,
     bulk,
-    drivers,
-    gangs,
-    history,
     identity,
     jobs,
     logs,
     metrics,
     nodes,
-    operations,
-    pools,
     queues,
     records,
-    relay,
-    shipments,
     sign_in,
     submit,
-    users,
-    whatifs,
-    workspaces,
 )
-from fairgrant.server.standby import Standby
+from fairgrant.server.routes.fast_path import Express
 
 # Routes are tried in order, so the busiest come first.
 _API = (

@@ -11,22 +11,22 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from fairgrant.api.views import Role
 from fairgrant.core import commands, engine
-from fairgrant.server.accounts import Accounts
-from fairgrant.server.estimates import Estimates
-from fairgrant.server.gangs.service import Gangs
+from fairgrant.features.drivers.relay import Relays
+from fairgrant.features.forecasts.estimates import Estimates
+from fairgrant.features.forecasts.whatifs import WhatIfs
+from fairgrant.features.gangs.service import Gangs
+from fairgrant.features.history.recorder import Recorder
+from fairgrant.features.pools.service import Pools
+from fairgrant.features.shipping.service import Shipments
+from fairgrant.features.users.removal import Orphans
+from fairgrant.server.agents.timeouts import Silence
+from fairgrant.server.auth.accounts import Accounts
 from fairgrant.server.keys import Keys
 from fairgrant.server.log_files import LogFiles
 from fairgrant.server.loop import OUTAGES, Loop
 from fairgrant.server.operations.service import Operations
-from fairgrant.server.pools.service import Pools
 from fairgrant.server.problems import unavailable
-from fairgrant.server.recorder import Recorder
-from fairgrant.server.relay import Relays
-from fairgrant.server.removed_users import Orphans
-from fairgrant.server.shipments import Shipments
 from fairgrant.server.signals import Signals
-from fairgrant.server.silence import Silence
-from fairgrant.server.whatifs import WhatIfs
 from fairgrant.store.database import Database
 
 Answer = TypeVar("Answer")

@@ -20,9 +20,9 @@ from sqlalchemy import Connection
 from fairgrant.core import engine
 from fairgrant.core.commands import Command
 from fairgrant.core.model import Changes, Cluster, Refusal
+from fairgrant.server.leadership import Tenure
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.signals import Signals
-from fairgrant.server.tenure import Tenure
 from fairgrant.store.commit import Writer
 from fairgrant.store.database import Database
 from fairgrant.store.errors import OUTAGES as OUTAGES

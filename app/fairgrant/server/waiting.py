@@ -3,9 +3,9 @@
 from fairgrant.api.views import WaitReason
 from fairgrant.core import queries
 from fairgrant.core.model import Cluster
+from fairgrant.features.pools.views import with_pools
 from fairgrant.server import wording
 from fairgrant.server.context import Server
-from fairgrant.server.pools.views import with_pools
 
 
 def reasons(

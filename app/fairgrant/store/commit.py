@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import Connection, Table, select
 
 from fairgrant.core.model import Changes, Cluster
-from fairgrant.store import bulk, environments, ledger, publishing, rows, tables, webhooks
+from fairgrant.features.webhooks import store as webhooks
+from fairgrant.store import bulk, environments, ledger, publishing, rows, tables
 from fairgrant.store.errors import Deposed
 from fairgrant.store.rows import Additions, Row
 

@@ -92,7 +92,7 @@ def restore(file: str, data: Path | None, database: str | None, hold: bool, keep
     Example:
       fairgrant restore fairgrant.tar.gz --data /var/lib/fairgrant
     """
-    from fairgrant.server.operations import backups
+    from fairgrant.features.backups import archive as backups
     from fairgrant.store.database import StoreError
 
     data = (data or local.default_data_folder()).absolute()

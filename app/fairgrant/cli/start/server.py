@@ -21,7 +21,7 @@ from fairgrant.cli.start.logging_options import announce
 from fairgrant.connection import local
 
 if TYPE_CHECKING:
-    from fairgrant.server.main import Process
+    from fairgrant.server.process import Process
 
 Command = Callable[..., None]
 
@@ -115,7 +115,7 @@ def _started(data: Path | None, **settings: Any) -> Iterator[Process]:
     gc.set_threshold(20_000)
     # A thread that reads or commits needs the interpreter's lock again after every row or statement.
     sys.setswitchinterval(0.0002)
-    from fairgrant.server.main import CannotStart, Options, start
+    from fairgrant.server.process import CannotStart, Options, start
 
     logging_options.set_up("warning", "%(asctime)s %(levelname)s %(message)s")
     options = Options((data or local.default_data_folder()).absolute(), **settings)
@@ -171,8 +171,8 @@ def up(ctx: click.Context, /, demo: bool, **node: Any) -> None:
     from dataclasses import fields
     from tempfile import TemporaryDirectory
 
-    from fairgrant.server.companions import agent_command, demo_commands
-    from fairgrant.server.main import Options
+    from fairgrant.server.children import agent_command, demo_commands
+    from fairgrant.server.process import Options
 
     given = {field.name: node.pop(field.name) for field in fields(Options)}
     with ExitStack() as stack:

@@ -13,15 +13,15 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from fairgrant.api.features.operations import SettingsInfo
 from fairgrant.api.features.settings import SettingsChange
-from fairgrant.server import audit
-from fairgrant.server.accounts import Caller
+from fairgrant.features.metrics.service import Metrics
+from fairgrant.features.quotas.service import Quotas
+from fairgrant.features.retention.pruner import Pruner
+from fairgrant.features.webhooks.service import Webhooks
+from fairgrant.server import settings
+from fairgrant.server.auth import audit
+from fairgrant.server.auth.accounts import Caller
+from fairgrant.server.auth.sign_ins import SignIns
 from fairgrant.server.loop import OUTAGES, Batch
-from fairgrant.server.operations import settings
-from fairgrant.server.operations.metrics import Metrics
-from fairgrant.server.operations.pruner import Pruner
-from fairgrant.server.operations.quotas import Quotas
-from fairgrant.server.operations.webhooks import Webhooks
-from fairgrant.server.sign_ins import SignIns
 from fairgrant.store import settings as stored
 
 if TYPE_CHECKING:

@@ -12,11 +12,12 @@ from fairgrant.api.sync import IDENTITY_HEADER, LogReceipt, SyncRequest
 from fairgrant.api.views import Stream
 from fairgrant.core import queries
 from fairgrant.core.model import Cluster
-from fairgrant.server import node_access, orders, reports
-from fairgrant.server.accounts import Caller
+from fairgrant.server.agents import orders, reports
+from fairgrant.server.auth import node_access
+from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
+from fairgrant.server.http.parameters import LARGEST_ID, Agent, NameInPath, body_of, caller_of
 from fairgrant.server.loop import Batch
-from fairgrant.server.parameters import LARGEST_ID, Agent, NameInPath, body_of, caller_of
 from fairgrant.server.problems import Problem
 from fairgrant.server.signals import after
 

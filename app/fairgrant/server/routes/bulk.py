@@ -10,9 +10,9 @@ from sqlalchemy import RowMapping
 from fairgrant.api.features.bulk import Selection
 from fairgrant.api.views import BulkResult
 from fairgrant.core import commands
-from fairgrant.server.accounts import Caller
+from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
-from fairgrant.server.parameters import Person, TheServer
+from fairgrant.server.http.parameters import Person, TheServer
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes.jobs import change, may_control, reopen
 from fairgrant.server.routes.submit import named_queue

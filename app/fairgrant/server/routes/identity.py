@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import PlainTextResponse
 
 from fairgrant.connection import proof, tls
-from fairgrant.server.parameters import TheServer
+from fairgrant.server.http.parameters import TheServer
 from fairgrant.server.problems import Problem, unavailable
 
 router = APIRouter(include_in_schema=False)

@@ -20,11 +20,11 @@ from fairgrant.api.views import (
 )
 from fairgrant.core import commands, queries, restore
 from fairgrant.core.model import Cluster
-from fairgrant.server import audit, waiting
-from fairgrant.server.accounts import Caller
+from fairgrant.server import waiting
+from fairgrant.server.auth import audit
+from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
-from fairgrant.server.loop import Batch
-from fairgrant.server.parameters import (
+from fairgrant.server.http.parameters import (
     LARGEST_ID,
     JobId,
     NameFilter,
@@ -34,6 +34,7 @@ from fairgrant.server.parameters import (
     Wait,
     page_by_place,
 )
+from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes.submit import named_queue
 from fairgrant.server.signals import after

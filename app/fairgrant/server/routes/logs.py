@@ -11,10 +11,10 @@ from sqlalchemy import Connection, RowMapping
 
 from fairgrant.api import limits
 from fairgrant.api.views import Stream
-from fairgrant.server.accounts import Caller
+from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
-from fairgrant.server.gate import Interrupted
-from fairgrant.server.parameters import BYTES, JobId, NameFilter, Person, TheServer
+from fairgrant.server.http.gate import Interrupted
+from fairgrant.server.http.parameters import BYTES, JobId, NameFilter, Person, TheServer
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.routes.jobs import readable
 from fairgrant.server.signals import after

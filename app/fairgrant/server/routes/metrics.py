@@ -4,8 +4,8 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from fairgrant.server.gate import METRICS
-from fairgrant.server.parameters import Person, TheServer
+from fairgrant.server.http.gate import METRICS
+from fairgrant.server.http.parameters import Person, TheServer
 
 router = APIRouter(tags=["health"])
 

@@ -5,10 +5,10 @@ from fastapi import APIRouter
 from fairgrant.api.views import NodeInfo, Page
 from fairgrant.core import commands, queries
 from fairgrant.core.model import Cluster, Node
-from fairgrant.server import audit, cluster_views
+from fairgrant.server import cluster_views
+from fairgrant.server.auth import audit
 from fairgrant.server.context import Server
-from fairgrant.server.loop import Batch
-from fairgrant.server.parameters import (
+from fairgrant.server.http.parameters import (
     Admin,
     Limit,
     NameCursor,
@@ -18,6 +18,7 @@ from fairgrant.server.parameters import (
     WithEnded,
     page_by_name,
 )
+from fairgrant.server.loop import Batch
 
 router = APIRouter(prefix="/nodes", tags=["nodes"])
 

@@ -12,11 +12,20 @@ from fairgrant.api.queues import Configuration, QueueSettings, patched
 from fairgrant.api.views import ConfigurationChange, ConfigurationResult, Page, QueueInfo
 from fairgrant.core import commands, queries
 from fairgrant.core.model import Cluster, QueueRules
-from fairgrant.server import audit, cluster_views
-from fairgrant.server.accounts import Caller
+from fairgrant.server import cluster_views
+from fairgrant.server.auth import audit
+from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
+from fairgrant.server.http.parameters import (
+    Admin,
+    Limit,
+    NameCursor,
+    Person,
+    QueueInPath,
+    TheServer,
+    page_by_name,
+)
 from fairgrant.server.loop import Batch
-from fairgrant.server.parameters import Admin, Limit, NameCursor, Person, QueueInPath, TheServer, page_by_name
 from fairgrant.server.problems import Problem, invalid_input
 
 router = APIRouter(tags=["queues"])

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from fastapi import APIRouter
 
 from fairgrant.api.views import CopyInfo, GrantInfo, Page, PreemptionInfo, ReportRow, RequestInfo
-from fairgrant.server.parameters import (
+from fairgrant.features.reports import report
+from fairgrant.server.http.parameters import (
     JobFilter,
     NameFilter,
     Paged,
@@ -15,7 +16,7 @@ from fairgrant.server.parameters import (
     page_by_place,
 )
 from fairgrant.server.problems import Problem
-from fairgrant.store import records, report
+from fairgrant.store import records
 
 router = APIRouter(tags=["records"])
 

@@ -5,9 +5,9 @@ import time
 from fastapi import APIRouter, Request
 
 from fairgrant.api.features.history import SignInLink
-from fairgrant.server.parameters import Person, TheServer
+from fairgrant.server.auth import sessions
+from fairgrant.server.http.parameters import Person, TheServer
 from fairgrant.server.problems import Problem
-from fairgrant.store import sessions
 from fairgrant.store.views import timestamp
 
 router = APIRouter(tags=["users"])

@@ -16,13 +16,13 @@ from fairgrant.api.submitter import Submitter
 from fairgrant.api.views import JobInfo
 from fairgrant.core import commands
 from fairgrant.core.model import Job
-from fairgrant.server import scripts
-from fairgrant.server.accounts import Caller
+from fairgrant.features.scripts import service as scripts
+from fairgrant.features.users.routes import get_webhook_secret
+from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
+from fairgrant.server.http.parameters import IdempotencyKey, Person, TheServer, one_at_a_time
 from fairgrant.server.loop import Batch
-from fairgrant.server.parameters import IdempotencyKey, Person, TheServer, one_at_a_time
 from fairgrant.server.problems import Problem, unavailable
-from fairgrant.server.routes.users import get_webhook_secret
 from fairgrant.store import jobs, load, rows, views
 from fairgrant.store.environments import Environment
 from fairgrant.store.rows import Submission

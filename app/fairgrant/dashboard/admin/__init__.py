@@ -1,0 +1,1 @@
+"""The pages about users, signing in and upkeep."""

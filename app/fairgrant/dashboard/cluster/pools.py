@@ -1,0 +1,114 @@
+"""One pool, and the form that creates or changes one."""
+
+import shlex
+from typing import Any, Literal
+
+from fastapi import APIRouter, Response
+
+from fairgrant.api.features.pools import PoolSettings, check_name
+from fairgrant.dashboard import fields
+from fairgrant.dashboard.edits import Edit
+from fairgrant.dashboard.visit import Visit, Visitor
+from fairgrant.features.pools import routes as api
+from fairgrant.features.pools.routes import PoolInPath
+from fairgrant.server.problems import Problem
+
+router = APIRouter()
+
+ROWS = 100
+
+
+def _span(text: str) -> Any:
+    if text.strip().replace(".", "").isdecimal():
+        raise ValueError(f"{text!r:.60} could be seconds or minutes; write it like 90s, 30m or 4h")
+    return fields.DURATION.read(text)
+
+
+_SPAN = fields.Kind(_span, fields.DURATION.write)
+_KINDS = {
+    **dict.fromkeys(("provider", "setup", "program", "server_url"), fields.TEXT),
+    **dict.fromkeys(("resources", "labels"), fields.PAIRS),
+    **dict.fromkeys(("time_limit", "idle_timeout", "start_timeout"), _SPAN),
+    **dict.fromkeys(("max_agents", "max_queued"), fields.WHOLE),
+    "arguments": fields.Kind(shlex.split, shlex.join),
+    "trust_everyone": fields.FLAG,
+}
+
+
+# Not under /pools/, where "new" could be a pool's name.
+@router.get("/new-pool")
+async def new_pool(visit: Visitor) -> Response:
+    visit.require_admin()
+    visit.form = fields.write(_KINDS, PoolSettings().model_dump())
+    return await _form(visit, None)
+
+
+@router.post("/new-pool")
+async def create_pool(visit: Visitor) -> Response:
+    return await _save(visit, None)
+
+
+@router.get("/pools/{name}")
+async def pool_page(visit: Visitor, name: PoolInPath) -> Response:
+    pool = await api.get_pool(visit.server, visit.caller, name)
+    return await visit.page("cluster/pool.html", pool=pool, texts=fields.write(_KINDS, pool), rows=ROWS)
+
+
+@router.get("/pools/{name}/edit")
+async def edit_pool(visit: Visitor, name: PoolInPath) -> Response:
+    visit.require_admin()
+    (await _edit(visit, name)).open()
+    return await _form(visit, name)
+
+
+@router.post("/pools/{name}/edit")
+async def change_pool(visit: Visitor, name: PoolInPath) -> Response:
+    return await _save(visit, name)
+
+
+@router.post("/pools/{name}/{action}")
+async def control_pool(visit: Visitor, name: PoolInPath, action: Literal["retry", "remove"]) -> Response:
+    visit.require_admin()
+    if action == "remove":
+        await api.delete_pool(visit.server, visit.caller, name)
+        return visit.go(visit.url("nodes"))
+    await api.retry_pool(visit.server, visit.caller, name)
+    return visit.go_back()
+
+
+async def _save(visit: Visit, existing: str | None) -> Response:
+    visit.require_admin()
+    try:
+        name = existing or _new_name(visit)
+        changes = (
+            (await _edit(visit, name)).changes_to_save() if existing else fields.read(_KINDS, visit.form)
+        )
+        await visit.server.pools.change_pool(visit.caller, name, changes, create=not existing)
+    except Problem as problem:
+        return await _form(visit, existing, problem)
+    return visit.go(visit.url("pools", name))
+
+
+async def _edit(visit: Visit, name: str) -> Edit:
+    return Edit(visit, _KINDS, await api.get_pool(visit.server, visit.caller, name))
+
+
+def _new_name(visit: Visit) -> str:
+    try:
+        name = check_name(visit.form.get("name", "").strip())
+    except ValueError as error:
+        raise Problem.invalid(("name", str(error))) from None
+    if name in visit.server.pools.keeper.pools:
+        raise Problem.invalid(("name", f"there is a pool {name} already; edit that, or choose another name"))
+    return name
+
+
+async def _form(visit: Visit, existing: str | None, problem: Problem | None = None) -> Response:
+    return await visit.page(
+        "cluster/pool_form.html",
+        problem.status if problem else 200,
+        existing=existing,
+        own_url=visit.server.pools.url,
+        problem=problem,
+        faults=fields.at_fault(problem),
+    )

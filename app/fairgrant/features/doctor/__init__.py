@@ -1,0 +1,1 @@
+"""The server's checks on itself and its features. It only reads."""

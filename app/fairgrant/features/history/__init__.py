@@ -1,0 +1,1 @@
+"""Samples of use and shares over time. It only reads the core."""

@@ -1,0 +1,1 @@
+"""Prometheus metrics and log events. It only reads, from the loop and from other features."""

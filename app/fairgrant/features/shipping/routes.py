@@ -1,0 +1,169 @@
+"""Sending a folder, and getting back what its tasks made."""
+
+import asyncio
+import math
+import tarfile
+import time
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field, field_validator
+
+from fairgrant.api import limits
+from fairgrant.api.fields import Body, Hash
+from fairgrant.api.shipping import blobs, folders
+from fairgrant.api.shipping.shipments import Entry, OutputInfo, ShipmentInfo
+from fairgrant.api.views import Page
+from fairgrant.features.shipping import store as shipments
+from fairgrant.features.shipping.service import on_disk, summary
+from fairgrant.server.context import Server
+from fairgrant.server.http.parameters import BYTES, JobId, NameFilter, Paged, Person, TheServer, body_of
+from fairgrant.server.problems import Problem
+from fairgrant.server.routes.jobs import readable
+
+router = APIRouter(tags=["shipping"])
+
+TAR = "application/x-tar"
+_TAKES_BYTES = {"requestBody": {"content": {BYTES: {"schema": {"type": "string", "format": "binary"}}}}}
+_TAR_KINDS = {"file": tarfile.REGTYPE, "folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
+
+ShipmentId = Annotated[Hash, Path()]
+TaskFilter = Annotated[int | None, Query(ge=0, le=limits.TASKS_PER_JOB)]
+Position = Annotated[int, Field(ge=0, le=limits.FOLDER_BYTES)]
+
+
+class Listing(Body):
+    entries: list[Entry] = Field(max_length=limits.FOLDER_ENTRIES)
+
+    async def check(self) -> None:
+        try:
+            await asyncio.to_thread(folders.check, self.entries)
+        except folders.Unfit as error:
+            raise Problem.invalid(("entries", str(error))) from None
+
+
+class Pieces(Body):
+    pieces: list[tuple[Hash, Position, Position]] = Field(
+        max_length=limits.BATCH_PIECES, description="Each is a hash, an offset and a length."
+    )
+
+    @field_validator("pieces")
+    @classmethod
+    def _check(cls, pieces: list[blobs.Piece]) -> list[blobs.Piece]:
+        if sum(length for _, _, length in pieces) > limits.BATCH_BYTES:
+            raise ValueError(f"ask for up to {limits.BATCH_BYTES // limits.MIB} MiB at a time")
+        return pieces
+
+
+@router.post("/shipments")
+async def add_shipment(server: TheServer, caller: Person, listing: Listing) -> ShipmentInfo:
+    """List a folder. The reply says which contents the server does not yet have from the caller."""
+    await listing.check()
+    return await _if_it_fits(server, caller.name, await server.shipments.add(caller.name, listing.entries))
+
+
+@router.get("/shipments/{id}")
+async def get_shipment(server: TheServer, caller: Person, id: ShipmentId) -> ShipmentInfo:
+    """One of the caller's own shipments."""
+    if info := await server.shipments.find(caller.name, id):
+        return await _if_it_fits(server, caller.name, info)
+    raise Problem(404, "no_such_shipment", f"{caller.name} has no such shipment; send it to POST /shipments")
+
+
+async def _if_it_fits(server: Server, owner: str, info: ShipmentInfo) -> ShipmentInfo:
+    """Refused now, since a part of it would take up the user's room for a day."""
+    if info["missing"]:
+        sizes, _, _ = await on_disk(summary, server.shipments.store(owner).lists.path(info["id"]))
+        server.operations.quotas.check_room(
+            owner, sum(sizes[it] - held for it, held in info["missing"].items())
+        )
+    return info
+
+
+@router.post("/shipments/{id}/files", status_code=204, openapi_extra=_TAKES_BYTES)
+async def add_files(request: Request, server: TheServer, caller: Person, id: ShipmentId) -> None:
+    """Send contents: for each piece a line `HASH OFFSET LENGTH`, and then that many bytes."""
+    body = await body_of(request)
+    sizes, _, _ = await on_disk(summary, server.shipments.store(caller.name).lists.path(id))
+    server.operations.quotas.check_room(caller.name, len(body))
+    await server.shipments.take(caller.name, body, sizes)
+
+
+@router.get("/jobs/{job_id}/outputs")
+async def list_outputs(
+    server: TheServer,
+    caller: Person,
+    job_id: JobId,
+    window: Paged,
+    stage: NameFilter = None,
+    task: TaskFilter = None,
+) -> Page[OutputInfo]:
+    """What a shipped job's tasks have sent back, oldest first."""
+    await server.read(readable, job_id, caller)
+    return await server.read(shipments.list_outputs, job_id, window, stage, task)
+
+
+@router.post(
+    "/jobs/{job_id}/outputs/files", response_class=Response, responses={200: {"content": {BYTES: {}}}}
+)
+async def read_files(server: TheServer, caller: Person, job_id: JobId, wanted: Pieces) -> Response:
+    """Pieces of outputs, each after a line `HASH OFFSET LENGTH`."""
+    row = await server.read(readable, job_id, caller)
+    return Response(
+        await on_disk(server.shipments.store(row["owner"]).files.read, wanted.pieces), 200, None, BYTES
+    )
+
+
+@router.get(
+    "/jobs/{job_id}/outputs/archive", response_class=Response, responses={200: {"content": {TAR: {}}}}
+)
+async def get_archive(
+    server: TheServer, caller: Person, job_id: JobId, stage: NameFilter = None, task: TaskFilter = None
+) -> Response:
+    """The outputs as one tar file."""
+    row = await server.read(readable, job_id, caller)
+    entries = await published(server, job_id, stage, task)
+    return archive(server.shipments.store(row["owner"]).files, entries, f"job-{job_id}-outputs")
+
+
+async def published(server: Server, job_id: int, stage: str | None, task: int | None) -> list[Entry]:
+    try:
+        layers = await server.read(shipments.layers, job_id, None if stage is None else [stage], task)
+        entries = await asyncio.to_thread(lambda: folders.overlay([], folders.kept_apart(layers)))
+        await asyncio.to_thread(folders.check, entries, limits.WORKSPACE_ENTRIES, math.inf)
+    except folders.Unfit as error:
+        raise Problem(
+            409, "bad_outputs", f"{error}; ask for one stage or task, or use `fairgrant fetch`"
+        ) from None
+    return entries
+
+
+def archive(files: blobs.Blobs, entries: Sequence[Entry], name: str) -> Response:
+    def members() -> Iterator[bytes]:
+        for entry in entries:
+            info = tarfile.TarInfo(entry["path"])
+            info.type, info.mtime = _TAR_KINDS[entry["kind"]], int(time.time())
+            info.size, info.linkname = entry.get("size", 0), entry.get("target", "")
+            info.mode = 0o644 if entry["kind"] == "file" and not entry.get("executable") else 0o755
+            yield info.tobuf()
+            if info.size:
+                with open(files.path(entry["hash"]), "rb") as file:
+                    yield from iter(lambda: file.read(limits.MIB), b"")
+                yield bytes(-info.size % tarfile.BLOCKSIZE)
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+    def gathered() -> Iterator[bytes]:
+        """Each piece costs a trip to a thread."""
+        held = bytearray()
+        for piece in members():
+            held += piece
+            if len(held) >= limits.MIB:
+                yield bytes(held)
+                held.clear()
+        yield bytes(held)
+
+    return StreamingResponse(
+        gathered(), 200, {"Content-Disposition": f'attachment; filename="{name}.tar"'}, TAR
+    )

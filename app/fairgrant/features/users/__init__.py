@@ -1,0 +1,1 @@
+"""Managing users and tokens, and clearing up after a removed user in every other feature."""
