@@ -93,8 +93,9 @@ class Database:
             if self.is_sqlite:
                 self._lock_sqlite()
             else:
-                self._check_encoding()
+                # Before any connection is made: a takeover finds a server's sessions by the lease's name.
                 self.lease = lease.Lease(self.engine, secrets.token_hex(8))
+                self._check_encoding()
             self._migrate(self.writer())
             if self.lease:
                 self.lease.fence_commits()
