@@ -15,6 +15,7 @@ from click.shell_completion import CompletionItem
 
 from fairgrant.api.units import format_queue
 from fairgrant.cli import COMPLETE_VARIABLE
+from fairgrant.cli.shared.commands import command
 from fairgrant.cli.shared.options import JOB, connect
 from fairgrant.cli.shared.output import printable
 
@@ -36,18 +37,16 @@ _STATES_FOR: dict[str | None, list[JobState]] = {
 _FOR_OWNERS = ("cancel", "hold", "release", "retry", "remove", "logs", "fetch", "webhooks")
 
 
-@click.command()
+@command(
+    "fairgrant completion bash >> ~/.bashrc",
+    "fairgrant completion zsh >> ~/.zshrc",
+    "fairgrant completion fish > ~/.config/fish/completions/fairgrant.fish",
+    url=False,
+)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
-    """Print the script that completes commands, options, job ids, queues and nodes.
-
-    \b
-    Examples:
-      fairgrant completion bash >> ~/.bashrc
-      fairgrant completion zsh >> ~/.zshrc
-      fairgrant completion fish > ~/.config/fish/completions/fairgrant.fish
-    """
+    """Print the script that completes commands, options, job ids, queues and nodes."""
     kind = shell_completion.get_completion_class(shell)
     assert kind is not None
     click.echo(kind(ctx.find_root().command, {}, "fairgrant", COMPLETE_VARIABLE).source())

@@ -8,7 +8,7 @@ from fairgrant.api.features.replays import SimulationResult
 from fairgrant.api.units import format_duration, format_resources
 
 
-def render(result: SimulationResult, log_name: str, settings: Mapping[str, str | None]) -> str:
+def render(result: SimulationResult, log_name: str, settings: Mapping[str, object]) -> str:
     templates = Environment(
         loader=PackageLoader("fairgrant.templates", "."), autoescape=True, undefined=StrictUndefined
     )

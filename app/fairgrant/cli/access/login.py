@@ -10,7 +10,8 @@ from pathlib import Path
 import click
 
 from fairgrant.api import wording
-from fairgrant.cli.shared.options import fingerprint_option
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import EXISTING_FILE, fingerprint_option
 from fairgrant.cli.shared.output import note, printable
 from fairgrant.client.client import Client
 from fairgrant.client.errors import Refused
@@ -19,11 +20,15 @@ from fairgrant.connection import local, tls
 _TOKEN_BYTES = 4096
 
 
-@click.command()
+@command(
+    "fairgrant login https://head:8470 --ca-fingerprint sha256:...",
+    "fairgrant login https://head:8470 < token.txt",
+    url=False,
+)
 @click.argument("url", required=False)
 @click.option(
     "--ca-file",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=EXISTING_FILE,
     envvar=tls.CA_VARIABLE,
     help="The certificate of a private CA. Its path is stored too.",
 )
@@ -32,11 +37,6 @@ def login(url: str | None, ca_file: Path | None, ca_fingerprint: str | None) -> 
     """Check a server's address and your token, and store them for later commands and for Python.
 
     It asks for the token without showing it, or reads it from standard input.
-
-    \b
-    Examples:
-      fairgrant login https://head:8470 --ca-fingerprint sha256:...
-      fairgrant login https://head:8470 < token.txt
     """
     if local.is_in_task():
         raise Refused("a task cannot use a stored login; give it FAIRGRANT_URL and FAIRGRANT_TOKEN")
@@ -54,7 +54,7 @@ def login(url: str | None, ca_file: Path | None, ca_fingerprint: str | None) -> 
     with Client(url, token, ca_file=found.ca_file, ca_fingerprint=found.ca_fingerprint) as client:
         me = client.me()
     if me["role"] not in ("user", "admin"):
-        raise Refused(f"this token has the role {me['role']}; log in with a user's or an admin's")
+        raise Refused(f"this token has the role {me['role']}; log in with a user's or an admin's token")
     _store(found)
     note(f"Logged in to {found.url} as {me['name']}. The token is in {local.login_file()}.")
     if me["token_expires_at"]:
@@ -62,16 +62,11 @@ def login(url: str | None, ca_file: Path | None, ca_fingerprint: str | None) -> 
     _tell_of_variables("comes before the login")
 
 
-@click.command()
+@command("fairgrant logout", url=False)
 def logout() -> None:
-    """Forget the stored address and token. The token stays valid: `tokens remove` revokes it.
-
-    \b
-    Example:
-      fairgrant logout
-    """
+    """Forget the stored address and token. The token stays valid: `tokens remove` revokes it."""
     if local.is_in_task():
-        raise Refused("a task has no stored login")
+        raise Refused("this runs inside a task, and tasks have no stored login to forget")
     try:
         local.login_file().unlink()
         note("Logged out.")
@@ -97,7 +92,9 @@ def _ask_for_token() -> str:
     else:
         token = sys.stdin.buffer.read(_TOKEN_BYTES).decode("utf-8-sig", errors="replace")
     if len(token.split()) != 1 or not token.isascii():
-        raise click.UsageError("give the token alone, at the prompt or on standard input")
+        raise click.UsageError(
+            "that is not a token; give the token alone, at the prompt or on standard input"
+        )
     return token.strip()
 
 

@@ -8,25 +8,22 @@ from typing import TYPE_CHECKING
 import click
 
 from fairgrant.api import wording
-from fairgrant.cli.shared.options import LONG_DURATION, connect, has_subcommand, json_option, url_option
-from fairgrant.cli.shared.output import note, print_items, print_json, print_table, say
+from fairgrant.cli.shared.commands import command, group
+from fairgrant.cli.shared.options import LONG_DURATION, connect
+from fairgrant.cli.shared.output import finish_if_json, note, print_table, say
 
 if TYPE_CHECKING:
     from fairgrant.api.views import NewToken, NewUser
     from fairgrant.client.client import Client
 
 expiry_option = click.option(
-    "--expires-in",
-    type=LONG_DURATION,
-    help="How long the token lasts, like 90d. [default: for ever]",
+    "--expires-in", type=LONG_DURATION, help="How long the token lasts, like 90d. [default: for ever]"
 )
 _user_option = click.option("--user", metavar="NAME", help="Whose token, if not yours. For admins.")
 
 
-def hand_over(client: Client, secret: NewUser | NewToken, user: str, as_json: bool) -> None:
-    if as_json:
-        print_json(secret)
-        return
+def hand_over(client: Client, secret: NewUser | NewToken, user: str) -> None:
+    finish_if_json(secret)
     say(secret["token"])
     note(f"This token is shown only once. {user} gives it to `fairgrant login`, or as FAIRGRANT_TOKEN.")
     if client.ca_fingerprint:
@@ -35,27 +32,14 @@ def hand_over(client: Client, secret: NewUser | NewToken, user: str, as_json: bo
         note(f"It expires at {wording.local_time(str(expires_at))}.")
 
 
-@click.group(invoke_without_command=True)
+@group("fairgrant tokens --user ana")
 @_user_option
 @click.option("--all", "-a", "everyone", is_flag=True, help="List every user's. For admins.")
-@json_option
-@url_option
-@click.pass_context
-def tokens(ctx: click.Context, user: str | None, everyone: bool, as_json: bool) -> None:
-    """List a user's tokens, or add and remove them.
-
-    \b
-    Example:
-      fairgrant tokens --user ana
-    """
-    if has_subcommand(as_json):
-        ctx.default_map = {name: {"user": user} for name in tokens.commands}
-        return
+def tokens(user: str | None, everyone: bool) -> None:
+    """List a user's tokens, or add and remove them."""
     client = connect()
     found = client.tokens(None if everyone else user or client.me()["name"])
-    if as_json:
-        print_items(found)
-        return
+    finish_if_json(found)
     rows = [
         [
             *(token["id"], token["user"], "built in" if token["built_in"] else token["label"], token["node"]),
@@ -73,40 +57,30 @@ def _expiry(moment: str | None) -> str:
     return "expired" if datetime.fromisoformat(moment) < datetime.now(UTC) else wording.local_time(moment)
 
 
-@tokens.command("add")
+@command(
+    "fairgrant tokens add --user ana --label laptop --expires-in 90d",
+    "fairgrant tokens add --node gpu1 > gpu1.token",
+    under=tokens,
+    name="add",
+    json=True,
+)
 @_user_option
 @click.option("--label", metavar="TEXT", help="What it is for.")
 @expiry_option
 @click.option("--node", metavar="NAME", help="Make an agent's token that serves this node alone. For admins.")
-@json_option
-@url_option
-def add_token(
-    user: str | None, label: str | None, expires_in: float | None, node: str | None, as_json: bool
-) -> None:
-    """Make another token, and print it.
-
-    \b
-    Examples:
-      fairgrant tokens add --user ana --label laptop --expires-in 90d
-      fairgrant tokens add --node gpu1 > gpu1.token
-    """
+def add_token(user: str | None, label: str | None, expires_in: float | None, node: str | None) -> None:
+    """Make another token, and print it."""
     client = connect()
     owner = user or ("agent" if node else client.me()["name"])
     token = client.add_token(owner, label=label, expires_in=expires_in, node=node)
-    hand_over(client, token, node or owner, as_json)
+    hand_over(client, token, node or owner)
 
 
-@tokens.command("remove")
+@command("fairgrant tokens remove 4 --user ana", under=tokens, name="remove")
 @click.argument("token_id", metavar="ID", type=click.IntRange(1))
 @_user_option
-@url_option
 def remove_token(token_id: int, user: str | None) -> None:
-    """Revoke a token, by the id that `tokens` lists.
-
-    \b
-    Example:
-      fairgrant tokens remove 4 --user ana
-    """
+    """Revoke a token, by the id that `tokens` lists."""
     client = connect()
     owner = user or next((each["user"] for each in client.tokens() if each["id"] == token_id), None)
     client.remove_token(owner or client.me()["name"], token_id)

@@ -9,25 +9,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairgrant.api import units, wording
-from fairgrant.cli.shared.options import (
-    Parsed,
-    connect,
-    has_subcommand,
-    json_option,
-    limit_option,
-    split_names,
-    url_option,
-)
-from fairgrant.cli.shared.output import print_items, print_json, print_limited, print_table
+from fairgrant.cli.shared.commands import command, group
+from fairgrant.cli.shared.options import Parsed, connect, limit_option, split_names
+from fairgrant.cli.shared.output import finish_if_json, print_limited, print_table
 
 if TYPE_CHECKING:
     from fairgrant.api.features.operations import AuditEntry, SettingsInfo
 
 
 def _keep(text: str) -> float | str:
-    return (
-        "forever" if text.strip().lower().replace(" ", "") == "forever" else units.parse_long_duration(text)
-    )
+    is_forever = text.strip().lower().replace(" ", "") == "forever"
+    return "forever" if is_forever else units.parse_long_duration(text)
 
 
 def _count(text: str) -> int:
@@ -48,22 +40,15 @@ def _limit(name: str, parse: Callable[[str], int]) -> Parsed:
 _KEEP = Parsed("duration", _keep)
 
 
-@click.group(invoke_without_command=True)
-@json_option
-@url_option
-def settings(as_json: bool) -> None:
-    """Show or change retention, users' limits and the hosts for webhooks.
-
-    \b
-    Examples:
-      fairgrant settings
-      fairgrant settings set --keep-jobs 90d --max-stored-bytes 10G
-    """
-    if not has_subcommand(as_json):
-        (print_json if as_json else _print_settings)(connect().settings())
+@group("fairgrant settings", "fairgrant settings set --keep-jobs 90d --max-stored-bytes 10G")
+def settings() -> None:
+    """Show or change retention, users' limits and the hosts for webhooks."""
+    _print_settings(connect().settings())
 
 
 def _print_settings(found: SettingsInfo) -> None:
+    finish_if_json(found)
+
     def span(seconds: float | None, otherwise: str = "forever") -> str:
         return units.format_duration(seconds) if seconds else otherwise
 
@@ -82,7 +67,14 @@ def _print_settings(found: SettingsInfo) -> None:
     print_table(["SETTING", "VALUE"], rows, wrap=["VALUE"])
 
 
-@settings.command("set")
+@command(
+    "fairgrant settings set --keep-jobs 90d --keep-logs 14d",
+    "fairgrant settings set --max-stored-bytes 10G --max-stored-bytes ana=1T",
+    "fairgrant settings set --allow-webhook hooks.example.org",
+    under=settings,
+    name="set",
+    json=True,
+)
 @click.option("--keep-jobs", type=_KEEP, help="Prune jobs this long after their end, or keep them forever.")
 @click.option("--keep-logs", type=_KEEP, help="Prune their logs sooner.")
 @click.option("--keep-audit", type=_KEEP, help="Prune the audit's entries.")
@@ -102,19 +94,8 @@ def _print_settings(found: SettingsInfo) -> None:
     "--allow-webhook", metavar="HOST[:PORT]", multiple=True, help="Let webhooks go there. Repeatable."
 )
 @click.option("--forbid-webhook", metavar="HOST[:PORT]", multiple=True, help="Undo that. Repeatable.")
-@json_option
-@url_option
-def set_settings(
-    allow_webhook: Sequence[str], forbid_webhook: Sequence[str], as_json: bool, **given: Any
-) -> None:
-    """Change the settings that are named. They hold at once, and through restarts.
-
-    \b
-    Examples:
-      fairgrant settings set --keep-jobs 90d --keep-logs 14d
-      fairgrant settings set --max-stored-bytes 10G --max-stored-bytes ana=1T
-      fairgrant settings set --allow-webhook hooks.example.org
-    """
+def set_settings(allow_webhook: Sequence[str], forbid_webhook: Sequence[str], **given: Any) -> None:
+    """Change the settings that are named. They hold at once, and through restarts."""
     changes: dict[str, Any] = {
         name: dict(value) if isinstance(value, tuple) else None if value == "forever" else value
         for name, value in given.items()
@@ -124,34 +105,20 @@ def set_settings(
         raise click.UsageError("say what to change; --help lists the settings")
     client = connect()
     if allow_webhook or forbid_webhook:
-        hosts, forbidden = (
-            client.settings()["webhook_hosts"],
-            {host.lower() for host in split_names(forbid_webhook)},
-        )
+        hosts = client.settings()["webhook_hosts"]
+        forbidden = {host.lower() for host in split_names(forbid_webhook)}
         if unknown := forbidden.difference(hosts):
-            raise click.UsageError(
-                f"{min(unknown)!r:.80} is not among the hosts; `fairgrant settings` lists them"
-            )
-        changes["webhook_hosts"] = [host for host in hosts if host not in forbidden] + split_names(
-            allow_webhook
-        )
-    (print_json if as_json else _print_settings)(client.set_settings(**changes))
+            host = min(unknown)
+            raise click.UsageError(f"{host!r:.80} is not among the hosts; `fairgrant settings` lists them")
+        changes["webhook_hosts"] = [it for it in hosts if it not in forbidden] + split_names(allow_webhook)
+    _print_settings(client.set_settings(**changes))
 
 
-@click.command()
-@json_option
-@url_option
-def limits(as_json: bool) -> None:
-    """List waiting jobs and stored bytes beside their limits: yours, or everyone's for an admin.
-
-    \b
-    Example:
-      fairgrant limits
-    """
+@command("fairgrant limits", json=True)
+def limits() -> None:
+    """List waiting jobs and stored bytes beside their limits: yours, or everyone's for an admin."""
     found = connect().limits()
-    if as_json:
-        print_items(found)
-        return
+    finish_if_json(found)
     figures = ["WAITING", "MAX-WAITING", "STORED", "MAX-STORED"]
     rows = [
         [
@@ -164,48 +131,21 @@ def limits(as_json: bool) -> None:
     print_table(["USER", *figures], rows, right=figures)
 
 
-@click.command()
+@command("fairgrant audit --action queue -n 20", json=True)
 @click.option("--user", metavar="NAME", help="Only changes by this admin.")
 @click.option("--action", metavar="ACTION", help="Like queue.set, or queue for all of them.")
 @click.option("--subject", metavar="NAME", help="Only changes to this queue, node, user or job.")
 @limit_option
-@json_option
-@url_option
-def audit(
-    user: str | None, action: str | None, subject: str | None, limit: int | None, as_json: bool
-) -> None:
-    """List what admins have changed, newest first.
-
-    \b
-    Example:
-      fairgrant audit --action queue -n 20
-    """
-    client = connect()
-
-    def fetch(most: int | None) -> list[AuditEntry]:
-        return client.audit(user=user, action=action, subject=subject, limit=most)
-
-    if as_json:
-        print_items(fetch(limit))
-    else:
-        print_limited(fetch, limit, _print_audit)
+def audit(limit: int | None, **filters: str | None) -> None:
+    """List what admins have changed, newest first."""
+    print_limited(lambda most: connect().audit(limit=most, **filters), limit, _print_audit)
 
 
 def _print_audit(entries: list[AuditEntry]) -> None:
-    rows = [
-        [
-            *(
-                wording.local_time(entry["at"]),
-                entry["user"],
-                entry["address"],
-                entry["action"],
-                entry["subject"],
-            ),
-            " ".join(
-                f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in entry["detail"].items()
-            ),
-        ]
-        for entry in entries
-    ]
+    def row(it: AuditEntry) -> list[object]:
+        detail = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in it["detail"].items())
+        when = wording.local_time(it["at"])
+        return [when, it["user"], it["address"], it["action"], it["subject"], " ".join(detail)]
+
     headings = ["WHEN", "USER", "FROM", "ACTION", "SUBJECT", "DETAIL"]
-    print_table(headings, rows, wrap=["DETAIL"], optional=["FROM"], empty="No changes.")
+    print_table(headings, map(row, entries), wrap=["DETAIL"], optional=["FROM"], empty="No changes.")

@@ -7,28 +7,30 @@ import click
 
 from fairgrant.api.features.operations import Check
 from fairgrant.api.units import format_size
-from fairgrant.cli.shared.options import LONG_DURATION, connect, json_option, url_option
-from fairgrant.cli.shared.output import counted, note, print_items, print_json, print_table, printable
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import LONG_DURATION, connect, storage_options
+from fairgrant.cli.shared.output import (
+    counted,
+    finish_if_json,
+    note,
+    print_json,
+    print_table,
+    printable,
+    wants_json,
+)
 from fairgrant.client.errors import Refused
 from fairgrant.connection import local
 
 
-@click.command()
-@json_option
-@url_option
-def doctor(as_json: bool) -> None:
-    """Check the way to the server, the token, and the cluster. The exit status is 1 if a check fails.
-
-    \b
-    Example:
-      fairgrant doctor
-    """
+@command("fairgrant doctor", json=True)
+def doctor() -> None:
+    """Check the way to the server, the token, and the cluster. The exit status is 1 if a check fails."""
     try:
         checks = connect().doctor()
     except Refused as error:
         checks = [Check(name="settings", verdict="failed", message=error.detail)]
-    if as_json:
-        print_items(checks)
+    if wants_json():
+        print_json({"items": checks})
     else:
         rows = [[check["name"], check["verdict"], check["message"]] for check in checks]
         print_table(["CHECK", "OUTCOME", "FINDING"], rows, wrap=["FINDING"])
@@ -36,17 +38,12 @@ def doctor(as_json: bool) -> None:
         raise SystemExit(1)
 
 
-@click.command()
+@command("fairgrant backup /backups/fairgrant-$(date +%F).tar.gz")
 @click.argument("file", type=click.Path(dir_okay=False, readable=False, allow_dash=True))
-@url_option
 def backup(file: str) -> None:
     """Write the database and the logs to a file, or with - to standard output, while the server runs.
 
     The file holds jobs' environments, so keep it private. It replaces an older one only once whole.
-
-    \b
-    Example:
-      fairgrant backup /backups/fairgrant-$(date +%F).tar.gz
     """
     target, name = (sys.stdout.buffer, "standard output") if file == "-" else (file, file)
     if file == "-" and sys.stdout.isatty():
@@ -58,20 +55,9 @@ def backup(file: str) -> None:
     note(f"Wrote {name} ({format_size(size)}).")
 
 
-@click.command()
+@command("fairgrant restore fairgrant.tar.gz --data /var/lib/fairgrant", url=False)
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
-@click.option(
-    "--data",
-    type=click.Path(file_okay=False, path_type=Path),
-    envvar="FAIRGRANT_DATA",
-    help="The data folder that the server will have. [default: ~/.local/share/fairgrant]",
-)
-@click.option(
-    "--database",
-    metavar="URL",
-    envvar="FAIRGRANT_DATABASE",
-    help="An empty one. [default: SQLite in the data folder]",
-)
+@storage_options("The data folder that the server will have.", "An empty one.")
 @click.option(
     "--hold/--no-hold",
     default=True,
@@ -87,10 +73,6 @@ def restore(file: str, data: Path | None, database: str | None, hold: bool, keep
     """Make a cluster from a backup, before its server starts. Either database takes a backup of either.
 
     A FILE of - is standard input.
-
-    \b
-    Example:
-      fairgrant restore fairgrant.tar.gz --data /var/lib/fairgrant
     """
     from fairgrant.features.backups import archive as backups
     from fairgrant.store.database import StoreError
@@ -117,24 +99,16 @@ def restore(file: str, data: Path | None, database: str | None, hold: bool, keep
     note("Start the server with the same --data and --database.")
 
 
-@click.command()
+@command("fairgrant prune --older-than 90d --dry-run", json=True)
 @click.option("--older-than", type=LONG_DURATION, required=True, help="From a job's end.")
 @click.option("--logs-only", is_flag=True, help="Keep the jobs and their attempts.")
 @click.option("--dry-run", is_flag=True, help="Only say how much would go.")
-@json_option
-@url_option
-def prune(older_than: float, logs_only: bool, dry_run: bool, as_json: bool) -> None:
+def prune(older_than: float, logs_only: bool, dry_run: bool) -> None:
     """Remove old jobs and their logs. Reports keep their usage.
 
     To have this done all the time, use `fairgrant settings set --keep-jobs`.
-
-    \b
-    Example:
-      fairgrant prune --older-than 90d --dry-run
     """
     gone = connect().prune(older_than, logs_only=logs_only, dry_run=dry_run)
-    if as_json:
-        print_json(gone)
-        return
+    finish_if_json(gone)
     what = f"{'the logs of ' if logs_only else ''}{counted(gone['jobs'], 'job')}"
     note(f"{'Would prune' if dry_run else 'Pruned'} {what} ({format_size(gone['bytes'])}).")

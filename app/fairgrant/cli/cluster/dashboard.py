@@ -7,48 +7,29 @@ import click
 
 from fairgrant.api import wording
 from fairgrant.api.units import format_amount, format_queue
-from fairgrant.cli.shared.options import MOMENT, connect, json_option, url_option
-from fairgrant.cli.shared.output import print_items, print_table, say
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import MOMENT, choice, connect
+from fairgrant.cli.shared.output import finish_if_json, print_table, say
 
 
-@click.command()
+@command("fairgrant dashboard --open")
 @click.option("--open", "launch", is_flag=True, help="Open it in a browser too.")
-@url_option
 def dashboard(launch: bool) -> None:
-    """Print a link that signs you in to the dashboard, once and within 10 minutes.
-
-    \b
-    Example:
-      fairgrant dashboard --open
-    """
+    """Print a link that signs you in to the dashboard, once and within 10 minutes."""
     link = connect().sign_in_link()
     say(link)
     if launch:
         click.launch(link)
 
 
-@click.command()
+@command("fairgrant history --since 1d", "fairgrant history --by queue --resource gpu", json=True)
 @click.option(
     "--since", type=MOMENT, help="A date, a time, or how long ago; 1h by default. Longer is coarser."
 )
-@click.option(
-    "--by",
-    type=click.Choice(["queue", "user"], case_sensitive=False),
-    help="List use against fair share instead.",
-)
+@click.option("--by", type=choice("queue", "user"), help="List use against fair share instead.")
 @click.option("--resource", metavar="NAME", default="cpu", show_default=True, help="The one to list.")
-@json_option
-@url_option
-def history(
-    since: datetime | None, by: Literal["queue", "user"] | None, resource: str, as_json: bool
-) -> None:
-    """List use, waiting work and the fairness index over time, oldest first.
-
-    \b
-    Examples:
-      fairgrant history --since 1d
-      fairgrant history --by queue --resource gpu
-    """
+def history(since: datetime | None, by: Literal["queue", "user"] | None, resource: str) -> None:
+    """List use, waiting work and the fairness index over time, oldest first."""
     resource = resource.strip().lower()
 
     def amount(value: float) -> str:
@@ -56,22 +37,16 @@ def history(
 
     if by:
         shares = connect().share_history(by=by, resource=resource, since=since)
-        if as_json:
-            return print_items(shares)
+        finish_if_json(shares)
+        named = format_queue if by == "queue" else str
         rows = [
-            [
-                wording.local_time(point["at"]),
-                format_queue(name) if by == "queue" else name,
-                amount(used),
-                amount(point["fair_share"][name]),
-            ]
+            [wording.local_time(point["at"]), named(name), amount(used), amount(point["fair_share"][name])]
             for point in shares
             for name, used in sorted(point["used"].items())
         ]
         return print_table(["TIME", by.upper(), "USED", "FAIR SHARE"], rows)
     points = connect().history(since=since)
-    if as_json:
-        return print_items(points)
+    finish_if_json(points)
     rows = [
         [
             wording.local_time(point["at"]),

@@ -10,8 +10,9 @@ import click
 from fairgrant.api import wording
 from fairgrant.api.units import format_amount, format_duration
 from fairgrant.cli.cluster.pools import print_failure, seconds_until
-from fairgrant.cli.shared.options import connect, has_subcommand, json_option, url_option
-from fairgrant.cli.shared.output import note, print_items, print_table, say
+from fairgrant.cli.shared.commands import command, group
+from fairgrant.cli.shared.options import connect
+from fairgrant.cli.shared.output import finish_if_json, note, print_table, say
 
 if TYPE_CHECKING:
     from fairgrant.api.views import GpuInfo, NodeInfo
@@ -21,25 +22,13 @@ _USUAL = ("cpu", "memory", "gpu")
 _names = click.argument("names", metavar="NODE...", nargs=-1, required=True)
 
 
-@click.group(invoke_without_command=True)
+@group("fairgrant nodes", "fairgrant nodes drain gpu1")
 @click.option("--all", "-a", is_flag=True, help="Also those that are offline.")
-@json_option
-@url_option
-def nodes(all: bool, as_json: bool) -> None:
-    """List nodes, with what is granted of what they offer, and any quarantines.
-
-    \b
-    Examples:
-      fairgrant nodes
-      fairgrant nodes drain gpu1
-    """
-    if has_subcommand(as_json):
-        return
+def nodes(all: bool) -> None:
+    """List nodes, with what is granted of what they offer, and any quarantines."""
     client = connect()
     found = client.nodes(all=all)
-    if as_json:
-        print_items(found)
-        return
+    finish_if_json(found)
     pools = client.pools()
     any_ends = any(node["ends_at"] for node in found)
     print_table(
@@ -59,11 +48,11 @@ def nodes(all: bool, as_json: bool) -> None:
 
 
 def _row(node: NodeInfo) -> list[object]:
-    others = [f"{name} {_use(node, name)}" for name in node["capacity"] if name not in _USUAL]
+    others = [f"{name} {use_of(node, name)}" for name in node["capacity"] if name not in _USUAL]
     return [
         node["name"],
         node["state"],
-        *(_use(node, name) for name in _USUAL),
+        *(use_of(node, name) for name in _USUAL),
         node["grants"],
         wording.lasted(node["last_seen_at"]),
         node["accounts"],
@@ -79,10 +68,12 @@ def _time_left(node: NodeInfo) -> str | None:
     return format_duration(round(seconds_until(node["ends_at"])))
 
 
-def _use(node: NodeInfo, resource: str) -> str | None:
-    capacity, used = node["capacity"].get(resource), node["used"].get(resource, 0)
-    if not capacity:
-        return None
+def use_of(node: NodeInfo, resource: str) -> str | None:
+    capacity = node["capacity"].get(resource)
+    return part_of(resource, node["used"].get(resource, 0), capacity) if capacity else None
+
+
+def part_of(resource: str, used: float, capacity: float) -> str:
     return f"{format_amount(resource, used) if used else 0}/{format_amount(resource, capacity)}"
 
 
@@ -106,20 +97,11 @@ def _print_troubles(node: NodeInfo) -> None:
         say(f"  To lift it now: fairgrant nodes resume {node['name']}")
 
 
-@nodes.command()
-@json_option
-@url_option
-def gpus(as_json: bool) -> None:
-    """List each GPU, with the jobs that hold it, how busy it is and its memory.
-
-    \b
-    Example:
-      fairgrant nodes gpus
-    """
+@command("fairgrant nodes gpus", under=nodes, json=True)
+def gpus() -> None:
+    """List each GPU, with the jobs that hold it, how busy it is and its memory."""
     found = [(node["name"], device) for node in connect().nodes() for device in node["gpus"]]
-    if as_json:
-        print_items([{"node": name, **device} for name, device in found])
-        return
+    finish_if_json([{"node": name, **device} for name, device in found])
     print_table(
         ["NODE", "GPU", "MODEL", "GRANTED", "BUSY", "MEMORY", "JOBS"],
         [[name, *_device_cells(device)] for name, device in found],
@@ -131,61 +113,39 @@ def gpus(as_json: bool) -> None:
 
 
 def _device_cells(device: GpuInfo) -> list[object]:
-    sizes = [
-        format_amount("memory", size)
-        for size in (device["memory_used"], device["memory"])
-        if size is not None
-    ]
+    sizes = [size for size in (device["memory_used"], device["memory"]) if size is not None]
     return [
         device["name"],
         device["model"],
         f"{device['granted']:g}",
         None if device["busy"] is None else f"{device['busy']:.0%}",
-        "/".join(sizes),
+        "/".join(format_amount("memory", size) for size in sizes),
         ", ".join(f"{each['job']} ({each['owner']}, {each['granted']:g})" for each in device["holders"]),
     ]
 
 
-@nodes.command()
+@command("fairgrant nodes drain gpu1 gpu2", under=nodes)
 @_names
-@url_option
 def drain(names: Sequence[str]) -> None:
-    """Let running tasks finish, and start no more.
-
-    \b
-    Example:
-      fairgrant nodes drain gpu1 gpu2
-    """
+    """Let running tasks finish, and start no more."""
     client = connect()
     for name in names:
         note(f"Node {name} is {client.drain_node(name)['state']}.")
 
 
-@nodes.command()
+@command("fairgrant nodes resume gpu1", under=nodes)
 @_names
-@url_option
 def resume(names: Sequence[str]) -> None:
-    """End a drain, lift any quarantine, and try missing accounts again.
-
-    \b
-    Example:
-      fairgrant nodes resume gpu1
-    """
+    """End a drain, lift any quarantine, and try missing accounts again."""
     client = connect()
     for name in names:
         note(f"Node {name} is {client.resume_node(name)['state']}.")
 
 
-@nodes.command()
+@command("fairgrant nodes remove old1", under=nodes)
 @_names
-@url_option
 def remove(names: Sequence[str]) -> None:
-    """Forget nodes that are lost or offline.
-
-    \b
-    Example:
-      fairgrant nodes remove old1
-    """
+    """Forget nodes that are lost or offline."""
     client = connect()
     for name in names:
         client.remove_node(name)

@@ -13,44 +13,25 @@ import click
 
 from fairgrant.api import wording
 from fairgrant.api.units import format_duration, format_resources
-from fairgrant.cli.shared.options import (
-    NUMBER,
-    PAIR,
-    SIZE,
-    SPAN,
-    connect,
-    has_subcommand,
-    json_option,
-    split_names,
-    url_option,
-)
-from fairgrant.cli.shared.output import counted, note, print_items, print_json, print_table, say
+from fairgrant.cli.shared.commands import command, group
+from fairgrant.cli.shared.options import NUMBER, PAIR, SIZE, SPAN, connect, split_names
+from fairgrant.cli.shared.output import counted, finish_if_json, note, print_table, say
 from fairgrant.client.errors import Refused
 
 if TYPE_CHECKING:
-    from fairgrant.api.features.pools import PoolInfo
+    from fairgrant.api.features.pools import AllocationInfo, PoolInfo
 
 _USUAL = ("cpu", "memory", "gpu")
 _MAPS = ("resources", "labels")
 
 
-@click.group(invoke_without_command=True)
-@json_option
-@url_option
-def pools(as_json: bool) -> None:
-    """List pools, which start agents as Slurm jobs while work waits.
-
-    \b
-    Examples:
-      fairgrant pools
-      fairgrant pools set hpc --cpu 16 --memory 64G --time-limit 4h -- --partition=short
-    """
-    if has_subcommand(as_json):
-        return
+@group(
+    "fairgrant pools", "fairgrant pools set hpc --cpu 16 --memory 64G --time-limit 4h -- --partition=short"
+)
+def pools() -> None:
+    """List pools, which start agents as Slurm jobs while work waits."""
     found = connect().pools()
-    if as_json:
-        print_items(found)
-        return
+    finish_if_json(found)
     print_table(
         ["NAME", "STATE", "RUNNING", "QUEUED", "MAX", "AGENT", "TIME", "PROVIDER", "LABELS"],
         map(_row, found),
@@ -93,21 +74,12 @@ def print_failure(pool: PoolInfo) -> None:
         say(f"  The next try is in {format_duration(wait)}. To try now: fairgrant pools retry {pool['name']}")
 
 
-@pools.command()
+@command("fairgrant pools show hpc", under=pools, json=True)
 @click.argument("name")
-@json_option
-@url_option
-def show(name: str, as_json: bool) -> None:
-    """Describe a pool, and list its allocations.
-
-    \b
-    Example:
-      fairgrant pools show hpc
-    """
+def show(name: str) -> None:
+    """Describe a pool, and list its allocations."""
     pool = connect().pool(name)
-    if as_json:
-        print_json(pool)
-        return
+    finish_if_json(pool)
     facts = {
         "Pool": f"{pool['name']} ({pool['provider']}), {pool['state']}",
         "Agents": f"{pool['running']} running and {pool['queued']} queued, of at most {pool['max_agents']}",
@@ -128,23 +100,23 @@ def show(name: str, as_json: bool) -> None:
     print_failure(pool)
     if pool["allocations"]:
         say()
-        print_table(
-            ["ID", "NODE", "STATE", "SUBMITTED", "RAN", "DETAIL"],
-            [
-                [
-                    *(each["id"], each["node"], each["state"], wording.local_time(each["submitted_at"])),
-                    wording.lasted(each["started_at"], each["ended_at"]),
-                    each["detail"],
-                ]
-                for each in pool["allocations"]
-            ],
-            right=["ID", "RAN"],
-            wrap=["DETAIL"],
-            optional=["SUBMITTED", "RAN"],
-        )
+        headings = ["ID", "NODE", "STATE", "SUBMITTED", "RAN", "DETAIL"]
+        rows = map(_allocation_row, pool["allocations"])
+        print_table(headings, rows, right=["ID", "RAN"], wrap=["DETAIL"], optional=["SUBMITTED", "RAN"])
 
 
-@pools.command("set")
+def _allocation_row(it: AllocationInfo) -> list[object]:
+    submitted, ran = wording.local_time(it["submitted_at"]), wording.lasted(it["started_at"], it["ended_at"])
+    return [it["id"], it["node"], it["state"], submitted, ran, it["detail"]]
+
+
+@command(
+    "fairgrant pools set hpc --cpu 16 --memory 64G --time-limit 4h -- --partition=short --account=lab",
+    "fairgrant pools set hpc --max-agents 20",
+    under=pools,
+    name="set",
+    json=True,
+)
 @click.argument("name")
 @click.argument("arguments", metavar="[-- SBATCH_OPTION...]", nargs=-1)
 @click.option("--cpu", type=NUMBER, help="Cores of each agent (default 1).")
@@ -169,24 +141,13 @@ def show(name: str, as_json: bool) -> None:
 @click.option(
     "--unset", metavar="SETTING", multiple=True, help="Restore a default, like memory or labels.disk."
 )
-@json_option
-@url_option
-def set_pool(
-    name: str, arguments: Sequence[str], unset: Sequence[str], as_json: bool, **options: Any
-) -> None:
+def set_pool(name: str, arguments: Sequence[str], unset: Sequence[str], **options: Any) -> None:
     """Create a pool, or change the settings that you name and keep the rest.
 
     Options after -- go to sbatch, and replace any that were set before.
-
-    \b
-    Examples:
-      fairgrant pools set hpc --cpu 16 --memory 64G --time-limit 4h -- --partition=short --account=lab
-      fairgrant pools set hpc --max-agents 20
     """
     client = connect()
-    old: Any = next(
-        (each for each in client.pools() if each["name"] == name and each["state"] != "removing"), {}
-    )
+    old: Any = next((it for it in client.pools() if it["name"] == name and it["state"] != "removing"), {})
     maps = {key: dict(old.get(key, {})) for key in _MAPS}
     changes: dict[str, Any] = {}
     for setting in split_names(unset):
@@ -196,16 +157,15 @@ def set_pool(
             changes[key] = None
             maps.get(key, {}).clear()
         elif maps.get(key, {}).pop(entry, None) is None:
-            raise Refused(f"pool {name} has no {setting} to unset")
+            raise Refused(f"pool {name} has no {setting} to unset; see `fairgrant pools show`")
     maps["resources"] |= {key.lower(): amount for key, amount in options.pop("resources")}
     maps["resources"] |= {key: amount for key in _USUAL if (amount := options.pop(key)) is not None}
     maps["labels"] |= dict(options.pop("labels"))
     changes |= {key: value for key, value in maps.items() if value != old.get(key, {})}
     changes |= {key: value for key, value in options.items() if value is not None}
     pool = client.set_pool(name, **(changes | ({"arguments": list(arguments)} if arguments else {})))
-    if as_json:
-        print_json(pool)
-    elif pool["max_agents"]:
+    finish_if_json(pool)
+    if pool["max_agents"]:
         size, lasting = format_resources(pool["resources"]), format_duration(pool["time_limit"])
         agents = counted(pool["max_agents"], "agent")
         note(f"Pool {name} starts up to {agents} of {size}, for {lasting} each, while work waits.")
@@ -213,31 +173,19 @@ def set_pool(
         note(f"Pool {name} is paused.")
 
 
-@pools.command()
+@command("fairgrant pools retry hpc", under=pools)
 @click.argument("name")
-@url_option
 def retry(name: str) -> None:
-    """Forget a pool's failures, so that it submits without waiting.
-
-    \b
-    Example:
-      fairgrant pools retry hpc
-    """
+    """Forget a pool's failures, so that it submits without waiting."""
     connect().retry_pool(name)
     note(f"Pool {name} tries again as soon as work waits.")
 
 
-@pools.command()
+@command("fairgrant pools remove hpc", under=pools)
 @click.argument("name")
 @click.option("--force", is_flag=True, help="Wait neither for running tasks nor for Slurm.")
-@url_option
 def remove(name: str, force: bool) -> None:
-    """Cancel a pool's queued jobs, let its running tasks finish, and forget it.
-
-    \b
-    Example:
-      fairgrant pools remove hpc
-    """
+    """Cancel a pool's queued jobs, let its running tasks finish, and forget it."""
     client = connect()
     client.remove_pool(name, force=force)
     lingers = any(each["name"] == name for each in client.pools())

@@ -16,15 +16,8 @@ _HEADINGS = ("QUEUE", "WEIGHT", "POLICY", "MIN", "MAX", "USED", "DEMAND", "FAIR 
 _DURATIONS = ("preempt_after", "half_life")
 _INHERITED = ("preempt_after", "preempt_threshold", "half_life", "backfill")
 # These bind a queue whatever its own setting says.
-_CUMULATIVE = (
-    "max",
-    "max_task",
-    "max_running_jobs",
-    "max_running_jobs_per_user",
-    "protected",
-    "submitters",
-    "admins",
-)
+_LIMITS = ("max", "max_task", "max_running_jobs", "max_running_jobs_per_user")
+_CUMULATIVE = (*_LIMITS, "protected", "submitters", "admins")
 
 
 def _amounts(amounts: Mapping[str, Any], *, zeros: bool = True) -> str:

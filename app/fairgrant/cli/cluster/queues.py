@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fairgrant.cli.cluster import queue_text
-from fairgrant.cli.shared.options import (
-    DURATION,
-    NUMBER,
-    PAIR,
-    Parsed,
-    connect,
-    has_subcommand,
-    json_option,
-    url_option,
-)
-from fairgrant.cli.shared.output import note, print_items, print_json, printable, say
+from fairgrant.cli.shared.commands import command, group
+from fairgrant.cli.shared.options import DURATION, NUMBER, PAIR, Decorator, Parsed, connect, into_meta
+from fairgrant.cli.shared.output import JSON_FLAG, finish_if_json, note, printable, say, wants_json
 from fairgrant.client.errors import Refused, Unavailable
 
 if TYPE_CHECKING:
@@ -29,48 +21,26 @@ if TYPE_CHECKING:
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show the difference and change nothing.")
 _NAMES = Parsed("names", lambda text: text.replace(",", " ").split())
 _COUNT = click.IntRange(min=0)
-_Command = TypeVar("_Command", bound=Callable[..., None])
 
 
-@click.group(invoke_without_command=True)
-@url_option
-@json_option
-def queues(as_json: bool) -> None:
-    """List the tree of queues, or configure it with a command below.
-
-    \b
-    Example:
-      fairgrant queues
-      fairgrant queues set bio --weight 2 --min gpu=4
-    """
-    if has_subcommand(as_json):
-        return
+@group("fairgrant queues", "fairgrant queues set bio --weight 2 --min gpu=4")
+def queues() -> None:
+    """List the tree of queues, or configure it with a command below."""
     found = connect().queues()
-    if as_json:
-        print_items(found)
-    else:
-        queue_text.print_tree(found)
+    finish_if_json(found)
+    queue_text.print_tree(found)
 
 
-@queues.command()
+@command("fairgrant queues show bio.align", under=queues, json=True)
 @click.argument("path")
-@url_option
-@json_option
-def show(path: str, as_json: bool) -> None:
-    """Describe one queue: its settings, use and shares.
-
-    \b
-    Example:
-      fairgrant queues show bio.align
-    """
+def show(path: str) -> None:
+    """Describe one queue: its settings, use and shares."""
     client = connect()
     queue = client.queue(path)
-    if as_json:
-        print_json(queue)
-    else:
-        names = queue["path"].split(".")
-        above = [client.queue(".".join(names[:depth])) for depth in range(len(names) - 1, 0, -1)]
-        queue_text.print_queue(queue, above)
+    finish_if_json(queue)
+    names = queue["path"].split(".")
+    above = [client.queue(".".join(names[:depth])) for depth in range(len(names) - 1, 0, -1)]
+    queue_text.print_queue(queue, above)
 
 
 def _amounts(_: click.Context, param: click.Parameter, given: Sequence[str]) -> dict[str, str] | None:
@@ -78,7 +48,7 @@ def _amounts(_: click.Context, param: click.Parameter, given: Sequence[str]) -> 
     return {name.lower(): amount for name, amount in pairs} or None
 
 
-def _amounts_option(name: str, text: str) -> Callable[[_Command], _Command]:
+def _amounts_option(name: str, text: str) -> Decorator:
     return click.option(name, metavar="NAME=AMOUNT", multiple=True, callback=_amounts, help=text)
 
 
@@ -86,11 +56,17 @@ def _names(_ctx: click.Context, _param: click.Parameter, given: Sequence[list[st
     return [name for names in given for name in names] if given else None
 
 
-def _names_option(name: str, text: str) -> Callable[[_Command], _Command]:
+def _names_option(name: str, text: str) -> Decorator:
     return click.option(name, type=_NAMES, multiple=True, callback=_names, help=text)
 
 
-@queues.command("set")
+@command(
+    "fairgrant queues set bio --weight 2 --min gpu=4 --max cpu=50% --preempt-after 5m",
+    "fairgrant queues set bio --unset max.cpu",
+    under=queues,
+    name="set",
+    json=True,
+)
 @click.argument("path")
 @click.option("--weight", type=NUMBER, help="Its share beside its siblings' (default 1).")
 @click.option("--policy", metavar="NAME", help="drf (the default), fair, fifo or a registered policy.")
@@ -111,16 +87,8 @@ def _names_option(name: str, text: str) -> Callable[[_Command], _Command]:
 @click.option("--parent/--no-parent", default=None, help="Hold queues and no jobs, even without children.")
 @click.option("--unset", metavar="SETTING", multiple=True, help="Restore a default, like max or max.cpu.")
 @_dry_run_option
-@url_option
-@json_option
-def set_queue(path: str, unset: Sequence[str], dry_run: bool, as_json: bool, **options: Any) -> None:
-    """Create a queue, or change the settings that you name and keep the rest.
-
-    \b
-    Example:
-      fairgrant queues set bio --weight 2 --min gpu=4 --max cpu=50% --preempt-after 5m
-      fairgrant queues set bio --unset max.cpu
-    """
+def set_queue(path: str, unset: Sequence[str], dry_run: bool, **options: Any) -> None:
+    """Create a queue, or change the settings that you name and keep the rest."""
     from fairgrant.api.queues import QueueSettings, full_path
     from fairgrant.queuefiles._files import within
     from fairgrant.queuefiles._toml import check_memory_units
@@ -142,7 +110,7 @@ def set_queue(path: str, unset: Sequence[str], dry_run: bool, as_json: bool, **o
     if not dry_run:
         # A patch, so that what another admin changes meanwhile is kept.
         client.set_queue(path, **patch)
-    _report(changes, dry_run, as_json)
+    _report(changes, dry_run)
 
 
 def _patch(
@@ -168,78 +136,56 @@ def _patch(
     return patch
 
 
-@queues.command()
+@command("fairgrant queues remove bio.align bio", under=queues)
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@url_option
 def remove(paths: Sequence[str]) -> None:
-    """Remove queues that have no children and no live jobs.
-
-    \b
-    Example:
-      fairgrant queues remove bio.align bio
-    """
+    """Remove queues that have no children and no live jobs."""
     client = connect()
     for path in paths:
         client.remove_queue(path)
         note(f"Removed {path}.")
 
 
-@queues.command()
-@url_option
-@json_option
-def export(as_json: bool) -> None:
-    """Print every queue, placement rule and user's limit as TOML, which `apply` reads.
-
-    \b
-    Example:
-      fairgrant queues export > queues.toml
-    """
+@command("fairgrant queues export > queues.toml", under=queues, json=True)
+def export() -> None:
+    """Print every queue, placement rule and user's limit as TOML, which `apply` reads."""
     from fairgrant.queuefiles import to_toml
 
     configuration = connect().configuration()
-    if as_json:
-        print_json(configuration)
-    else:
-        click.echo(to_toml(configuration), nl=False)
+    finish_if_json(configuration)
+    click.echo(to_toml(configuration), nl=False)
 
 
-@queues.command()
+@command("fairgrant queues apply queues.toml --dry-run", under=queues, json=True)
 @click.argument("file")
 @_dry_run_option
-@url_option
-@json_option
-def apply(file: str, dry_run: bool, as_json: bool) -> None:
-    """Replace the whole configuration by a TOML file's. Queues that the file lacks are removed.
-
-    \b
-    Example:
-      fairgrant queues apply queues.toml --dry-run
-    """
+def apply(file: str, dry_run: bool) -> None:
+    """Replace the whole configuration by a TOML file's. Queues that the file lacks are removed."""
     from fairgrant.queuefiles import read_toml
 
     with _refusals():
         configuration = read_toml(file)
-    _report(_apply(connect(), configuration, file, dry_run)["changes"], dry_run, as_json)
+    _report(_apply(connect(), configuration, file, dry_run)["changes"], dry_run)
 
 
-@queues.command("import")
+@command(
+    "fairgrant queues import fair-scheduler.xml --dry-run",
+    "fairgrant queues import fair-scheduler.xml --toml > queues.toml",
+    under=queues,
+    name="import",
+)
 @click.argument("file")
 @_dry_run_option
 @click.option("--toml", "as_toml", is_flag=True, help="Only print the file as TOML. Needs no server.")
-@url_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON. With --dry-run, needs no server.")
-def import_file(file: str, dry_run: bool, as_toml: bool, as_json: bool) -> None:
-    """Import a YARN, MR1 or Spark allocation file. Queues that the file lacks are kept.
-
-    \b
-    Example:
-      fairgrant queues import fair-scheduler.xml --dry-run
-      fairgrant queues import fair-scheduler.xml --toml > queues.toml
-    """
+@click.option(
+    "--json", is_flag=True, help="Print JSON. With --dry-run, needs no server.", **into_meta(JSON_FLAG)
+)
+def import_file(file: str, dry_run: bool, as_toml: bool) -> None:
+    """Import a YARN, MR1 or Spark allocation file. Queues that the file lacks are kept."""
     from fairgrant.api.queues import QueueSettings
     from fairgrant.queuefiles import read_allocations, to_toml
 
-    if as_toml and as_json:
+    if as_toml and wants_json():
         raise click.UsageError("give --toml or --json, not both")
     with _refusals():
         imported = read_allocations(file)
@@ -247,11 +193,10 @@ def import_file(file: str, dry_run: bool, as_toml: bool, as_json: bool) -> None:
         _warn(imported.warnings)
         click.echo(to_toml(imported.configuration), nl=False)
         return
-    if dry_run and as_json:
+    if dry_run and wants_json():
         defaults = QueueSettings().model_dump()
         items = [{"path": path, **defaults, **own} for path, own in imported.configuration["queues"].items()]
-        print_json({"items": items, "warnings": imported.warnings})
-        return
+        finish_if_json({"items": items, "warnings": imported.warnings})
     try:
         client = connect()
         current = client.configuration()
@@ -262,11 +207,9 @@ def import_file(file: str, dry_run: bool, as_toml: bool, as_json: bool) -> None:
     with _refusals(f"{file}: "):
         merged = imported.over(current)
     result = _apply(client, {**merged.configuration, "based_on": current}, file, dry_run)
-    if as_json:
-        print_json({"items": result["queues"], "warnings": merged.warnings, "changes": result["changes"]})
-    else:
-        _warn(merged.warnings)
-        _report(result["changes"], dry_run, as_json=False)
+    finish_if_json({"items": result["queues"], "warnings": merged.warnings, "changes": result["changes"]})
+    _warn(merged.warnings)
+    _report(result["changes"], dry_run)
 
 
 @contextmanager
@@ -289,10 +232,8 @@ def _warn(warnings: Sequence[str]) -> None:
         note(f"Warning: {warning}")
 
 
-def _report(changes: Sequence[ConfigurationChange], dry_run: bool, as_json: bool) -> None:
-    if as_json:
-        print_json({"changes": changes})
-        return
+def _report(changes: Sequence[ConfigurationChange], dry_run: bool) -> None:
+    finish_if_json({"changes": changes})
     for line in queue_text.difference(changes):
         say(line)
     note(queue_text.summary(changes, dry_run))

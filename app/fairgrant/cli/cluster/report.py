@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from fairgrant.api.units import format_duration, format_queue
-from fairgrant.cli.shared.options import MOMENT, connect, json_option, url_option
-from fairgrant.cli.shared.output import print_items, print_table
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import MOMENT, choice, connect
+from fairgrant.cli.shared.output import finish_if_json, print_table, wants_json
 
 if TYPE_CHECKING:
     from fairgrant.api.views import ReportRow
@@ -19,41 +20,27 @@ if TYPE_CHECKING:
 _GIB = 2**30
 
 
-@click.command()
+@command(
+    "fairgrant report --since 30d --by user",
+    "fairgrant report --since 2026-03-01 --until 2026-04-01 --csv > march.csv",
+    json=True,
+)
 @click.option("--since", type=MOMENT, help="A date, a time, or how long ago; 7d by default.")
 @click.option("--until", type=MOMENT, help="The same; now by default. A date means its first moment.")
-@click.option(
-    "--by",
-    type=click.Choice(["queue", "user", "both"], case_sensitive=False),
-    default="both",
-    show_default=True,
-)
+@click.option("--by", type=choice("queue", "user", "both"), default="both", show_default=True)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with waits in seconds.")
-@json_option
-@url_option
 def report(
-    since: datetime | None,
-    until: datetime | None,
-    by: Literal["queue", "user", "both"],
-    as_csv: bool,
-    as_json: bool,
+    since: datetime | None, until: datetime | None, by: Literal["queue", "user", "both"], as_csv: bool
 ) -> None:
     """Sum up use and waits by queue and user.
 
     CPU-H and GIB-H are the core-hours and the memory that were granted. The USED columns are what the
     attempts that have ended really took. A wait lasts from a job's submit to its first grant.
-
-    \b
-    Examples:
-      fairgrant report --since 30d --by user
-      fairgrant report --since 2026-03-01 --until 2026-04-01 --csv > march.csv
     """
-    if as_csv and as_json:
+    if as_csv and wants_json():
         raise click.UsageError("give only one of --csv and --json")
     rows = connect().report(since=since, until=until, by=by)
-    if as_json:
-        print_items(rows)
-        return
+    finish_if_json(rows)
     keys: list[str] = ["queue", "user"] if by == "both" else [by]
     others = sorted({name for row in rows for name in row["granted_hours"]} - {"cpu", "memory"})
     (_print_csv if as_csv else _print_text)(rows, keys, others)
@@ -78,21 +65,15 @@ def _print_csv(rows: list[ReportRow], keys: list[str], others: list[str]) -> Non
 def _print_text(rows: list[ReportRow], keys: list[str], others: list[str]) -> None:
     figures = ["JOBS", "ATTEMPTS", "MEAN-WAIT", "MAX-WAIT", "CPU-H", "CPU-USED", "GIB-H", "GIB-USED"]
     figures += [f"{name.upper()}-HOURS" for name in others]
+
+    def cells(row: ReportRow) -> list[object]:
+        names = filter(None, (row["queue"] and format_queue(row["queue"]), row["user"]))
+        waits = (None if it is None else format_duration(it) for it in (row["mean_wait"], row["max_wait"]))
+        return [*names, row["jobs"], row["attempts"], *waits, *(f"{it:.2f}" for it in _hours(row, others))]
+
     print_table(
         [*map(str.upper, keys), *figures],
-        [
-            [
-                *(name for name in (row["queue"] and format_queue(row["queue"]), row["user"]) if name),
-                row["jobs"],
-                row["attempts"],
-                *(
-                    None if wait is None else format_duration(wait)
-                    for wait in (row["mean_wait"], row["max_wait"])
-                ),
-                *(f"{hours:.2f}" for hours in _hours(row, others)),
-            ]
-            for row in rows
-        ],
+        map(cells, rows),
         right=figures,
         wrap=["QUEUE"],
         optional=["ATTEMPTS", "MAX-WAIT", "GIB-USED", "GIB-H"],

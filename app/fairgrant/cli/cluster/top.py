@@ -20,7 +20,8 @@ from rich.live import Live
 from fairgrant.cli.cluster import top_view
 from fairgrant.cli.cluster.top_view import Snapshot
 from fairgrant.cli.jobs import bulk
-from fairgrant.cli.shared.options import DURATION, connect, url_option
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import DURATION, connect
 from fairgrant.client.client import Client
 from fairgrant.client.errors import FairgrantError
 
@@ -31,20 +32,14 @@ _SHORTEST_SECONDS = 0.2
 _SECONDS_PER_NODE = 0.01
 
 
-@click.command()
+@command("fairgrant top --mine")
 @click.option("--queue", "-q", metavar="QUEUE", help="Only the jobs in this queue and those below it.")
 @click.option("--owner", metavar="USER", help="Only this user's jobs.")
 @click.option("--mine", is_flag=True, help="Only your jobs.")
 @click.option("--interval", type=DURATION, default="2s", show_default=True, help="Between updates.")
 @click.option("--once", is_flag=True, help="Print it once, as for a pipe.")
-@url_option
 def top(interval: float, once: bool, **options: Any) -> None:
-    """Watch the cluster's use, its queues and its live jobs. `n` shows nodes, `j` jobs, and `q` quits.
-
-    \b
-    Example:
-      fairgrant top --mine
-    """
+    """Watch the cluster's use, its queues and its live jobs. `n` shows nodes, `j` jobs, and `q` quits."""
     if interval < _SHORTEST_SECONDS:
         raise click.BadParameter(f"give at least {_SHORTEST_SECONDS}s", param_hint="--interval")
     client, console = connect(), Console()

@@ -11,7 +11,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from fairgrant.api import wording
-from fairgrant.api.units import format_amount, format_queue, format_resources
+from fairgrant.api.units import format_queue, format_resources
+from fairgrant.cli.cluster.nodes import part_of, use_of
 from fairgrant.cli.shared.output import counted, fitted_table, printable
 
 if TYPE_CHECKING:
@@ -79,11 +80,7 @@ def _bars(nodes: Sequence[NodeInfo], width: int) -> Iterator[Text]:
             used = sum(node["used"].get(name, 0) for node in present)
             full = min(round(cells * used / capacity), cells)
             bar = ("━" * full, "green"), ("─" * (cells - full), "dim")
-            yield Text.assemble(f"{name:<7}", *bar, f" {_part(name, used, capacity)}", no_wrap=True)
-
-
-def _part(resource: str, used: float, capacity: float) -> str:
-    return f"{format_amount(resource, used) if used else 0}/{format_amount(resource, capacity)}"
+            yield Text.assemble(f"{name:<7}", *bar, f" {part_of(name, used, capacity)}", no_wrap=True)
 
 
 def _amounts(amounts: Mapping[str, float]) -> str | None:
@@ -97,19 +94,13 @@ def _busy_queues(queues: Sequence[QueueInfo]) -> list[QueueInfo]:
 
 
 def _queue_table(queues: Sequence[QueueInfo], width: int) -> RenderableType:
-    rows = [
-        [
-            format_queue(queue["path"]),
-            queue["running_jobs"],
-            queue["waiting_jobs"],
-            *(_amounts(amounts) for amounts in (queue["used"], queue["fair_share"], queue["demand"])),
-        ]
-        for queue in queues
-    ]
+    def row(queue: QueueInfo) -> list[object]:
+        amounts = map(_amounts, (queue["used"], queue["fair_share"], queue["demand"]))
+        return [format_queue(queue["path"]), queue["running_jobs"], queue["waiting_jobs"], *amounts]
+
     headings = ["QUEUE", "RUNNING", "WAITING", "USED", "FAIR-SHARE", "DEMAND"]
-    return fitted_table(
-        headings, rows, width, headings[1:3], ["QUEUE"], ["DEMAND", "FAIR-SHARE"], folds=False
-    )
+    rows, optional = list(map(row, queues)), ["DEMAND", "FAIR-SHARE"]
+    return fitted_table(headings, rows, width, headings[1:3], ["QUEUE"], optional, folds=False)
 
 
 def _job_table(jobs: Sequence[Job], width: int) -> RenderableType:
@@ -127,12 +118,9 @@ def _attention(node: NodeInfo) -> tuple[bool, float]:
 
 
 def _node_table(nodes: Sequence[NodeInfo], width: int) -> RenderableType:
-    def use(node: NodeInfo, name: str) -> str | None:
-        capacity = node["capacity"].get(name)
-        return _part(name, node["used"].get(name, 0), capacity) if capacity else None
-
     rows = [
-        [node["name"], node["state"], *(use(node, name) for name in _USUAL), node["grants"]] for node in nodes
+        [node["name"], node["state"], *(use_of(node, name) for name in _USUAL), node["grants"]]
+        for node in nodes
     ]
     headings = ["NODE", "STATE", "CPU", "MEMORY", "GPU", "GRANTS"]
     return fitted_table(headings, rows, width, headings[2:], ["NODE"], ["GRANTS", "MEMORY"], folds=False)

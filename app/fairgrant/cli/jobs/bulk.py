@@ -3,57 +3,40 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
+from fairgrant.cli.shared.options import choice, stacked
 from fairgrant.cli.shared.output import counted, note, printable, say
 
 if TYPE_CHECKING:
     from fairgrant import Client
     from fairgrant.api.views import BulkResult
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _STATES = ("waiting", "running", "succeeded", "failed", "cancelled")
 _NAMED = 5
 
-_FILTERS = (
-    click.option(
-        "--state",
-        type=click.Choice(_STATES, case_sensitive=False),
-        multiple=True,
-        help="Only these. Repeatable.",
-    ),
+filter_options = stacked(
+    click.option("--state", type=choice(*_STATES), multiple=True, help="Only these. Repeatable."),
     click.option("--queue", "-q", metavar="QUEUE", help="Only in this queue and those below it."),
     click.option("--owner", metavar="USER", help="Only this user's."),
     click.option("--mine", is_flag=True, help="Only yours."),
     click.option("--search", metavar="TEXT", help="Only with this in the name."),
 )
-_CAUTIONS = (
+bulk_options = stacked(
+    filter_options,
     click.option("--all", is_flag=True, help="Every job that you may change; for an admin, everyone's."),
     click.option("--dry-run", is_flag=True, help="Only print the ids of the jobs that a filter chooses."),
     click.option("--yes", "-y", is_flag=True, help="Do not ask, even at a terminal."),
 )
 
 
-def filter_options(command: Command) -> Command:
-    for option in reversed(_FILTERS):
-        command = option(command)
-    return command
-
-
-def bulk_options(command: Command) -> Command:
-    for option in reversed(_CAUTIONS):
-        command = option(command)
-    return filter_options(command)
-
-
 def filters_for(client: Client, mine: bool, **filters: Any) -> dict[str, Any]:
     """The values of `filter_options`, as the client takes them."""
     if mine and filters["owner"] is not None:
-        raise click.UsageError("give --mine or --owner, not both")
+        raise click.UsageError("--mine and --owner each name an owner; give only one of them")
     if mine:
         filters["owner"] = client.me()["name"]
     return {name: value for name, value in filters.items() if value not in (None, ())}
@@ -62,9 +45,11 @@ def filters_for(client: Client, mine: bool, **filters: Any) -> dict[str, Any]:
 def is_by_filter(has_ids: bool, options: dict[str, Any]) -> bool:
     given = [name for name, value in options.items() if value not in (None, (), False) and name != "yes"]
     if has_ids and given:
-        raise click.UsageError(f"--{given[0].replace('_', '-')} is for choosing jobs without ids")
+        raise click.UsageError(
+            f"--{given[0].replace('_', '-')} is for choosing jobs without ids; drop it or them"
+        )
     if not has_ids and given in ([], ["dry_run"]):
-        raise click.UsageError("name jobs, give a filter such as --mine, or give --all")
+        raise click.UsageError("no job is chosen; name jobs, give a filter such as --mine, or give --all")
     for name in given:
         if isinstance(options[name], str) and not options[name].strip():
             raise click.UsageError(f"--{name} is empty; give it a value, or leave it out")

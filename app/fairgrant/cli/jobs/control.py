@@ -12,21 +12,15 @@ import click
 from fairgrant.api import wording
 from fairgrant.cli.jobs import bulk
 from fairgrant.cli.jobs.watch import be_patient, watching
-from fairgrant.cli.shared.options import DURATION, JOB, connect, json_option, limit_option, url_option
-from fairgrant.cli.shared.output import (
-    counted,
-    note,
-    print_items,
-    print_json,
-    print_limited,
-    print_table,
-    say,
-)
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import DURATION, JOB, connect, job_argument, limit_option
+from fairgrant.cli.shared.output import counted, finish_if_json, note, print_limited, print_table, say
 from fairgrant.cli.shared.screen import Screen
 from fairgrant.client.errors import Refused
 
 if TYPE_CHECKING:
     from fairgrant import Job
+    from fairgrant.api.views import JobInfo
 
 _TIMED_OUT = 124  # as timeout(1) exits
 
@@ -34,30 +28,20 @@ _job_ids = click.argument("job_ids", metavar="JOB...", type=JOB, nargs=-1, requi
 _any_job_ids = click.argument("job_ids", metavar="[JOB]...", type=JOB, nargs=-1)
 
 
-@click.command()
+@command("fairgrant jobs --mine --state waiting --state running", json=True)
 @bulk.filter_options
 @limit_option
-@json_option
-@url_option
-def jobs(limit: int | None, as_json: bool, **filters: Any) -> None:
-    """List jobs, newest first.
-
-    \b
-    Example:
-      fairgrant jobs --mine --state waiting --state running
-    """
+def jobs(limit: int | None, **filters: Any) -> None:
+    """List jobs, newest first."""
     client = connect()
     filters = bulk.filters_for(client, **filters)
-    if as_json:
-        print_items(job.info for job in client.jobs(limit=limit, **filters))
-    else:
-        print_limited(lambda limit: client.jobs(limit=limit, **filters), limit, _print_jobs)
+    print_limited(lambda most: [job.info for job in client.jobs(limit=most, **filters)], limit, _print_jobs)
 
 
-def _print_jobs(found: list[Job]) -> None:
+def _print_jobs(found: list[JobInfo]) -> None:
     print_table(
         wording.JOB_HEADINGS,
-        [wording.job_row(job.info) for job in found],
+        map(wording.job_row, found),
         right=wording.JOB_NUMBERS,
         wrap=["NAME"],
         optional=["AGE", "RUNNING", "QUEUE", "OWNER"],
@@ -65,17 +49,11 @@ def _print_jobs(found: list[Job]) -> None:
     )
 
 
-@click.command()
+@command('fairgrant wait "$(fairgrant submit --count 100 -- ./trial {index})"')
 @_job_ids
 @click.option("--timeout", type=DURATION, help=f"Give up after this long, and exit with {_TIMED_OUT}.")
-@url_option
 def wait(job_ids: Sequence[int], timeout: float | None) -> None:
-    """Wait for jobs to end. Exits with 0 only if all of them succeeded. Ctrl-C leaves them running.
-
-    \b
-    Example:
-      fairgrant wait "$(fairgrant submit --count 100 -- ./trial {index})"
-    """
+    """Wait for jobs to end. Exits with 0 only if all of them succeeded. Ctrl-C leaves them running."""
     deadline = None if timeout is None else time.monotonic() + timeout
     client = connect()
     found = [client.job(job_id) for job_id in job_ids]
@@ -94,22 +72,13 @@ def wait(job_ids: Sequence[int], timeout: float | None) -> None:
     sys.exit(0 if all(job.state == "succeeded" for job in found) else 1)
 
 
-@click.command()
-@click.argument("job_id", metavar="JOB", type=JOB)
-@json_option
-@url_option
-def why(job_id: int, as_json: bool) -> None:
-    """Say why a job is waiting, and what would let it start.
-
-    \b
-    Example:
-      fairgrant why 7
-    """
+@command("fairgrant why 7", json=True)
+@job_argument
+def why(job_id: int) -> None:
+    """Say why a job is waiting, and what would let it start."""
     job = connect().job(job_id)
     answer = job.why()
-    if as_json:
-        print_json(answer)
-        return
+    finish_if_json(answer)
     for reason in answer["reasons"]:
         say(wording.wait_reason(job.info, reason))
     if job.ended:
@@ -133,18 +102,11 @@ def _change_each(job_ids: Sequence[int], change: Callable[[Job], str]) -> None:
     sys.exit(int(refused))
 
 
-@click.command()
+@command("fairgrant cancel 7 8", "fairgrant cancel --mine --state waiting")
 @_any_job_ids
 @bulk.bulk_options
-@url_option
 def cancel(job_ids: Sequence[int], **options: Any) -> None:
-    """Stop jobs, by id or by filter. Running tasks get SIGTERM, their grace period, then SIGKILL.
-
-    \b
-    Examples:
-      fairgrant cancel 7 8
-      fairgrant cancel --mine --state waiting
-    """
+    """Stop jobs, by id or by filter. Running tasks get SIGTERM, their grace period, then SIGKILL."""
 
     def change(job: Job) -> str:
         had_ended = job.ended
@@ -159,18 +121,11 @@ def cancel(job_ids: Sequence[int], **options: Any) -> None:
         _change_each(job_ids, change)
 
 
-@click.command()
+@command("fairgrant retry 7 && fairgrant wait 7", "fairgrant retry --state failed --search align")
 @_any_job_ids
 @bulk.bulk_options
-@url_option
 def retry(job_ids: Sequence[int], **options: Any) -> None:
-    """Run the failed and cancelled tasks of jobs again, under the same ids.
-
-    \b
-    Examples:
-      fairgrant retry 7 && fairgrant wait 7
-      fairgrant retry --state failed --search align
-    """
+    """Run the failed and cancelled tasks of jobs again, under the same ids."""
 
     def change(job: Job) -> str:
         again = job.tasks["failed"] + job.tasks["cancelled"]
@@ -182,42 +137,24 @@ def retry(job_ids: Sequence[int], **options: Any) -> None:
         _change_each(job_ids, change)
 
 
-@click.command()
+@command("fairgrant hold 7")
 @_job_ids
-@url_option
 def hold(job_ids: Sequence[int]) -> None:
-    """Start no more tasks of jobs until they are released. Running tasks go on.
-
-    \b
-    Example:
-      fairgrant hold 7
-    """
+    """Start no more tasks of jobs until they are released. Running tasks go on."""
     _change_each(job_ids, lambda job: f"Job {job.id} is {wording.job_state(job.hold().info)}.")
 
 
-@click.command()
+@command("fairgrant release 7")
 @_job_ids
-@url_option
 def release(job_ids: Sequence[int]) -> None:
-    """Let held jobs go on.
-
-    \b
-    Example:
-      fairgrant release 7
-    """
+    """Let held jobs go on."""
     _change_each(job_ids, lambda job: f"Job {job.id} is {wording.job_state(job.release().info)}.")
 
 
-@click.command()
+@command("fairgrant remove 7 8")
 @_job_ids
-@url_option
 def remove(job_ids: Sequence[int]) -> None:
-    """Remove jobs that have ended, for good, with their logs and any outputs that the server holds.
-
-    \b
-    Example:
-      fairgrant remove 7 8
-    """
+    """Remove jobs that have ended, for good, with their logs and any outputs that the server holds."""
 
     def change(job: Job) -> str:
         job.remove()

@@ -13,10 +13,11 @@ import click
 
 from fairgrant.api import wording
 from fairgrant.cli.jobs.watch import be_patient
-from fairgrant.cli.shared.options import JOB, connect, url_option
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import choice, connect, job_argument
 from fairgrant.cli.shared.output import counted
 from fairgrant.cli.shared.screen import STDERR, STDOUT, Screen
-from fairgrant.client.errors import Refused
+from fairgrant.client.errors import FairgrantError, Refused
 from fairgrant.client.ordered import InOrder
 
 if TYPE_CHECKING:
@@ -28,8 +29,10 @@ _BYTES_PER_LINE = 1024
 _BYTES_AT_ONCE = 8 << 20
 
 
-@click.command()
-@click.argument("job_id", metavar="JOB", type=JOB)
+@command(
+    "fairgrant logs 7 > results.txt", "fairgrant logs 7 --task 3 --stderr --tail 20", "fairgrant logs -f 7"
+)
+@job_argument
 @click.option("--follow", "-f", is_flag=True, help="Go on until the tasks have ended.")
 @click.option(
     "--task", "--rank", "-t", type=click.IntRange(0), metavar="N", help="Only this task or rank, from 0."
@@ -38,40 +41,22 @@ _BYTES_AT_ONCE = 8 << 20
 @click.option(
     "--attempt", type=click.IntRange(1), metavar="N", help="This attempt of a task, counted from 1."
 )
-@click.option(
-    "--stream",
-    type=click.Choice(list(BOTH), case_sensitive=False),
-    help="Only this stream, on standard output.",
-)
+@click.option("--stream", type=choice(*BOTH), help="Only this stream, on standard output.")
 @click.option("--stderr", is_flag=True, help="Short for --stream stderr.")
 @click.option("--tail", "-n", type=click.IntRange(0), metavar="N", help="Only the last N lines of each log.")
-@url_option
 def logs(
-    job_id: int,
-    follow: bool,
-    task: int | None,
-    stage: str | None,
-    attempt: int | None,
-    stream: Stream | None,
-    stderr: bool,
-    tail: int | None,
+    job_id: int, follow: bool, task: int | None, stage: str | None, attempt: int | None, **shown: Any
 ) -> None:
     """Print what a job's tasks wrote, byte for byte, in the order of the tasks.
 
     Each task's winning or latest attempt is shown: its standard output on standard output, and its standard
     error on standard error.
-
-    \b
-    Examples:
-      fairgrant logs 7 > results.txt
-      fairgrant logs 7 --task 3 --stderr --tail 20
-      fairgrant logs -f 7
     """
     client = connect()
     job = client.job(job_id)
-    stream = "stderr" if stderr else stream
+    stream: Stream | None = "stderr" if shown["stderr"] else shown["stream"]
     screen = Screen()
-    printer = LogPrinter(job, screen, {stream: STDOUT} if stream else BOTH, tail)
+    printer = LogPrinter(job, screen, {stream: STDOUT} if stream else BOTH, shown["tail"])
     stages = _chosen_stages(job, stage, task)
     if follow:
         be_patient(client)
@@ -133,13 +118,8 @@ def _tail(content: bytes, count: int) -> bytes:
     return b"\n".join(parts[1:]) if len(parts) > count + content.endswith(b"\n") else content
 
 
-def _address(attempt: AttemptInfo, stream: Stream) -> dict[str, Any]:
-    return {
-        "task": attempt["task"],
-        "stage": attempt["stage"],
-        "attempt": attempt["number"],
-        "stream": stream,
-    }
+def _address(it: AttemptInfo, stream: Stream) -> dict[str, Any]:
+    return {"task": it["task"], "stage": it["stage"], "attempt": it["number"], "stream": stream}
 
 
 def is_empty(attempt: AttemptInfo, stream: Stream) -> bool:
@@ -167,7 +147,7 @@ class LogPrinter:
             if shown is None or attempt["id"] != shown["id"]:
                 if is_same_task:
                     self._start_over(attempt)
-                self.print_attempt(attempt, follow)
+                self._print_if_kept(attempt, follow)
             shown = attempt
             if attempt["log_cut"] and self._tail is None:
                 cause = "it passed the limit on logs, or the node's disk was full"
@@ -181,6 +161,16 @@ class LogPrinter:
         if self._fault:
             self._screen.note(self._fault)
         return int(bool(self._fault))
+
+    def _print_if_kept(self, attempt: AttemptInfo, follow: bool) -> None:
+        """One log that the server has lost must not hide those after it."""
+        try:
+            self.print_attempt(attempt, follow)
+        except FairgrantError as error:
+            if error.code != "log_missing":
+                raise
+            self._screen.note(f"Error: {error.detail}")
+            self._fault = "The output is not whole, since a log is missing."
 
     def _start_over(self, attempt: AttemptInfo) -> None:
         name = wording.task_name(self._job.info, attempt)

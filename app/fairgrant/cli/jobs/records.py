@@ -3,81 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import click
 
 from fairgrant.api import wording
 from fairgrant.api.units import format_duration, format_queue, format_resources, format_size
-from fairgrant.cli.shared.options import JOB, connect, json_option, limit_option, url_option
-from fairgrant.cli.shared.output import print_items, print_limited, print_table
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import JOB, connect, job_argument, limit_option
+from fairgrant.cli.shared.output import print_limited, print_table
 
 # A heading, and the field or the function that fills its column.
 Columns = Mapping[str, str | Callable[[Any], object]]
 
 _ATTEMPT_STATES = ("running", "succeeded", "failed", "cancelled", "lost", "preempted", "superseded")
-_NUMERIC = (
-    "ID",
-    "JOB",
-    "TASK",
-    "RANK",
-    "COUNT",
-    "AGE",
-    "TIME",
-    "CPU-TIME",
-    "MEMORY",
-    "COST",
-    "EST-SAVED",
-    "LOST",
-)
+_AMOUNTS = ("COUNT", "AGE", "TIME", "CPU-TIME", "MEMORY", "COST", "EST-SAVED", "LOST")
+_NUMERIC = ("ID", "JOB", "TASK", "RANK", *_AMOUNTS)
 _FOLDED = ("ITEM", "RESULT", "RESOURCES", "NODES", "WHY")
 
 _job_option = click.option("--job", type=JOB, metavar="ID", help="Only this job's.")
 _all_option = click.option("--all", "-a", is_flag=True, help="Also those that have ended.")
 
 
-def _listing(command: Callable[..., None]) -> Callable[..., None]:
-    return limit_option(json_option(url_option(command)))
-
-
 def _print(
     fetch: Callable[..., list[Any]], options: dict[str, Any], columns: Columns, optional: str, empty: str
 ) -> None:
-    limit, as_json = options.pop("limit"), options.pop("as_json")
-    fetch = partial(fetch, **options)
-
     def show(items: list[Any]) -> None:
-        rows = [
-            [item[cell] if isinstance(cell, str) else cell(item) for cell in columns.values()]
-            for item in items
-        ]
+        cells = [itemgetter(cell) if isinstance(cell, str) else cell for cell in columns.values()]
+        rows = [[cell(item) for cell in cells] for item in items]
         print_table(list(columns), rows, right=_NUMERIC, wrap=_FOLDED, optional=optional.split(), empty=empty)
 
-    if as_json:
-        print_items(fetch(limit=limit))
-    else:
-        print_limited(lambda limit: fetch(limit=limit), limit, show)
+    print_limited(lambda most: fetch(**options | {"limit": most}), options["limit"], show)
 
 
 def _formatted(field: str, format: Callable[[Any], object]) -> Callable[[Any], object]:
     return lambda item: None if item[field] is None else format(item[field])
 
 
-@click.command()
-@click.argument("job_id", metavar="JOB", type=JOB)
+# The columns that say whose a request or a grant is.
+_WHOSE: Columns = {"ID": "id", "JOB": "job", "STAGE": "stage", "QUEUE": _formatted("queue", format_queue)}
+
+
+@command("fairgrant attempts 7 --state failed", json=True)
+@job_argument
 @click.option("--stage", metavar="NAME", help="Only this stage's.")
 @click.option("--task", "-t", type=click.IntRange(0), metavar="N", help="Only this task's.")
 @click.option("--state", type=click.Choice(_ATTEMPT_STATES, case_sensitive=False), help="Only in this state.")
 @click.option("--node", metavar="NAME", help="Only on this node.")
-@_listing
+@limit_option
 def attempts(job_id: int, **options: Any) -> None:
-    """List the attempts of a job, oldest first.
-
-    \b
-    Example:
-      fairgrant attempts 7 --state failed
-    """
+    """List the attempts of a job, oldest first."""
     job = connect().job(job_id)
     columns: Columns = {
         "STAGE": "stage",
@@ -94,50 +70,32 @@ def attempts(job_id: int, **options: Any) -> None:
     _print(job.attempts, options, columns, "CPU-TIME MEMORY STAGE ITEM", "No attempts.")
 
 
-@click.command()
+@command("fairgrant requests --job 7", json=True)
 @_job_option
 @_all_option
-@_listing
+@limit_option
 def requests(**options: Any) -> None:
-    """List what jobs are asking for. COUNT is the tasks that still lack a grant.
-
-    \b
-    Example:
-      fairgrant requests --job 7
-    """
+    """List what jobs are asking for. COUNT is the tasks that still lack a grant."""
     columns: Columns = {
-        "ID": "id",
-        "JOB": "job",
-        "STAGE": "stage",
-        "QUEUE": _formatted("queue", format_queue),
+        **_WHOSE,
         "KIND": "kind",
         "COUNT": "count",
         "RESOURCES": _formatted("resources", format_resources),
         "TIME": lambda request: wording.lasted(request["created_at"], request["ended_at"]),
-        "NODES": lambda request: ", ".join(
-            [*request["prefer"], *(f"not {name}" for name in request["exclude"])]
-        ),
+        "NODES": lambda it: ", ".join([*it["prefer"], *(f"not {name}" for name in it["exclude"])]),
     }
     _print(connect().requests, options, columns, "TIME QUEUE NODES", "No requests.")
 
 
-@click.command()
+@command("fairgrant grants --node gpu1", json=True)
 @_job_option
 @click.option("--node", metavar="NAME", help="Only on this node.")
 @_all_option
-@_listing
+@limit_option
 def grants(**options: Any) -> None:
-    """List the slots that jobs hold.
-
-    \b
-    Example:
-      fairgrant grants --node gpu1
-    """
+    """List the slots that jobs hold."""
     columns: Columns = {
-        "ID": "id",
-        "JOB": "job",
-        "STAGE": "stage",
-        "QUEUE": _formatted("queue", format_queue),
+        **_WHOSE,
         "NODE": "node",
         "STATE": "state",
         "RESOURCES": _formatted("resources", format_resources),
@@ -148,16 +106,11 @@ def grants(**options: Any) -> None:
     _print(connect().grants, options, columns, "GPUS COPY QUEUE STAGE", "No grants.")
 
 
-@click.command()
+@command("fairgrant copies --job 7", json=True)
 @_job_option
-@_listing
+@limit_option
 def copies(**options: Any) -> None:
-    """List speculative copies, newest first, with their cost in slot time and an estimate of the time saved.
-
-    \b
-    Example:
-      fairgrant copies --job 7
-    """
+    """List speculative copies, newest first, with their cost in slot time and the estimated time saved."""
     columns: Columns = {
         "JOB": "job",
         "STAGE": "stage",
@@ -172,16 +125,11 @@ def copies(**options: Any) -> None:
     _print(connect().copies, options, columns, "STAGE FROM TO", "No copies.")
 
 
-@click.command()
+@command("fairgrant preemptions --job 7", json=True)
 @_job_option
-@_listing
+@limit_option
 def preemptions(**options: Any) -> None:
-    """List grants that were taken for a starved queue, newest first, with the work that was lost.
-
-    \b
-    Example:
-      fairgrant preemptions --job 7
-    """
+    """List grants that were taken for a starved queue, newest first, with the work that was lost."""
     columns: Columns = {
         "AGE": _formatted("at", wording.lasted),
         "JOB": "job",

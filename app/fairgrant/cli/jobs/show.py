@@ -16,8 +16,9 @@ import click
 from fairgrant.api import wording
 from fairgrant.api.units import format_duration, format_queue, format_resources, format_size
 from fairgrant.cli.jobs.logs import is_empty, last_lines
-from fairgrant.cli.shared.options import JOB, connect, json_option, url_option
-from fairgrant.cli.shared.output import coloured, counted, print_json, print_table, printable, say
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import connect, job_argument
+from fairgrant.cli.shared.output import coloured, counted, finish_if_json, print_table, printable, say
 from fairgrant.client.errors import Refused
 
 if TYPE_CHECKING:
@@ -35,22 +36,13 @@ _LOG_LINE_CHARACTERS = 1000
 Facts = Iterator[tuple[str, str]]
 
 
-@click.command()
-@click.argument("job_id", metavar="JOB", type=JOB)
-@json_option
-@url_option
-def show(job_id: int, as_json: bool) -> None:
-    """Describe a job: its stages, what it waits for, what it uses, and why its tasks failed.
-
-    \b
-    Example:
-      fairgrant show 7
-    """
+@command("fairgrant show 7", json=True)
+@job_argument
+def show(job_id: int) -> None:
+    """Describe a job: its stages, what it waits for, what it uses, and why its tasks failed."""
     client = connect()
     job = client.job(job_id)
-    if as_json:
-        print_json(job.info)
-        return
+    finish_if_json(job.info)
     title = click.style(printable(f"Job {job.id}: {job.info['name']}"), bold=True)
     click.echo(f"{title}  {coloured(wording.job_state(job.info))}")
     _print_facts(_job_facts(job.info))
@@ -86,12 +78,8 @@ def _paragraph(first: str, text: str) -> None:
         say(first + text)
         return
     width = max(shutil.get_terminal_size().columns, 40)
-    indent = " " * len(first)
-    click.echo(
-        textwrap.fill(
-            printable(text), width, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
-        )
-    )
+    folder = textwrap.TextWrapper(width, first, " " * len(first), break_on_hyphens=False)
+    click.echo(folder.fill(printable(text)))
 
 
 def _print_facts(facts: Facts) -> None:
@@ -101,19 +89,12 @@ def _print_facts(facts: Facts) -> None:
 
 def _job_facts(job: JobInfo) -> Facts:
     yield "Owner", job["owner"]
-    yield (
-        "Queue",
-        format_queue(job["queue"]) + (f", priority {job['priority']}" if job["priority"] else ""),
-    )
+    priority = f", priority {job['priority']}" if job["priority"] else ""
+    yield "Queue", format_queue(job["queue"]) + priority
     if job["after_jobs"]:
         notes = {"any": " (however it ends)", "failure": " (if it fails)"}
-        yield (
-            "After jobs",
-            ", ".join(
-                f"{other}{notes.get(job['after_outcomes'].get(str(other), ''), '')}"
-                for other in job["after_jobs"]
-            ),
-        )
+        wanted = {int(other): notes.get(outcome, "") for other, outcome in job["after_outcomes"].items()}
+        yield "After jobs", ", ".join(f"{other}{wanted.get(other, '')}" for other in job["after_jobs"])
     if submitter := job["submitter"]:
         taken = f"{counted(submitter['variables'], 'variable')}{', since erased' * submitter['erased']}"
         yield "Inherited", taken + ("" if submitter["umask"] is None else f"; umask {submitter['umask']:03o}")
@@ -128,10 +109,8 @@ def _job_facts(job: JobInfo) -> Facts:
             f"{wording.local_time(started)}, after {wording.lasted(job['submitted_at'], started)}",
         )
     if ended := job["ended_at"]:
-        yield (
-            "Ended",
-            f"{wording.local_time(ended)}, after {wording.lasted(started or job['submitted_at'], ended)}",
-        )
+        lasted = wording.lasted(started or job["submitted_at"], ended)
+        yield "Ended", f"{wording.local_time(ended)}, after {lasted}"
     yield f"{wording.task_word(job).title()}s", wording.task_counts(job["tasks"])
     if job["peak_grants"] > 1:
         yield "Peak grants", f"{job['peak_grants']:,}"
@@ -160,7 +139,7 @@ def _place_in_job(stage: StageInfo) -> Facts:
 
 def _stage_facts(stage: StageInfo) -> Facts:
     yield "Script" if stage["script"] else "Command", shlex.join(stage["command"])
-    pairs = {key: ",".join(values) for key, values in (stage["grid"] or {}).items()}
+    fate = ", unless it exists" * stage["skip_existing"] + ", overwritten" * stage["overwrite"]
     placement = [f"requires {key}={value}" for key, value in stage["require"].items()]
     placement += [f"prefers {name}" for name in stage["prefer"]]
     placement += [f"excludes {name}" for name in stage["exclude"]]
@@ -174,11 +153,8 @@ def _stage_facts(stage: StageInfo) -> Facts:
     optional = {
         "Shipment": stage["ship"] and stage["ship"][:12],
         "Folder": stage["cwd"],
-        "Grid": " ".join(f"{key}={values}" for key, values in pairs.items()),
-        "Output": stage["output"]
-        and stage["output"]
-        + (", unless it exists" if stage["skip_existing"] else "")
-        + ", overwritten" * stage["overwrite"],
+        "Grid": " ".join(f"{key}={','.join(values)}" for key, values in (stage["grid"] or {}).items()),
+        "Output": stage["output"] and stage["output"] + fate,
         "Variables": ", ".join(names) if len(names) <= 20 else f"{len(names):,} of them",
         "Nodes": ", ".join(placement),
         "Limits": ", ".join(rule for rule in rules if rule),
@@ -221,25 +197,17 @@ def _print_running(job: Job) -> None:
         return
     _heading("Running")
     index = wording.task_word(job.info).upper()
-    print_table(
-        ["  STAGE", index, "ITEM", "ATTEMPT", "NODE", "TIME", "PROGRESS"],
-        [
-            [
-                f"  {attempt['stage']}",
-                attempt["task"],
-                attempt["item"],
-                wording.attempt_number(attempt),
-                attempt["node"],
-                wording.lasted(attempt["started_at"]),
-                wording.percentage(attempt["progress"]),
-            ]
-            for attempt in running[:_RUNNING_ROWS]
-        ],
-        right=[index, "TIME", "PROGRESS"],
-        wrap=["ITEM"],
-    )
+    headings = ["  STAGE", index, "ITEM", "ATTEMPT", "NODE", "TIME", "PROGRESS"]
+    rows = map(_running_row, running[:_RUNNING_ROWS])
+    print_table(headings, rows, right=[index, "TIME", "PROGRESS"], wrap=["ITEM"])
     if running[_RUNNING_ROWS:]:
         say(f"  For the rest: fairgrant attempts {job.id} --state running")
+
+
+def _running_row(attempt: AttemptInfo) -> list[object]:
+    which = [f"  {attempt['stage']}", attempt["task"], attempt["item"], wording.attempt_number(attempt)]
+    lasted, progress = wording.lasted(attempt["started_at"]), wording.percentage(attempt["progress"])
+    return [*which, attempt["node"], lasted, progress]
 
 
 def _print_speculation(client: Client, job: Job) -> None:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 import click
 
 from fairgrant.api.units import format_size
-from fairgrant.cli.shared.options import JOB, connect, json_option, url_option
-from fairgrant.cli.shared.output import counted, note, print_items, say
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import connect, job_argument
+from fairgrant.cli.shared.output import counted, note, print_json, say, wants_json
 from fairgrant.cli.shared.screen import Screen
 from fairgrant.client.errors import Refused
 
@@ -23,7 +24,7 @@ class _Meter:
     def __init__(self, label: str) -> None:
         from fairgrant.client.shipping.progress import log_progress
 
-        self.moved = 0
+        self.news = "nothing was new"
         self._label = label
         self._screen = Screen()
         self._tell = log_progress(label)
@@ -36,7 +37,7 @@ class _Meter:
         logging.getLogger("fairgrant.client").removeHandler(self._screen)
 
     def __call__(self, moved: int, total: int) -> None:
-        self.moved = moved
+        self.news = f"{format_size(moved) if moved else 'nothing'} was new"
         if self._screen.has_bar and total:
             self._screen.draw(self._label, moved / total, f"{format_size(moved)} of {format_size(total)}")
         else:
@@ -54,10 +55,8 @@ def shipped(client: Client, fields: dict[str, Any]) -> dict[str, Any]:
     with _Meter("Shipping") as meter:
         fields, info = upload.shipped(client._transport, fields, meter)
     if info:
-        sent = f"{format_size(meter.moved)} was new" if meter.moved else "nothing was new"
-        note(
-            f"Shipped {counted(info['files'], 'file')} of {format_size(info['bytes'])}; {sent} to the server."
-        )
+        files, size = counted(info["files"], "file"), format_size(info["bytes"])
+        note(f"Shipped {files} of {size}; {meter.news} to the server.")
     return fields
 
 
@@ -66,27 +65,24 @@ def has_outputs_to_fetch(job: Job) -> bool:
     return is_shipped and bool(job._transport.items(f"/jobs/{job.id}/outputs", 1))
 
 
-@click.command()
-@click.argument("job_id", type=JOB, metavar="JOB")
+@command(
+    "fairgrant run --ship --count 4 --output 'fits/{index}.csv' -- python fit.py {output}",
+    "fairgrant fetch 7",
+    json=True,
+)
+@job_argument
 @click.option("--to", metavar="DIR", default=".", help="By default, the current folder.")
 @click.option("--stage", metavar="NAME", help="Only this stage's outputs.")
 @click.option("--task", "-t", type=click.IntRange(0), metavar="N", help="Only this task's output.")
 @click.option("--overwrite", is_flag=True, help="Replace files that differ from the outputs.")
 @click.option("--list", "only_list", is_flag=True, help="Print the outputs' paths, and download nothing.")
-@json_option
-@url_option
 def fetch(
-    job_id: int, to: str, stage: str | None, task: int | None, overwrite: bool, only_list: bool, as_json: bool
+    job_id: int, to: str, stage: str | None, task: int | None, overwrite: bool, only_list: bool
 ) -> None:
     """Download the outputs of a job that was submitted with --ship, and print their paths.
 
     A job with no --output gets back the files that its tasks made or changed. Files that are already
     there are not downloaded again. If one differs, nothing is written.
-
-    \b
-    Example:
-      fairgrant run --ship --count 4 --output 'fits/{index}.csv' -- python fit.py {output}
-      fairgrant fetch 7
     """
     job = connect().job(job_id)
     with _Meter("Fetching") as meter:
@@ -94,17 +90,15 @@ def fetch(
             outputs = job.outputs(stage=stage, task=task)
         else:
             outputs = job.fetch(to, stage=stage, task=task, overwrite=overwrite, progress=meter)
-    if as_json:
-        print_items(outputs)
-    for output in () if as_json else outputs:
-        for path in (
-            [each["path"] for each in output["entries"]] if output["path"] == "." else [output["path"]]
-        ):
-            say(path)
+    if wants_json():
+        print_json({"items": outputs})
+    else:
+        for output in outputs:
+            for each in output["entries"] if output["path"] == "." else [output]:
+                say(each["path"])
     if outputs and not only_list:
         size = format_size(sum(output["bytes"] for output in outputs))
-        new = f"{format_size(meter.moved)} was new" if meter.moved else "nothing was new"
-        note(f"Fetched {counted(len(outputs), 'output')} of {size}; {new} here.")
+        note(f"Fetched {counted(len(outputs), 'output')} of {size}; {meter.news} here.")
     if job.state != "succeeded":
         standing = "is still " if not job.ended else "was " if job.state == "cancelled" else ""
         note(f"Job {job.id} {standing}{job.state}, so some outputs may be missing or unfinished.")

@@ -94,10 +94,8 @@ class _Watcher(threading.Thread):
             return fraction, f"{f'{fraction:.0%}, ' if fraction else ''}{wording.job_state(info)}, {elapsed}"
         parts = [f"{done:,}/{total:,}"]
         parts += [f"{tasks['failed']:,} failed"] if tasks["failed"] else []
-        parts += [
-            f"{tasks['running']:,} running" if tasks["running"] else wording.job_state(info),
-            f"{elapsed}",
-        ]
+        parts.append(f"{tasks['running']:,} running" if tasks["running"] else wording.job_state(info))
+        parts.append(f"{elapsed}")
         # Stages differ too much for one's pace to say anything about the next.
         if info["started_at"] and len(info["stages"]) == 1 and 0 < tasks["running"] <= done:
             left = wording.seconds_between(info["started_at"]) * (total - done) / done

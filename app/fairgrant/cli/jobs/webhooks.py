@@ -1,27 +1,17 @@
 """`fairgrant webhooks`."""
 
-import click
-
 from fairgrant.api import wording
-from fairgrant.cli.shared.options import JOB, connect, json_option, url_option
-from fairgrant.cli.shared.output import print_items, print_table
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import connect, job_argument
+from fairgrant.cli.shared.output import finish_if_json, print_table
 
 
-@click.command()
-@click.argument("job_id", metavar="JOB", type=JOB)
-@json_option
-@url_option
-def webhooks(job_id: int, as_json: bool) -> None:
-    """Say what became of a job's webhooks. `fairgrant users webhook-secret` prints what signs them.
-
-    \b
-    Example:
-      fairgrant webhooks 7
-    """
+@command("fairgrant webhooks 7", json=True)
+@job_argument
+def webhooks(job_id: int) -> None:
+    """Say what became of a job's webhooks. `fairgrant users webhook-secret` prints what signs them."""
     found = connect().job(job_id).webhooks()
-    if as_json:
-        print_items(found)
-        return
+    finish_if_json(found)
     rows = [
         [
             *(wording.local_time(each["created_at"]), each["job_state"], each["state"], each["tries"]),

@@ -6,16 +6,22 @@ import contextlib
 import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
+from functools import reduce
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from fairgrant.api import units
+from fairgrant.cli.shared.output import JSON_FLAG
 
 if TYPE_CHECKING:
     from fairgrant.client.client import Client
 
 _URL = "fairgrant.url"
+
+Callback = Callable[..., None]
+Decorator = Callable[[Callback], Callback]
 
 
 class Parsed(click.ParamType[Any]):
@@ -56,9 +62,8 @@ def _moment(text: str) -> datetime:
         return datetime.fromisoformat(text.upper()).astimezone(UTC)
     if not text.isdecimal():  # 2026 or 30 could be a year, days or seconds
         with contextlib.suppress(ValueError):
-            return datetime.now(UTC) - timedelta(
-                seconds=units.parse_duration(text.lower().removesuffix("ago"))
-            )
+            seconds = units.parse_duration(text.lower().removesuffix("ago"))
+            return datetime.now(UTC) - timedelta(seconds=seconds)
     raise ValueError(f"{text!r:.60} is not a time; write it like 7d, 12h, 2026-03-01 or '2026-03-01 09:00'")
 
 
@@ -67,7 +72,7 @@ def _span(text: str) -> float:
     if re.fullmatch(r"[\d.]+", text.strip()):
         raise ValueError(f"{text!r:.60} could be seconds or minutes; write it like 90s, 30m or 4h")
     if not (seconds := units.parse_duration(text)):
-        raise ValueError("it must be longer than nothing; write it like 90s, 30m or 4h")
+        raise ValueError("the duration is zero, and must be longer; write it like 90s, 30m or 4h")
     return seconds
 
 
@@ -79,38 +84,48 @@ SIZE = Parsed("size", units.parse_size)
 NUMBER = Parsed("number", units.parse_number)
 PAIR = Parsed("name=value", _pair)
 JOB = Parsed("job", _job_id)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FILE_OR_DASH = click.Path(dir_okay=False, readable=False, allow_dash=True, path_type=Path)
 
 
-def _remember_url(ctx: click.Context, _: click.Parameter, url: str | None) -> None:
-    if url:
-        ctx.meta[_URL] = url
+def choice(*words: str) -> click.Choice[str]:
+    return click.Choice(words, case_sensitive=False)
 
 
-url_option = click.option(
-    "--url",
-    metavar="URL",
-    expose_value=False,
-    callback=_remember_url,
-    help="The server, if not that of FAIRGRANT_URL, your login or this account.",
-)
+def stacked(*options: Decorator) -> Decorator:
+    """Several options as one decorator."""
+    return lambda callback: reduce(lambda inner, option: option(inner), reversed(options), callback)
+
+
+def into_meta(key: str) -> dict[str, Any]:
+    """The settings of an option that shared code reads, so that no command need pass it on."""
+    return {"expose_value": False, "callback": lambda ctx, _, value: value and ctx.meta.update({key: value})}
+
+
+def storage_options(data_help: str, database_help: str) -> Decorator:
+    """Where a server keeps its things."""
+    data_help += " [default: ~/.local/share/fairgrant]"
+    database_help += " [default: SQLite in the data folder]"
+    return stacked(
+        click.option("--data", type=FOLDER, envvar="FAIRGRANT_DATA", help=data_help),
+        click.option("--database", metavar="URL", envvar="FAIRGRANT_DATABASE", help=database_help),
+    )
+
+
+_SERVER_HELP = "The server, if not that of FAIRGRANT_URL, your login or this account."
+url_option = click.option("--url", metavar="URL", help=_SERVER_HELP, **into_meta(_URL))
+job_argument = click.argument("job_id", metavar="JOB", type=JOB)
 fingerprint_option = click.option(
     "--ca-fingerprint",
     metavar="SHA256",
     envvar="FAIRGRANT_CA_FINGERPRINT",
     help="Trust only the server whose own CA has this fingerprint. The server prints it.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_option = click.option("--json", is_flag=True, help="Print JSON.", **into_meta(JSON_FLAG))
 limit_option = click.option(
     "--limit", "-n", type=click.IntRange(1), metavar="N", help="List no more than this many."
 )
-
-
-def has_subcommand(as_json: bool) -> bool:
-    """For a group that lists when it stands alone. Its own --json would otherwise be lost."""
-    name = click.get_current_context().invoked_subcommand
-    if name and as_json:
-        raise click.UsageError(f"put --json after {name}")
-    return bool(name)
 
 
 def connect() -> Client:

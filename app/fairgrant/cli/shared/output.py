@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -26,6 +27,8 @@ _COLOURS = {
 _STATEFUL = ("STATE", "OUTCOME")
 _GAP = "  "
 _SCREENFUL = 40
+
+JSON_FLAG = "fairgrant.json"  # in the context's `meta`
 
 Item = TypeVar("Item")
 
@@ -58,21 +61,29 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
+def wants_json() -> bool:
+    return JSON_FLAG in click.get_current_context().meta
+
+
+def finish_if_json(result: object) -> None:
+    """With --json, print the result and end the command. A list goes under `items`."""
+    if wants_json():
+        print_json({"items": result} if isinstance(result, list) else result)
+        click.get_current_context().exit()
+
+
 def print_limited(
     fetch: Callable[[int | None], list[Item]], limit: int | None, show: Callable[[list[Item]], None]
 ) -> None:
     """Show up to `limit` items. Without one, a terminal gets a screenful and a pipe gets them all."""
-    if limit or not sys.stdout.isatty():
-        show(fetch(limit))
+    if limit or wants_json() or not sys.stdout.isatty():
+        finish_if_json(items := fetch(limit))
+        show(items)
         return
     items = fetch(_SCREENFUL + 1)
     show(items[:_SCREENFUL])
     if len(items) > _SCREENFUL:
         note(f"There are more than these {_SCREENFUL}; raise --limit, or pipe the output to get them all.")
-
-
-def print_items(items: Iterable[object]) -> None:
-    print_json({"items": list(items)})
 
 
 def print_table(
@@ -113,6 +124,10 @@ def _columns(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> dict[
     return {heading: [row[place] for row in cells] for place, heading in enumerate(headings)}
 
 
+def _style(heading: str, cell: str) -> str:
+    return _COLOURS.get(cell, "") if heading in _STATEFUL else ""
+
+
 def fitted_table(
     headings: Sequence[str],
     rows: Sequence[Sequence[object]],
@@ -143,12 +158,6 @@ def fitted_table(
             overflow="fold" if folds else "ellipsis",
         )
     for row in zip(*(columns[heading] for heading in least), strict=True):
-        table.add_row(
-            *(
-                Text(
-                    cell, _COLOURS.get(cell, "") if name in _STATEFUL else "", no_wrap=None if folds else True
-                )
-                for name, cell in zip(least, row, strict=True)
-            )
-        )
+        styles = [_style(heading, cell) for heading, cell in zip(least, row, strict=True)]
+        table.add_row(*map(partial(Text, no_wrap=None if folds else True), row, styles))
     return table

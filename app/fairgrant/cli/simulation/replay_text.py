@@ -41,16 +41,9 @@ def print_simulation(result: SimulationResult) -> None:
     say()
     headings = [heading for heading in _COLUMNS if heading not in ("TASK-WAIT", "MAKESPAN")]
     rows = {_ALL: result, **(result["queues"] if len(result["queues"]) > 1 else {})}
-    print_table(
-        ["QUEUE", *headings],
-        [
-            [format_queue(path), *(_cell(figures, heading) for heading in headings)]
-            for path, figures in rows.items()
-        ],
-        right=headings,
-        wrap=["QUEUE"],
-        optional=["MEDIAN", "P95", "SHARE"],
-    )
+    cells = [[format_queue(path), *(_cell(it, heading) for heading in headings)] for path, it in rows.items()]
+    optional = ["MEDIAN", "P95", "SHARE"]
+    print_table(["QUEUE", *headings], cells, right=headings, wrap=["QUEUE"], optional=optional)
     say()
     causes = "; ".join(f"{cause}: {count:,}" for cause, count in result["dropped_by_cause"].items())
     say(f"Dropped {counted(result['dropped'], 'record')}{f' ({causes})' if causes else ''}.")
@@ -79,19 +72,10 @@ def print_whatif(result: WhatIfResult) -> None:
     say("As it was -> with the changes")
     say()
     paths = sorted(before["queues"].keys() | after["queues"].keys())
-    print_table(
-        ["QUEUE", "JOBS", *headings],
-        [
-            row(_ALL, before, after),
-            *(
-                row(format_queue(path), before["queues"].get(path), after["queues"].get(path))
-                for path in paths
-            ),
-        ],
-        right=["JOBS", *headings],
-        wrap=["QUEUE"],
-        optional=["MAX-WAIT", "MAKESPAN"],
-    )
+    rows = [row(_ALL, before, after)]
+    rows += [row(format_queue(path), before["queues"].get(path), after["queues"].get(path)) for path in paths]
+    figures = ["JOBS", *headings]
+    print_table(["QUEUE", *figures], rows, right=figures, wrap=["QUEUE"], optional=["MAX-WAIT", "MAKESPAN"])
     say()
     say("SHARE is the part of the cluster that a queue held while it had work waiting.")
     say(

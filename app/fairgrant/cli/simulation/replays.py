@@ -6,15 +6,15 @@ import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
 from fairgrant.api import limits, units
-from fairgrant.cli.shared.options import MOMENT, NUMBER, PAIR, SIZE, Parsed, connect, json_option, url_option
-from fairgrant.cli.shared.output import note, print_json, printable
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import FILE_OR_DASH, MOMENT, NUMBER, PAIR, SIZE, Parsed, connect
+from fairgrant.cli.shared.output import finish_if_json, note, print_json, printable, wants_json
 from fairgrant.cli.shared.screen import Screen
 from fairgrant.cli.simulation import replay_text
 from fairgrant.client.errors import Refused
@@ -23,7 +23,6 @@ NodeGroup = tuple[int, dict[str, float]]
 
 _MOST_NODES = 100_000
 _QUIET_SECONDS = 5
-_FILE = click.Path(dir_okay=False, readable=False, allow_dash=True, path_type=Path)
 
 
 def _node_group(text: str) -> NodeGroup:
@@ -81,20 +80,24 @@ def _read_queues(path: Path | None) -> Any:
     return path and read_toml(path)
 
 
-@click.command()
-@click.argument("log", type=_FILE)
+@command(
+    "fairgrant simulate log.swf.gz --policy fifo --backfill shortest",
+    "fairgrant simulate march.sacct --nodes 40:cpu=64,memory=256G --queues queues.toml --html march.html",
+    json=True,
+    url=False,
+)
+@click.argument("log", type=FILE_OR_DASH)
 @click.option("--nodes", type=_NODES, multiple=True, help="Like 10, or 4:cpu=64,gpu=8. Repeatable.")
 @click.option("--cpu", type=NUMBER, metavar="N", help="Cores of each node that does not say.")
 @click.option("--memory", type=SIZE, help="The same for memory.")
 @click.option("--gpu", type=NUMBER, metavar="N", help="The same for GPUs.")
-@click.option("--queues", "queue_file", type=_FILE, help="A queue file, as for `queues apply`.")
+@click.option("--queues", "queue_file", type=FILE_OR_DASH, help="A queue file, as for `queues apply`.")
 @click.option("--policy", metavar="NAME", help="For every leaf: drf (the default), fair, fifo or another.")
 @click.option("--backfill", metavar="none|easy|shortest", help="For every queue; easy by default.")
 @click.option(
     "--estimate-every", type=click.IntRange(1), metavar="N", help="Score start estimates for each Nth job."
 )
-@click.option("--html", "page", type=_FILE, help="Also write a page with charts; - prints only that.")
-@json_option
+@click.option("--html", "page", type=FILE_OR_DASH, help="Also write a page with charts; - prints only that.")
 def simulate(
     log: Path,
     nodes: Sequence[NodeGroup],
@@ -103,18 +106,12 @@ def simulate(
     backfill: str | None,
     estimate_every: int | None,
     page: Path | None,
-    as_json: bool,
     **usual: float | None,
 ) -> None:
     """Replay a workload log through the scheduler. It needs no server.
 
     LOG is in the Standard Workload Format, or is the output of `sacct --parsable2`, or a CSV of jobs. It may
     end in .gz, or be - for standard input. With no nodes given, the cluster is one pool of the log's size.
-
-    \b
-    Examples:
-      fairgrant simulate log.swf.gz --policy fifo --backfill shortest
-      fairgrant simulate march.sacct --nodes 40:cpu=64,memory=256G --queues queues.toml --html march.html
     """
     from fairgrant.simulator import replay
     from fairgrant.simulator.page import render
@@ -122,7 +119,7 @@ def simulate(
     shared = {name: amount for name, amount in usual.items() if amount is not None}
     groups = [(count, shared | size) for count, size in nodes or ([(1, {})] if shared else [])]
     _check_memory(groups)
-    if page and str(page) == "-" and as_json:
+    if page and str(page) == "-" and wants_json():
         raise click.UsageError("--html - and --json would share standard output; give the page a file")
     if page and not page.absolute().parent.is_dir():
         raise click.UsageError(f"--html: there is no folder {printable(page.parent)}")
@@ -131,10 +128,8 @@ def simulate(
     with _progress("Simulating") as show:
 
         def progress(done: int, total: int | None) -> None:
-            show(
-                done / total if total else 0,
-                f"{done:,} of {total:,} jobs" if total else f"{done:,} jobs read",
-            )
+            detail = f"{done:,} of {total:,} jobs" if total else f"{done:,} jobs read"
+            show(done / total if total else 0, detail)
 
         result = replay.simulate(
             "/dev/stdin" if str(log) == "-" else log,
@@ -145,26 +140,23 @@ def simulate(
             estimate_every=estimate_every,
             progress=progress,
         )
-    if as_json:
+    if wants_json():
         print_json(result)
     elif str(page) != "-":
         replay_text.print_simulation(result)
     if page:
-        settings = {
-            "Queue file": queue_file.name if queue_file else None,
-            "Policy": policy,
-            "Backfill": backfill,
-        }
+        settings = {"Queue file": queue_file and queue_file.name, "Policy": policy, "Backfill": backfill}
+        is_file = str(page) != "-"
         try:
-            with click.open_file(
-                page, "w", encoding="utf-8", errors="replace", atomic=str(page) != "-"
-            ) as file:
+            with click.open_file(page, "w", encoding="utf-8", errors="replace", atomic=is_file) as file:
                 file.write(render(result, log.name, settings))
         except OSError as error:
             raise Refused(f"cannot write {page}: {error.strerror}") from None
 
 
-@click.command()
+@command(
+    "fairgrant whatif --since 7d --set bio:weight=3", "fairgrant whatif --add-nodes 4 --speculate", json=True
+)
 @click.option(
     "--since", type=MOMENT, help="A date, a time, or how long ago; a day before --until by default."
 )
@@ -176,41 +168,31 @@ def simulate(
     multiple=True,
     help="Change a setting, like bio:weight=2 or bio:max.cpu=50%. Repeatable.",
 )
-@click.option("--queues", "queue_file", type=_FILE, help="A queue file, in place of the settings of then.")
+@click.option(
+    "--queues", "queue_file", type=FILE_OR_DASH, help="A queue file, in place of the settings of then."
+)
 @click.option("--add-nodes", type=_NODES, multiple=True, help="Like 4, or 2:cpu=64,gpu=8. Repeatable.")
 @click.option("--remove-nodes", metavar="N|NAME,...", help="So many of the most common size, or these.")
 @click.option("--speculate/--no-speculate", default=None, help="Turn copies on, or off, for every job.")
-@json_option
-@url_option
 def whatif(
-    since: datetime | None,
-    until: datetime | None,
     settings: Sequence[tuple[str, str, Any]],
     queue_file: Path | None,
     add_nodes: Sequence[NodeGroup],
     remove_nodes: str | None,
     speculate: bool | None,
-    as_json: bool,
+    **period: Any,
 ) -> None:
-    """Replay this cluster's own history with other settings or nodes. Nothing is changed; Ctrl-C cancels.
-
-    \b
-    Examples:
-      fairgrant whatif --since 7d --set bio:weight=3
-      fairgrant whatif --add-nodes 4 --speculate
-    """
+    """Replay this cluster's own history with other settings or nodes. Nothing is changed; Ctrl-C cancels."""
     _check_memory(add_nodes)
     queues: dict[str, dict[str, Any]] = {}
     for path, key, value in settings:
         changes = queues.setdefault(path, {})
-        changes[key] = (
-            changes[key] | value if isinstance(value, dict) and isinstance(changes.get(key), dict) else value
-        )
+        is_merged = isinstance(value, dict) and isinstance(changes.get(key), dict)
+        changes[key] = changes[key] | value if is_merged else value
     fewer = remove_nodes or "0"
     with _progress("Replaying") as show:
         result = connect().whatif(
-            since=since,
-            until=until,
+            **period,
             configuration=_read_queues(queue_file),
             queues=queues,
             add_nodes=[{"count": count, "resources": size or None} for count, size in add_nodes],
@@ -218,9 +200,7 @@ def whatif(
             speculate=speculate,
             progress=lambda done, total: show(done / total, f"{done / total:.0%}"),
         )
-    if as_json:
-        print_json(result)
-        return
+    finish_if_json(result)
     replay_text.print_whatif(result)
     if not (settings or queue_file or add_nodes or remove_nodes or speculate is not None):
         note("Nothing was changed; try --set, --queues, --add-nodes, --remove-nodes or --speculate.")

@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Callable
+from functools import partial
 
 import click
 
+from fairgrant.cli.shared.options import choice, stacked
 from fairgrant.cli.shared.output import note, say
 
 _FORMAT, _LEVEL = "FAIRGRANT_LOG_FORMAT", "FAIRGRANT_LOG_LEVEL"
@@ -17,21 +18,14 @@ def _remember(_: click.Context, parameter: click.Parameter, value: str | None) -
         os.environ[str(parameter.envvar)] = value
 
 
-def logging_options(command: Callable[..., None]) -> Callable[..., None]:
-    for name, variable, choices, help in (
-        (
-            "--log-level",
-            _LEVEL,
-            ["info", "warning", "error"],
-            "[default: info, but warning for a server's text]",
-        ),
-        ("--log-format", _FORMAT, ["text", "json"], "json writes an object to a line. [default: text]"),
-    ):
-        kind = click.Choice(choices, case_sensitive=False)
-        command = click.option(
-            name, type=kind, envvar=variable, expose_value=False, callback=_remember, help=help
-        )(command)
-    return command
+_option = partial(click.option, expose_value=False, callback=_remember)
+_FORMAT_HELP = "json writes an object to a line. [default: text]"
+_LEVEL_HELP = "[default: info, but warning for a server's text]"
+
+logging_options = stacked(
+    _option("--log-format", type=choice("text", "json"), envvar=_FORMAT, help=_FORMAT_HELP),
+    _option("--log-level", type=choice("info", "warning", "error"), envvar=_LEVEL, help=_LEVEL_HELP),
+)
 
 
 def set_up(text_level: str, pattern: str, clock: str | None = None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairgrant.api import units
-from fairgrant.cli.shared.options import Parsed
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import EXISTING_FILE, Decorator, Parsed, stacked, storage_options
 from fairgrant.cli.shared.output import printable
 from fairgrant.cli.start import logging_options
 from fairgrant.cli.start.agent import agent_arguments, node_options
@@ -22,10 +23,6 @@ from fairgrant.connection import local
 
 if TYPE_CHECKING:
     from fairgrant.server.process import Process
-
-Command = Callable[..., None]
-
-_PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _node_timeout(text: str) -> float:
@@ -42,71 +39,30 @@ def _path_prefix(text: str) -> str:
     return f"/{path}" if path else ""
 
 
-def _server_options(command: Command) -> Command:
-    options: list[Callable[[Command], Command]] = [
-        click.option(
-            "--data",
-            type=click.Path(file_okay=False, path_type=Path),
-            envvar="FAIRGRANT_DATA",
-            help="For tokens, logs and the default database. [default: ~/.local/share/fairgrant]",
-        ),
-        click.option(
-            "--database",
-            metavar="URL",
-            envvar="FAIRGRANT_DATABASE",
-            help="A postgresql:// or sqlite:/// URL. [default: SQLite in the data folder]",
-        ),
-        click.option(
-            "--host",
-            default="127.0.0.1",
-            show_default=True,
-            envvar="FAIRGRANT_HOST",
-            help="The address to listen on; 0.0.0.0 lets other machines in, over TLS.",
-        ),
-        click.option(
-            "--port",
-            type=click.IntRange(0, 65535),
-            metavar="N",
-            default=local.DEFAULT_PORT,
-            show_default=True,
-            envvar="FAIRGRANT_PORT",
-            help="The port to listen on; 0 picks a free one.",
-        ),
-        click.option(
-            "--node-timeout",
-            type=Parsed("duration", _node_timeout),
-            default="60s",
-            show_default=True,
-            envvar="FAIRGRANT_NODE_TIMEOUT",
-            help="How long a node may be silent before its tasks go elsewhere.",
-        ),
-        click.option(
-            "--path-prefix",
-            type=Parsed("path", _path_prefix),
-            default="",
-            envvar="FAIRGRANT_PATH_PREFIX",
-            help="The path under which a proxy serves it, like /fairgrant.",
-        ),
-        click.option(
-            "--tls-cert",
-            type=_PEM,
-            envvar="FAIRGRANT_TLS_CERT",
-            help="Serve HTTPS with this certificate, and any chain after it.",
-        ),
-        click.option(
-            "--tls-key", type=_PEM, envvar="FAIRGRANT_TLS_KEY", help="Its key, if not in that file."
-        ),
-        click.option(
-            "--plain-http",
-            is_flag=True,
-            envvar="FAIRGRANT_PLAIN_HTTP",
-            help="Serve without TLS beyond loopback too, for a proxy that adds it.",
-        ),
-        logging_options.logging_options,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+def _option(name: str, kind: Any, help: str, **settings: Any) -> Decorator:
+    """One that FAIRGRANT_ and its name can also give. A default is shown in the help."""
+    settings["show_default"] = bool(settings.get("default"))
+    variable = f"FAIRGRANT_{name[2:].replace('-', '_').upper()}"
+    return click.option(name, type=kind, help=help, envvar=variable, **settings)
+
+
+_HOST = "The address to listen on; 0.0.0.0 lets other machines in, over TLS."
+_PORT = "The port to listen on; 0 picks a free one."
+_TIMEOUT = "How long a node may be silent before its tasks go elsewhere."
+_PREFIX = "The path under which a proxy serves it, like /fairgrant."
+_PLAIN = "Serve without TLS beyond loopback too, for a proxy that adds it."
+
+_server_options = stacked(
+    storage_options("For tokens, logs and the default database.", "A postgresql:// or sqlite:/// URL."),
+    _option("--host", str, _HOST, default="127.0.0.1"),
+    _option("--port", click.IntRange(0, 65535), _PORT, metavar="N", default=local.DEFAULT_PORT),
+    _option("--node-timeout", Parsed("duration", _node_timeout), _TIMEOUT, default="60s"),
+    _option("--path-prefix", Parsed("path", _path_prefix), _PREFIX, default=""),
+    _option("--tls-cert", EXISTING_FILE, "Serve HTTPS with this certificate, and any chain after it."),
+    _option("--tls-key", EXISTING_FILE, "Its key, if not in that file."),
+    _option("--plain-http", None, _PLAIN, is_flag=True),
+    logging_options.logging_options,
+)
 
 
 @contextmanager
@@ -137,15 +93,10 @@ def _invite(process: Process) -> None:
         announce(f"  fairgrant login {where}")
 
 
-@click.command()
+@command("fairgrant server --host 0.0.0.0 --database postgresql://fairgrant@db/fairgrant", url=False)
 @_server_options
 def server(**settings: Any) -> None:
-    """Start a server. SIGTERM or Ctrl-C stops it, and running tasks go on.
-
-    \b
-    Example:
-      fairgrant server --host 0.0.0.0 --database postgresql://fairgrant@db/fairgrant
-    """
+    """Start a server. SIGTERM or Ctrl-C stops it, and running tasks go on."""
     with _started(**settings) as process:
         announce(f"Fairgrant is serving {process.url}; its tokens and logs are in {process.data}")
         announce("`fairgrant dashboard` prints a link that signs you in.")
@@ -153,7 +104,7 @@ def server(**settings: Any) -> None:
         process.run_until_stopped()
 
 
-@click.command()
+@command("fairgrant up --cpu 8", "fairgrant up --demo", url=False)
 @click.option("--demo", is_flag=True, help="Run several agents and a sample workload, in a throwaway folder.")
 @_server_options
 @node_options
@@ -162,11 +113,6 @@ def up(ctx: click.Context, /, demo: bool, **node: Any) -> None:
     """Start a server and an agent on this machine, and print a link to the dashboard.
 
     SIGTERM or Ctrl-C lets running tasks finish and then stops both; a second one stops the tasks.
-
-    \b
-    Examples:
-      fairgrant up --cpu 8
-      fairgrant up --demo
     """
     from dataclasses import fields
     from tempfile import TemporaryDirectory

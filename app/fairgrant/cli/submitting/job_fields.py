@@ -14,25 +14,14 @@ from fairgrant.client.submitter import looks_secret
 Fields = dict[str, Any]
 
 _OF_THE_JOB = ("name", "queue", "priority", "held", "after_jobs", "after_outcomes", "webhook", "inherit_env")
+_AFTER = ("after_job", "after_end", "after_failure")
 _SWEEPS = ("count", "items", "grid")
 _OF_OUTPUTS = ("skip_existing", "overwrite")
 _MERGED = ("resources", "require", "env", "speculate")
 # Every other option is the field of its name, as it was given.
-_NOT_AS_GIVEN = (
-    *("command", "is_script", "file", "sbatch", "dry_run", "cwd", "each", "each_line", "grid", "after_job"),
-    *(
-        "after_end",
-        "after_failure",
-        "cpu",
-        "memory",
-        "gpu",
-        "resource",
-        "require",
-        "prefer",
-        "exclude",
-        "env",
-    ),
-)
+_READ_HERE = ("command", "is_script", "file", "sbatch", "dry_run", "cwd", "each", "each_line", "grid")
+_GATHERED = ("cpu", "memory", "gpu", "resource", "require", "prefer", "exclude", "env")
+_NOT_AS_GIVEN = (*_READ_HERE, *_GATHERED, *_AFTER)
 
 
 def job_fields(options: Fields) -> Fields:
@@ -41,7 +30,7 @@ def job_fields(options: Fields) -> Fields:
         raise click.UsageError("give a command after --, a Slurm script, or a job file with --file")
     if not options["is_script"]:
         if options["sbatch"]:
-            raise click.UsageError("--sbatch is for a Slurm script; name one")
+            raise click.UsageError("--sbatch is for a Slurm script, and none is given; name one")
         return _fields(options)
     if options["file"] is not None:
         raise click.UsageError("give a Slurm script or --file, not both; put -- before a command")
@@ -96,7 +85,7 @@ def _given(options: Fields) -> Fields:
 
 
 def _outcomes(options: Fields) -> dict[str, str]:
-    named = [job for name in ("after_job", "after_end", "after_failure") for job in set(options[name])]
+    named = [job for name in _AFTER for job in set(options[name])]
     if len(named) > len(set(named)):
         raise click.UsageError("name a job in only one of --after-job, --after-end and --after-failure")
     wanted = (("after_end", "any"), ("after_failure", "failure"))

@@ -8,13 +8,12 @@ import signal
 import sys
 from typing import TYPE_CHECKING, Any
 
-import click
-
 from fairgrant.api import wording
 from fairgrant.cli.jobs import transfers
 from fairgrant.cli.jobs.logs import LogPrinter
 from fairgrant.cli.jobs.watch import be_patient, watching
-from fairgrant.cli.shared.options import connect, url_option
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import connect
 from fairgrant.cli.shared.screen import STDOUT, Screen
 from fairgrant.cli.submitting.job_fields import job_fields
 from fairgrant.cli.submitting.job_options import JobCommand
@@ -27,18 +26,16 @@ if TYPE_CHECKING:
     from fairgrant.api.views import AttemptInfo, StageInfo
 
 
-@click.command(cls=JobCommand)
-@url_option
+@command(
+    "fairgrant run --gpu 1 -- python train.py",
+    "fairgrant run --each 'data/**' -- sha256sum {item} > sums.txt",
+    cls=JobCommand,
+)
 def run(**options: Any) -> None:
     """Submit a command, a sweep or a script, stream its output, and exit with its code. Ctrl-C cancels it.
 
     A sweep prints each task's output whole, in the order of the tasks, and exits with the code of the
     lowest task that failed. The options are those of `submit`.
-
-    \b
-    Examples:
-      fairgrant run --gpu 1 -- python train.py
-      fairgrant run --each 'data/**' -- sha256sum {item} > sums.txt
     """
     fields = job_fields(options)
     if options["dry_run"]:

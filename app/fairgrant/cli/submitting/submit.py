@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-import click
-
 from fairgrant.api import wording
 from fairgrant.cli.jobs import transfers
-from fairgrant.cli.shared.options import connect, json_option, url_option
-from fairgrant.cli.shared.output import note, print_json, say
+from fairgrant.cli.shared.commands import command
+from fairgrant.cli.shared.options import connect
+from fairgrant.cli.shared.output import note, print_json, say, wants_json
 from fairgrant.cli.submitting import sweeps
 from fairgrant.cli.submitting.job_fields import Fields, job_fields, uses_items
 from fairgrant.cli.submitting.job_options import JobCommand
@@ -23,33 +22,31 @@ if TYPE_CHECKING:
 _HOPELESS = ("no_nodes", "no_node_fits", "no_matching_label", "exceeds_queue_max", "gang_too_large")
 
 
-@click.command(cls=JobCommand)
-@url_option
-@json_option
-def submit(as_json: bool, **options: Any) -> None:
+@command(
+    "fairgrant submit --cpu 4 --memory 8G -- python train.py",
+    "fairgrant submit --each 'raw/*.wav' --output 'flac/{stem}.flac' \\",
+    "    -- flac {item} -o {output}",
+    "fairgrant submit --grid lr=0.1,0.01 --grid depth=4,8 -- ./fit {lr} {depth}",
+    "fairgrant submit --file job.toml",
+    "fairgrant submit align.sbatch sample1",
+    "fairgrant submit --dry-run --each '*.csv' -- gzip {item}",
+    cls=JobCommand,
+    json=True,
+)
+def submit(**options: Any) -> None:
     """Submit a command, a sweep or a Slurm script, and print the job's id.
 
     No shell reads the command. In each of its arguments, {index}, {item}, {stem}, {output} and the keys of
     a grid are replaced for each task.
-
-    \b
-    Examples:
-      fairgrant submit --cpu 4 --memory 8G -- python train.py
-      fairgrant submit --each 'raw/*.wav' --output 'flac/{stem}.flac' \\
-          -- flac {item} -o {output}
-      fairgrant submit --grid lr=0.1,0.01 --grid depth=4,8 -- ./fit {lr} {depth}
-      fairgrant submit --file job.toml
-      fairgrant submit align.sbatch sample1
-      fairgrant submit --dry-run --each '*.csv' -- gzip {item}
     """
     fields = job_fields(options)
     if options["dry_run"]:
-        preview(fields, options["file"], as_json)
+        preview(fields, options["file"])
         return
     client = connect()
     fields = transfers.shipped(client, fields)
     job = send(client, fields, options["file"])
-    if as_json:
+    if wants_json():
         print_json(job.info)
     else:
         say(str(job.id))
@@ -63,10 +60,10 @@ def submit(as_json: bool, **options: Any) -> None:
                 note(f"Job {job.id} cannot start as things stand: {wording.wait_reason(job.info, reason)}")
 
 
-def preview(fields: Fields, file: str | None, as_json: bool = False) -> None:
+def preview(fields: Fields, file: str | None) -> None:
     from fairgrant.cli.submitting import dry_run
 
-    dry_run.show(fields, file, as_json)
+    dry_run.show(fields, file, wants_json())
     _note_unused_items(fields)
 
 
@@ -84,9 +81,6 @@ def send(client: Client, fields: Fields, file: str | None) -> Job:
 
 
 def _note_unused_items(fields: Fields) -> None:
-    if (
-        "items" in fields
-        and not uses_items(fields)
-        and "FAIRGRANT_" not in str([fields.get("command"), fields.get("script")])
-    ):
+    may_read_variable = "FAIRGRANT_" in str([fields.get("command"), fields.get("script")])
+    if "items" in fields and not uses_items(fields) and not may_read_variable:
         note("The command has no {item}, so its tasks learn their items only from $FAIRGRANT_ITEM.")
