@@ -235,3 +235,16 @@ def test_patience_does_not_let_a_crowd_of_users_outweigh_another_queue():
     world.advance(3 * PATIENCE_SECONDS)
 
     assert len(world.attempts_of(big)) / len(world.attempts) > 0.85
+
+
+def test_the_example_in_the_page_on_rounds():
+    world = World({"a": {"cpu": 8}})
+    world.submit(80, resources={"cpu": 6}, time_limit=100, owner="ana")
+    ben = world.submit(10, resources={"cpu": 8}, owner="ben", later=True)
+    cy = world.submit(10, owner="cy", later=True)
+    dee = world.submit(10, time_limit=60, owner="dee")
+
+    assert [job.state for job in (ben, cy, dee)] == ["waiting", "waiting", "running"]
+    assert f"job {ben.id}" in world.why(cy)["reserved"]
+    world.finish()
+    assert ben.started_at == 80

@@ -89,8 +89,8 @@ def create(cluster: Cluster, path: str, rules: QueueRules, automatic: bool = Fal
     above, _, name = path.rpartition(".")
     parent = cluster.queues[above]
     # A leaf that becomes a parent has no users of its own any more.
-    for member in parent.users.values():
-        parent.drop(member)
+    for user in parent.users.values():
+        parent.drop(user)
     parent.users.clear()
     # An only child has not been given a real key.
     if len(parent.children) == 1:

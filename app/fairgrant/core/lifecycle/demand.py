@@ -81,8 +81,8 @@ def admit(cluster: Cluster, job: Job, admitted: bool) -> None:
         for key in (None, job.owner):
             queue.admitted[key] = queue.admitted.get(key, 0) + (1 if admitted else -1)
     if not admitted:
-        for member in (job.user, *cluster.at_limit.pop(job.owner, ())):
-            member.wake()
+        for user in (job.user, *cluster.at_limit.pop(job.owner, ())):
+            user.wake()
     update_job(cluster, job)
 
 
@@ -94,8 +94,8 @@ def _share_out_headroom(cluster: Cluster, stage: Stage, max_running: int) -> Non
             headroom -= request.wanted
 
 
-def _count_group(member: QueueUser, group: KindGroup, change: int) -> None:
-    for competitor in member.lineage if group.admitted else ():
+def _count_group(user: QueueUser, group: KindGroup, change: int) -> None:
+    for competitor in user.lineage if group.admitted else ():
         competitor.admitted_groups += change
 
 
@@ -107,28 +107,28 @@ def _want(cluster: Cluster, request: Request, slots: int) -> None:
     change = slots - request.wanted
     if not change:
         return
-    member, kind = job.user, request.kind
+    user, kind = job.user, request.kind
     if request.group is None:
-        group = member.groups.get((kind, job.admitted))
+        group = user.groups.get((kind, job.admitted))
         if group is None:
-            group = member.groups[kind, job.admitted] = KindGroup(member, kind, job.admitted)
-            _count_group(member, group, 1)
+            group = user.groups[kind, job.admitted] = KindGroup(user, kind, job.admitted)
+            _count_group(user, group, 1)
         request.join(group)
     assert request.group is not None
     group = request.group
     if not (slots and request.wanted):
-        for competitor in member.lineage:
+        for competitor in user.lineage:
             competitor.count_waiting(kind, request.stage.rules.time_limit or math.inf, 1 if slots else -1)
     request.wanted = slots
     group.wanted += change
     if not slots:
         request.leave()
     if not group.wanted:
-        del member.groups[kind, group.admitted]
-        _count_group(member, group, -1)
-    for competitor in member.lineage:
+        del user.groups[kind, group.admitted]
+        _count_group(user, group, -1)
+    for competitor in user.lineage:
         add(competitor.pending, kind.shape, change)
-    member.wake()
+    user.wake()
     if total := cluster.wanted.get(kind, 0) + change:
         cluster.wanted[kind] = total
     else:

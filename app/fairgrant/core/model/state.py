@@ -582,8 +582,8 @@ class KindGroup(Group["Request"]):
 
     __slots__ = ("admitted", "kind", "wanted")
 
-    def __init__(self, member: QueueUser, kind: Kind, admitted: bool) -> None:
-        super().__init__(member)
+    def __init__(self, user: QueueUser, kind: Kind, admitted: bool) -> None:
+        super().__init__(user)
         self.kind = kind
         self.admitted = admitted
         self.wanted = 0

@@ -90,7 +90,7 @@ def recent_demands(cluster: Cluster) -> dict[Queue, Amounts]:
 
 
 def count_groups(cluster: Cluster) -> int:
-    return sum(len(member.groups) for queue in cluster.queues.values() for member in queue.users.values())
+    return sum(len(user.groups) for queue in cluster.queues.values() for user in queue.users.values())
 
 
 def fair_shares(cluster: Cluster) -> dict[Queue, Amounts]:

@@ -137,13 +137,13 @@ def _ahead(request: Request, contends: Callable[[Request], bool], fair: Shares) 
         ]
         if ahead:
             ours, theirs = _standing(competitor, request, fair()), _standing(*ahead[0], fair())
-            users, past = isinstance(competitor, QueueUser), bool(competitor.parent.half_life)
-            yield reasons.Behind(ours, theirs, len(ahead) - 1, users, past)
-    members = line.users.values() if isinstance(line, Queue) else [job.user]
+            are_users, past = isinstance(competitor, QueueUser), bool(competitor.parent.half_life)
+            yield reasons.Behind(ours, theirs, len(ahead) - 1, are_users, past)
+    users = line.users.values() if isinstance(line, Queue) else [job.user]
     earlier = {
         other.stage.job.id: key
-        for member in members
-        for group in member.groups.values()
+        for user in users
+        for group in user.groups.values()
         if any(map(contends, group.heads()))
         for key, _, other in group.ranked
         if key < place_in_line(request) and other.stage.job is not job

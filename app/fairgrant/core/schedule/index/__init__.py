@@ -1,4 +1,4 @@
-"""What spares a round from looking at every request. Without it a round would be slow, and grant the same.
+"""What spares a round from looking at every request. docs/internals/round.md says how far it may differ.
 
 line       passes over a user's like requests together, and queues in which nothing could start
 room       knows which kinds of request still fit somewhere
