@@ -11,6 +11,7 @@ from fairgrant.core import commands, queries, restore
 from fairgrant.core.model import Offer, PastAttempts, Ranges, User, add
 from fairgrant.server.wording import word
 from fairgrant.simulator.machine import Run, Simulation
+from tests.core.noted import NotedChanges
 
 FOREVER = math.inf
 
@@ -26,7 +27,7 @@ class World(Simulation):
     def __init__(self, nodes=None, queues=None, **rules):
         super().__init__(0.0)
         self.attempts, self.copies, self.preemptions = [], [], []
-        self.watchers = []  # each is called with the round's changes
+        self.watchers = [NotedChanges(self.cluster)]  # each is called with the round's changes
         self._takes, self._seen = {}, set()
         self.configure(queues or {}, **rules)
         for name, amounts in (nodes or {}).items():

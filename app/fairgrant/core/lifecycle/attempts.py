@@ -91,6 +91,7 @@ def supersede_rivals(cluster: Cluster, winner: Attempt, live: list[Attempt]) -> 
             health.note_lost_race(cluster, rival, winner)
         if rival.copy:
             rival.copy.outcome = "lost"
+            cluster.changes.note(rival)
         slots.stop(cluster, rival.grant, "superseded")
 
 

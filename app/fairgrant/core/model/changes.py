@@ -1,4 +1,7 @@
-"""What has changed since the last commit. The store writes these things, and nothing else."""
+"""What has changed since the last commit. The store writes these things, and nothing else.
+
+Whatever changes a stored field calls `note`. tests/core/noted.py fails any scenario in which one does not.
+"""
 
 from dataclasses import dataclass, field
 
