@@ -37,6 +37,7 @@ OTHERS = {
     "accounts": "accounts:mapped_tasks",
     "shipping": "shipping:shipped_folders",
     "million": "latency:huge_job",
+    "sweep": "latency:huge_sweep",
     "share": "latency:new_queue",
     "help": "latency:help_text",
     "pages": "pages:long_past",

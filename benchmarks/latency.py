@@ -1,9 +1,11 @@
 """How long a person waits: for a huge job to be accepted, for a share, and for help."""
 
+import json
 import subprocess
 import sys
 import time
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -31,6 +33,31 @@ def huge_job(cluster, rounds):
     return [
         Figure("A million tasks, accepted", "ms", list(times), at_most=100),
         Figure("  more server memory", "MB", list(growths), at_most=10),
+    ]
+
+
+def huge_sweep(cluster, rounds):
+    """Each of a million items has an output path to check. Meanwhile someone else keeps asking."""
+    cluster.start()
+    sweep = {"items": [f"sample{n}" for n in range(1_000_000)], "output": "out/{item}.txt", "held": True}
+    body = json.dumps({"command": ["touch", "{output}"], "cwd": str(cluster.work), **sweep})
+
+    def accept():
+        with ThreadPoolExecutor(1) as pool:
+            headers = {"Content-Type": "application/json"}
+            submit = pool.submit(seconds, lambda: cluster.api.post("/jobs", content=body, headers=headers))
+            longest = 0.0
+            while not submit.done():
+                longest = max(longest, seconds(lambda: cluster.get("/nodes"))[0])
+                time.sleep(0.01)
+        elapsed, reply = submit.result()
+        require(reply.is_success, "the sweep to be accepted")
+        return elapsed, longest / elapsed
+
+    times, parts = zip(*(accept() for _ in range(rounds)), strict=True)
+    return [
+        Figure("A million items with outputs, accepted", "s", list(times)),
+        Figure("  another user's longest wait, as a part of that", "x", list(parts), at_most=0.25),
     ]
 
 
