@@ -13,7 +13,7 @@ from fairgrant.api.jobs import JobSpec, StageSpec
 from fairgrant.api.queues import Configuration, PlacementRule, QueueSettings
 from fairgrant.api.stages import Script, Speculation, StageFields
 from fairgrant.cli import main
-from fairgrant.server.app import ROUTES
+from fairgrant.serve import ROUTES
 from tests.compatibility.surface import HANDED_OUT, MODULES
 
 FOLDER = Path(__file__).with_name("reference")

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from fairgrant.dashboard.forecasts import time_left
 from fairgrant.features.history import store as history
-from fairgrant.features.history.shares import fairness_index, standings
+from fairgrant.features.history.shares import current_shares, fairness_index
 from fairgrant.features.history.store import Point
 from fairgrant.store.database import Database
 from tests.core.world import World
@@ -72,7 +72,7 @@ def test_users_are_entitled_to_even_parts_of_each_of_their_queues():
     world = World({"a": {"cpu": 12}}, {"x": {"weight": 2}, "y": {}})
     for owner, queue, count in [("ana", "x", 20), ("ben", "x", 1), ("ben", "y", 20)]:
         world.submit(owner=owner, queue=queue, count=count)
-    found = standings(world.cluster)
+    found = current_shares(world.cluster)
     assert {name: each.share["cpu"] for name, each in found.users.items()} == {"ana": 7000, "ben": 5000}
     assert (found.users["ana"].used, found.index) == ({"cpu": 12_000}, 0.5)
 

@@ -9,7 +9,7 @@ import tempfile
 from fastapi.routing import iter_route_contexts
 
 import fairgrant.cli
-from fairgrant.server import app
+from fairgrant import serve
 from fairgrant.store.database import Database
 
 _MODULES = [
@@ -17,7 +17,6 @@ _MODULES = [
     "encodings.idna",
     "fairgrant.agent.main",
     "fairgrant.client.client",
-    "fairgrant.server.process",
     "httpcore",
     "psycopg",
     "rich.table",
@@ -32,7 +31,7 @@ for name in _MODULES:
         importlib.import_module(name)
 
 # FastAPI builds each route's validators when it is first looked at.
-list(iter_route_contexts(app.ROUTES))
+list(iter_route_contexts(serve.ROUTES))
 with tempfile.TemporaryDirectory() as folder, contextlib.closing(Database(f"sqlite:///{folder}/db")) as first:
     first.open()
 

@@ -6,7 +6,7 @@ import re
 import sqlalchemy
 from fastapi.routing import iter_route_contexts
 
-from fairgrant.server.app import create_app
+from fairgrant.serve import create_app
 from fairgrant.server.context import Server
 from fairgrant.store.database import Database
 from tests.dashboard.visitor import Visitor

@@ -15,5 +15,5 @@ def test_only_http_and_the_servers_own_lifespan_pass():
         sent.append(message["type"])
 
     for kind in ("lifespan", "websocket"):
-        asyncio.run(Gate(app, None)({"type": kind, "path": "/api/v1/jobs", "headers": []}, None, send))
+        asyncio.run(Gate(app, None, None)({"type": kind, "path": "/api/v1/jobs", "headers": []}, None, send))
     assert (passed, sent) == (["lifespan"], ["websocket.close"])

@@ -30,7 +30,7 @@ def repeated_orders_are_obeyed_again(accept, session, exchange, reply):
 def a_failed_commit_is_not_followed_by_a_reload(load, loop):
     if not loop.epoch:
         return load(loop)
-    loop._tenure.begin()
+    loop._leadership.begin()
     return loop._writer
 
 

@@ -143,7 +143,7 @@ class Promises:
             publisher = self._publishers.get(attempt.key)
             self._require(publisher == attempt.turn, 3, "%s won, but turn %s published", attempt, publisher)
         if work.has_long_logs:
-            log = run.host.server.logs.read(attempt.turn, attempt.task, "stdout", 0, 1 << 20)
+            log = run.host.server.log_files.read(attempt.turn, attempt.task, "stdout", 0, 1 << 20)
             is_whole = (log, attempt.stdout_bytes) == (LONG_LOG, len(LONG_LOG))
             self._require(is_whole, 1, "the log of %s is not whole", attempt)
 

@@ -4,13 +4,14 @@ import contextvars
 import json
 import sqlite3
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 from pydantic_core import from_json, to_json
 from sqlalchemy import StaticPool, create_engine
-from starlette.requests import Request
 
-from fairgrant.api import sync
+from fairgrant import serve
+from fairgrant.server.auth import node_access
 from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem
@@ -93,6 +94,7 @@ class Host:
         )
         database = _Database(run.disk.engine, lease if run.has_standby else None)
         self.server = Server(database, run.folder / "data", {}, NODE_TIMEOUT)
+        serve.add_features(self.server)
         # Nobody signs in here, and a random key would make each telling of a seed differ.
         self.server.loop.on_load.clear()
         self.server.accounts.users = {ADMIN.name: {"name": ADMIN.name, "role": "admin", "groups": []}}
@@ -101,7 +103,7 @@ class Host:
     def start(self):
         contextvars.Context().run(self.server.loop.start)
         self.spawn(self.server.loop.run())
-        self.spawn(self.server.silence.run())
+        self.spawn(self.server.timeouts.run())
 
     def crash(self):
         self.is_up = False
@@ -136,21 +138,12 @@ class Host:
             return problem.status, {"code": problem.code, "detail": str(problem)}
 
 
-def _request(server, identity, body):
-    async def receive():
-        return {"type": "http.request", "body": body}
-
-    scope = {"type": "http", "app": SimpleNamespace(state=SimpleNamespace(server=server)), "caller": _AGENT}
-    headers = [(sync.IDENTITY_HEADER.lower().encode(), identity.encode())]
-    return Request(scope | {"query_string": b"", "headers": headers}, receive)
-
-
 async def sync_node(name, identity, body, server):
-    return json.loads((await agents.sync_node(_request(server, identity, body), name)).body)
+    return json.loads((await server.parts.bind(agents.sync_node)(_AGENT, name, body)).body)
 
 
 async def push_log(name, identity, path, data, server):
     place, _, offset = path.partition("?offset=")
     turn, task, stream = place.split("/")[2:]
-    request = _request(server, identity, data)
-    return await agents.push_log(request, _AGENT, name, int(turn), int(task), stream, int(offset))
+    find = partial(node_access.find_grant, name, identity, int(turn))
+    return await server.parts.bind(agents.push_log)(find, int(task), stream, data, int(offset))

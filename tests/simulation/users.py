@@ -77,7 +77,7 @@ async def ask(run, route, *arguments, repeat=True):
             if not answer.done():
                 answer.set_result(answered)
 
-        Call(run, lambda server: route(server, ADMIN, *arguments), 3, then)
+        Call(run, lambda server: server.parts.bind(route)(ADMIN, *arguments), 3, then)
         status, body = await answer
         if status == 500:
             run.fail(f"{route.__name__} was answered with {body}")

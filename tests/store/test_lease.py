@@ -134,12 +134,12 @@ def test_a_server_that_has_not_noticed_being_deposed_gives_no_verdict(url, serve
         loop.start()
         running = asyncio.create_task(loop.run())
         try:
-            await loop.change(lambda _: None, lambda *_: None)
+            await loop.write()
             run_sql(url, "UPDATE leader SET epoch = epoch + 1")
             if "look" in asks:
                 await loop.inspect(lambda cluster: queries.find_node(cluster, "joined-since"))
             else:
-                await loop.change(lambda _: None, lambda *_: None)
+                await loop.write()
         finally:
             loop.stop()
             await running

@@ -132,6 +132,6 @@ def test_the_database_itself_refuses_a_second_winner(database):
 
 
 def test_the_migrations_make_the_tables_that_the_code_uses(database):
-    import fairgrant.server.app  # noqa: F401  Some tables are defined beside the code that uses them.
+    import fairgrant.serve  # noqa: F401  Some tables are defined beside the code that uses them.
 
     assert compare_metadata(MigrationContext.configure(database.writer()), tables.metadata) == []

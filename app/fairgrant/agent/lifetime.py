@@ -4,6 +4,7 @@ import math
 
 from fairgrant.agent.notices import log
 from fairgrant.api import sync, units
+from fairgrant.api.limits import leaving_seconds
 
 # A short idle timeout is no reason to give up on a server that is slow to answer.
 _JOINING_SECONDS = 60
@@ -11,11 +12,6 @@ _JOINING_SECONDS = 60
 # agent has had it. The first is the warning, but it also follows a suspension, so it holds only briefly.
 _WARNING_SECONDS = 5
 _EVICTION_SECONDS = 25  # Slurm waits 30 by default
-
-
-def leaving_seconds(lifetime: float) -> float:
-    """How long before the end of its lifetime an agent stops its tasks."""
-    return min(max(lifetime, 0) / 10, 60)
 
 
 class Lifetime:

@@ -36,3 +36,8 @@ WORKSPACE_ENTRIES = 250_000
 IGNORE_FILE_BYTES = MIB
 BATCH_BYTES = 8 * MIB
 BATCH_PIECES = 4_096
+
+
+def leaving_seconds(lifetime: float) -> float:
+    """How long before the end of its lifetime an agent stops its tasks."""
+    return min(max(lifetime, 0) / 10, 60)

@@ -11,6 +11,7 @@ from fairgrant.dashboard import formats
 from fairgrant.dashboard.visit import Visit
 from fairgrant.features.history import routes as history_routes
 from fairgrant.features.history import store as history
+from fairgrant.features.history.recorder import Recorder
 from fairgrant.features.history.store import Point
 
 Chart = dict[str, Any]
@@ -30,12 +31,15 @@ class Period:
     @classmethod
     def of(cls, visit: Visit, name: str) -> "Period":
         if name not in SPANS:
-            name = "5m" if visit.now - visit.server.recorder.started_at < 900 else "1h"
+            name = "5m" if visit.now - visit.part(Recorder).started_at < 900 else "1h"
         return cls(name, visit.now - SPANS[name], visit.now, history.step_for(SPANS[name]))
 
     async def points(self, visit: Visit, series: str) -> list[Point]:
         return await visit.shared(
-            (self, series), lambda: history_routes.points(visit.server, series, self.since, self.step)
+            (self, series),
+            lambda: history_routes.points(
+                visit.server.sql, visit.part(Recorder), series, self.since, self.step
+            ),
         )
 
 

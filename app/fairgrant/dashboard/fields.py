@@ -84,7 +84,3 @@ def write(kinds: Mapping[str, Kind], values: Mapping[str, Any]) -> dict[str, str
     return {
         name: "" if values.get(name) is None else kind.write(values[name]) for name, kind in kinds.items()
     }
-
-
-def at_fault(problem: Problem | None) -> set[str]:
-    return {field.partition(".")[0] for field, _ in problem.errors} if problem else set()

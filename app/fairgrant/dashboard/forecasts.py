@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import median
 
 from fairgrant.core.model import Cluster, Stage
-from fairgrant.server.context import Server
+from fairgrant.features.forecasts.estimates import Estimates
+from fairgrant.server.loop import Loop
 from fairgrant.server.problems import Problem
+from fairgrant.server.recent import Recent
 from fairgrant.simulator.forecast import Forecast
 
 _WAIT_SECONDS = 0.05
@@ -26,25 +27,24 @@ class _Kept:
 
 
 class Forecasts:
-    def __init__(self, server: Server) -> None:
-        self._server = server
-        self._kept: OrderedDict[tuple[int, str], _Kept] = OrderedDict()
+    def __init__(self, loop: Loop, estimates: Estimates) -> None:
+        self._loop = loop
+        self._estimates = estimates
+        self._kept = Recent[tuple[int, str], _Kept](_MOST_KEPT)
 
     async def of(self, job_id: int, state: str) -> Forecast:
         """The latest for the job in this state, without any range that has run out."""
-        kept = self._kept.setdefault((job_id, state), _Kept())
-        if len(self._kept) > _MOST_KEPT:
-            self._kept.popitem(last=False)
+        kept = self._kept.put((job_id, state), self._kept.get((job_id, state)) or _Kept())
         if (kept.task is None or kept.task.done()) and kept.due <= time.monotonic():
             kept.task = asyncio.create_task(self._renew(job_id, kept))
             await asyncio.wait([kept.task], timeout=_WAIT_SECONDS)
-        now = self._server.loop.now()
+        now = self._loop.now()
         return Forecast(*(span if span and span[1] > now else None for span in kept.forecast))
 
     async def _renew(self, job_id: int, kept: _Kept) -> None:
         began = time.process_time()
         with suppress(Problem):
-            kept.forecast = await self._server.estimates.of(job_id)
+            kept.forecast = await self._estimates.of(job_id)
         kept.due = time.monotonic() + _REST * (time.process_time() - began)
 
 

@@ -28,7 +28,7 @@ _BUSY_CPU, _BUSY_STARTS = 0.08, 25
 _OVERHEAD_SECONDS = 0.002
 
 
-class Pulse:
+class Refresher:
     """At each beat every visible page refreshes, and what one of them has read the others reuse."""
 
     def __init__(self, server: Server) -> None:
@@ -37,6 +37,7 @@ class Pulse:
         self._answers: dict[Hashable, Any] = {}
         self._turn = asyncio.Lock()
         self._spent = 0.0
+        server.hooks.background.append(self.run)
 
     async def run(self) -> None:
         signals = self._server.signals

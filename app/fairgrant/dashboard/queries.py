@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Index, RowMapping, case, func,
 from fairgrant.api.views import AttemptInfo, GrantInfo, RequestInfo
 from fairgrant.store import attempts as attempt_store
 from fairgrant.store import jobs as job_store
-from fairgrant.store import records, views
+from fairgrant.store import views
 from fairgrant.store.attempts import NOT_WON
 from fairgrant.store.tables import attempts, copies, grants, jobs, preemptions, requests, stages
 
@@ -141,12 +141,12 @@ def measures(connection: Connection, job_id: int, stage: str) -> Sequence[RowMap
 
 
 def latest_requests(connection: Connection, job_id: int, limit: int) -> list[RequestInfo]:
-    query = records.REQUESTS.where(requests.c.job_id == job_id).order_by(requests.c.id.desc())
+    query = views.REQUESTS.where(requests.c.job_id == job_id).order_by(requests.c.id.desc())
     return [views.request(row) for row in connection.execute(query.limit(limit)).mappings()]
 
 
 def latest_grants(connection: Connection, job_id: int, limit: int) -> list[GrantInfo]:
-    query = records.GRANTS.where(grants.c.job_id == job_id).order_by(grants.c.id.desc())
+    query = views.GRANTS.where(grants.c.job_id == job_id).order_by(grants.c.id.desc())
     return [views.grant(row) for row in connection.execute(query.limit(limit)).mappings()]
 
 
@@ -171,7 +171,7 @@ def attempts_of_tasks(connection: Connection, tasks: tuple[tuple[int, int], ...]
 
 
 def latest_copies(connection: Connection, job_id: int | None, limit: int) -> Sequence[RowMapping]:
-    query = records.COPIES
+    query = views.COPIES
     if job_id is not None:
         query = query.where(copies.c.job_id == job_id)
     return connection.execute(query.order_by(copies.c.id.desc()).limit(limit)).mappings().all()

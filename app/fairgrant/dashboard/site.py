@@ -9,39 +9,24 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from fastapi.sse import EventSourceResponse
 from pydantic import ValidationError
-from starlette.exceptions import HTTPException
 
 from fairgrant.dashboard import assets
 from fairgrant.dashboard.admin import operations, sign_in, users
 from fairgrant.dashboard.cluster import fairness, nodes, overview, pools, queue_form, queues
 from fairgrant.dashboard.forecasts import Forecasts
-from fairgrant.dashboard.live import Pulse
+from fairgrant.dashboard.live import Refresher
 from fairgrant.dashboard.visit import REFRESH_HEADER, SignedOut, Visitor, visit_of
 from fairgrant.dashboard.work import job, job_files, jobs, speculation, submit
+from fairgrant.features.forecasts.estimates import Estimates
 from fairgrant.server.context import Server
-from fairgrant.server.problems import Problem, invalid_input
+from fairgrant.server.problems import Problem, as_problem, invalid_input
 
 # Where two have a path in common, such as /jobs/new and /jobs/{id}, the fixed one comes first.
-_MODULES = (
-    overview,
-    jobs,
-    submit,
-    job,
-    job_files,
-    queue_form,
-    queues,
-    fairness,
-    speculation,
-    nodes,
-    pools,
-    users,
-    operations,
-    sign_in,
-    assets,
-)
+_WORK = (jobs, submit, job, job_files, speculation)
+_MODULES = (overview, *_WORK, queue_form, queues, fairness, nodes, pools, users, operations, sign_in, assets)
 
-_ROUTES = [route for module in _MODULES for route in module.router.routes if isinstance(route, APIRoute)]
-FIRST_SEGMENTS = {"events", *(route.path.split("/")[1] for route in _ROUTES)} - {""}
+_PAGES = [route for module in _MODULES for route in module.router.routes if isinstance(route, APIRoute)]
+FIRST_SEGMENTS = {"events", *(route.path.split("/")[1] for route in _PAGES)} - {""}
 
 # Bars get their widths from style attributes, and the chart library adds a style sheet.
 _POLICY = (
@@ -67,13 +52,10 @@ class _PageRoute(APIRoute):
                 visit = visit_of(request)
                 wanted = visit.address if request.method == "GET" else None
                 return _secured(visit.go(visit.url("sign-in", next=wanted)))
-            except RequestValidationError as error:
-                problem = invalid_input([{**each, "loc": each["loc"][1:]} for each in error.errors()[:10]])
-                return await _error_page(request, problem)
+            except (RequestValidationError, Problem) as error:
+                return await _error_page(request, as_problem(error))
             except ValidationError as error:
                 return await _error_page(request, invalid_input(error.errors()))
-            except Problem as problem:
-                return await _error_page(request, problem)
 
         return guarded
 
@@ -100,38 +82,28 @@ async def refuse(request: Request, problem: Problem) -> Response:
     """For a request that reaches no route: a page for a browser, and for others a problem document."""
     if not _wants_a_page(request):
         return problem.response()
+    if problem.status == 404:
+        problem = Problem(404, "not_found", "there is no page at this address")
     page = await _error_page(request, problem)
     page.headers.update(problem.headers or {})
     return page
 
 
 async def _events(visit: Visitor) -> Response:
-    return EventSourceResponse(visit.pulse.events(), headers={"X-Accel-Buffering": "no"})
+    return EventSourceResponse(visit.refresher.events(), headers={"X-Accel-Buffering": "no"})
 
 
 def _pages() -> APIRouter:
     router = APIRouter(route_class=_PageRoute, include_in_schema=False)
     router.add_api_route("/events", _events)
-    for route in _ROUTES:
+    for route in _PAGES:
         router.add_api_route(route.path, route.endpoint, methods=route.methods)
     return router
 
 
-_PAGES = _pages()
+ROUTES = _pages().routes
 
 
 def install(app: FastAPI, server: Server) -> None:
-    app.state.pulse = Pulse(server)
-    app.state.forecasts = Forecasts(server)
-    # Not `include_router`, which would build each of them again.
-    app.router.routes += _PAGES.routes
-    as_problem: Any = app.exception_handlers[HTTPException]
-
-    async def unknown_path(request: Request, error: Exception) -> Response:
-        assert isinstance(error, HTTPException)
-        if error.status_code == 404 and _wants_a_page(request):
-            return await _error_page(request, Problem(404, "not_found", "there is no page at this address"))
-        response: Response = await as_problem(request, error)
-        return response
-
-    app.add_exception_handler(HTTPException, unknown_path)
+    server.parts.add(Refresher(server), Forecasts(server.loop, server.parts.of(Estimates)))
+    app.state.server = server

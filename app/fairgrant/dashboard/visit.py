@@ -16,7 +16,8 @@ from fairgrant.api.text import tidy
 from fairgrant.core.model import Cluster
 from fairgrant.dashboard import assets, formats
 from fairgrant.dashboard.forecasts import Forecasts
-from fairgrant.dashboard.live import Pulse
+from fairgrant.dashboard.live import Refresher
+from fairgrant.features.history.recorder import Recorder
 from fairgrant.server.auth import sessions
 from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
@@ -45,8 +46,8 @@ class Visit:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.server: Server = request.app.state.server
-        self.pulse: Pulse = request.app.state.pulse
-        self.forecasts: Forecasts = request.app.state.forecasts
+        self.part = self.server.parts.of
+        self.refresher, self.forecasts = self.part(Refresher), self.part(Forecasts)
         self.path = request.scope["path"].removeprefix(request.scope["root_path"]).removeprefix("/")
         self.root = "../" * self.path.count("/") or "./"
         self.query = dict(request.query_params)
@@ -54,13 +55,13 @@ class Visit:
         self.cookie = f"fairgrant-{self.server.loop.cluster_id[:8]}"
         self.secret = request.cookies.get(self.cookie, "")
         self.refreshing = request.method == "GET" and REFRESH_HEADER in request.headers
-        self.now = self.pulse.at if self.refreshing else self.server.loop.now()
+        self.now = self.refresher.at if self.refreshing else self.server.loop.now()
         self.form: dict[str, str] = {}
         self.field_notes: dict[str, str] = {}
         self.signed_in = False
 
     async def identify(self) -> bool:
-        session = await self.server.read(sessions.find, self.secret) if self.secret else None
+        session = await self.server.sql.read(sessions.find, self.secret) if self.secret else None
         caller = (
             self.server.accounts.by_name(session["owner"], expires_at=session["token_expires_at"])
             if session
@@ -93,19 +94,23 @@ class Visit:
             message = "this form is out of date or came from another site; reload the page, and try again"
             raise Problem(403, "bad_form", message)
 
+    def call(self, route: Callable[..., Answer], *arguments: Any, **keywords: Any) -> Answer:
+        """Call one of the API's routes, as the visitor."""
+        return self.server.parts.bind(route)(self.caller, *arguments, **keywords)
+
     async def shared(self, key: Hashable, work: Callable[[], Awaitable[Answer]]) -> Answer:
         """A refresh may take another viewer's answer, so `key` must name all that it depends on."""
-        return await self.pulse.shared(key, work) if self.refreshing else await work()
+        return await self.refresher.shared(key, work) if self.refreshing else await work()
 
     async def read(self, query: Callable[..., Answer], *arguments: Hashable) -> Answer:
-        return await self.shared((query, *arguments), lambda: self.server.read(query, *arguments))
+        return await self.shared((query, *arguments), lambda: self.server.sql.read(query, *arguments))
 
     async def look(self, look: Callable[..., Answer], *arguments: Hashable) -> Answer:
-        def painted(cluster: Cluster) -> Answer:
-            self.server.recorder.paint(cluster)
+        def with_colours(cluster: Cluster) -> Answer:
+            self.part(Recorder).assign_colours(cluster)
             return look(cluster, *arguments)
 
-        return await self.shared((look, *arguments), lambda: self.server.loop.inspect(painted))
+        return await self.shared((look, *arguments), lambda: self.server.loop.inspect(with_colours))
 
     def url(self, *parts: object, **query: object) -> str:
         return self.root + _address("/".join(map(str, parts)), query)
@@ -119,7 +124,7 @@ class Visit:
         return _address(self.path, dict(self.query))
 
     def colour(self, queue: str) -> str:
-        return f"q{self.server.recorder.colours.get(queue, '')}"
+        return f"q{self.part(Recorder).colours.get(queue, '')}"
 
     async def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
         context.update(
@@ -133,6 +138,12 @@ class Visit:
         )
         html = await asyncio.to_thread(lambda: formats.environment().get_template(template).render(context))
         return HTMLResponse(html, status)
+
+    async def form_page(self, template: str, problem: Problem | None, /, **context: Any) -> Response:
+        """With what was wrong with the form, if anything, and the fields at fault."""
+        faults = {field.partition(".")[0] for field, _ in problem.errors} if problem else set()
+        status = problem.status if problem else 200
+        return await self.page(template, status, problem=problem, faults=faults, **context)
 
     def go(self, url: str) -> Response:
         return Response(status_code=303, headers={"Location": url})
@@ -165,14 +176,22 @@ async def _signed_in(request: Request) -> AsyncIterator[Visit]:
     if request.method == "POST":
         await visit.read_form()
     if visit.refreshing:
-        async with visit.pulse.refresh():
-            visit.now = visit.pulse.at
+        async with visit.refresher.refresh():
+            visit.now = visit.refresher.at
             yield visit
     else:
         yield visit
     if request.method == "POST":
-        visit.pulse.forget()
+        visit.refresher.forget()
 
 
 Stranger = Annotated[Visit, Depends(_anyone)]
 Visitor = Annotated[Visit, Depends(_signed_in, scope="function")]
+
+
+async def _admin(visit: Visitor) -> Visit:
+    visit.require_admin()
+    return visit
+
+
+AdminVisitor = Annotated[Visit, Depends(_admin)]

@@ -1,10 +1,10 @@
 """The server. Start at `loop`: routes hand it events, and it alone changes the core.
 
-The process     main, app, context, companions, standby, tenure, authority, private_files
-A request       prefix, gate, express, routes/, parameters, problems, keys
-Who is asking   accounts, sign_ins, node_access, audit, removed_users
-Scheduling      loop, signals, silence; reports come from agents, and orders go to them
-Explaining      waiting, wording, estimates, cluster_views, standings, recorder, whatifs, whatif_worker
-Kinds of work   gangs/, relay (Executors), scripts (Slurm's), shipments
-Beside it all   log_files, operations/, pools/
+The process     process, children, app, leadership
+Its parts       context lists them, and parts hands them to routes: loop, signals, sql, settings, log_files
+A request       http/, auth/, routes/, problems
+An agent        agents/
+Explaining      wording, cluster_views
+
+It may use the store and the core's door. It knows no feature and no page; those add themselves to `hooks`.
 """

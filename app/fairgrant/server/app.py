@@ -1,84 +1,41 @@
 """The FastAPI application: routes, documentation, and the tasks that run beside them."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
 from starlette.routing import BaseRoute
 
 from fairgrant.api import views
-from fairgrant.dashboard import site
-from fairgrant.features.backups import routes as backup
-from fairgrant.features.drivers import relay_routes as relay
-from fairgrant.features.drivers import routes as drivers
-from fairgrant.features.forecasts import routes as whatifs
-from fairgrant.features.gangs import routes as gangs
-from fairgrant.features.history import routes as history
-from fairgrant.features.pools import routes as pools
-from fairgrant.features.retention import routes as operations
-from fairgrant.features.shipping import agent_routes as workspaces
-from fairgrant.features.shipping import routes as shipments
-from fairgrant.features.users import routes as users
 from fairgrant.server import problems
 from fairgrant.server.context import Server
 from fairgrant.server.http.gate import API, METRICS, Gate
 from fairgrant.server.http.prefix import Prefix
-from fairgrant.server.http.standby import Standby
-from fairgrant.server.routes import (
-    agents,
-    bulk,
-    identity,
-    jobs,
-    logs,
-    metrics,
-    nodes,
-    queues,
-    records,
-    sign_in,
-    submit,
-)
-from fairgrant.server.routes.fast_path import Express
+from fairgrant.server.http.standby import Refuse, Standby
+from fairgrant.server.routes import identity
+from fairgrant.server.routes.fast_path import FastPath
 
-# Routes are tried in order, so the busiest come first.
-_API = (
-    agents,
-    relay,
-    gangs,
-    submit,
-    jobs,
-    bulk,
-    logs,
-    queues,
-    nodes,
-    pools,
-    records,
-    drivers,
-    users,
-    history,
-    sign_in,
-    operations,
-    backup,
-    whatifs,
-    shipments,
-    workspaces,
-)
-FIRST_SEGMENTS = {"api", "ca.crt", "docs", "healthz", "metrics", "readyz", *site.FIRST_SEGMENTS}
+FIRST_SEGMENTS = {"api", "ca.crt", "docs", "healthz", "metrics", "readyz"}
 _PROBLEM: dict[int | str, dict[str, Any]] = {
     "default": {"model": views.Problem, "description": "A problem document (RFC 9457)."}
 }
 
+log = logging.getLogger(__name__)
 
-def _routes() -> list[BaseRoute]:
+
+def build_routes(in_api: Sequence[APIRouter], outside: Sequence[APIRouter]) -> list[BaseRoute]:
     router = APIRouter(responses=_PROBLEM, generate_unique_id_function=_operation_id)
-    for module in _API:
-        router.include_router(module.router, prefix=API)
-    router.include_router(metrics.router)
-    router.include_router(identity.router)
+    for each in in_api:
+        router.include_router(each, prefix=API)
+    for each in (*outside, identity.router):
+        router.include_router(each)
     return router.routes
 
 
@@ -86,28 +43,23 @@ def _operation_id(route: APIRoute) -> str:
     return route.name
 
 
-# They belong to no one application, so their validators, which are slow to build, are built once.
-ROUTES = _routes()
+def create_app(server: Server, routes: Sequence[BaseRoute], refuse: Refuse, prefix: str) -> FastAPI:
+    """`refuse` answers a request that reaches no route."""
 
-
-def create_app(server: Server, prefix: str = "") -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        loop, silence = asyncio.create_task(server.loop.run()), asyncio.create_task(server.silence.run())
-        recorder, pulse = (
-            asyncio.create_task(server.recorder.run()),
-            asyncio.create_task(app.state.pulse.run()),
-        )
-        upkeep = asyncio.create_task(server.operations.run())
-        pooling = asyncio.create_task(server.pools.run())
+        loop = asyncio.create_task(server.loop.run())
+        beside = [asyncio.create_task(_keep_going(work)) for work in server.hooks.background]
         yield
-        pooling.cancel()
-        upkeep.cancel()
-        silence.cancel()
-        pulse.cancel()
-        server.recorder.stop()
         server.loop.stop()
-        await asyncio.gather(loop, recorder)
+        await asyncio.gather(loop, *(stop() for stop in server.hooks.on_stop))
+        for task in beside:
+            task.cancel()
+
+    async def answer(request: Request, error: Exception) -> Response:
+        problem = problems.as_problem(error)
+        is_unknown = isinstance(error, HTTPException) and error.status_code == 404
+        return await refuse(request, problem) if is_unknown else problem.response()
 
     app: FastAPI = FastAPIOffline(
         title="Fairgrant",
@@ -120,15 +72,16 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
         # Metrics are Prometheus's, and looking for an OpenTelemetry provider costs every request.
         telemetry={"tracing": False, "metrics": False, "logs": False},
         lifespan=lifespan,
+        exception_handlers=dict.fromkeys(problems.HANDLED, answer),
     )
-    app.state.server = server
-    app.add_middleware(Express, server=server)
-    app.add_middleware(Gate, operations=server.operations)
-    app.add_middleware(Standby, loop=server.loop, refuse=site.refuse)
-    problems.install(app)
+    app.state.parts, app.state.ca_certificate = server.parts, server.ca_certificate
+    app.add_middleware(FastPath, parts=server.parts)
+    app.add_middleware(Gate, sign_ins=server.sign_ins, hooks=server.hooks)
+    app.add_middleware(Standby, loop=server.loop, refuse=refuse)
     if prefix:
         app.add_middleware(Prefix, prefix=prefix)
-    app.router.routes += ROUTES
+    # Not `include_router`, which would build each of them again.
+    app.router.routes += routes
 
     @app.get("/healthz", tags=["health"])
     async def healthz() -> dict[str, str]:
@@ -142,9 +95,17 @@ def create_app(server: Server, prefix: str = "") -> FastAPI:
             raise problems.Problem(503, "unavailable", "the server is not scheduling; its log says why")
         return {"status": "ready"}
 
-    site.install(app, server)
     _complete_documentation(app)
     return app
+
+
+async def _keep_going(work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await work()
+        except Exception:
+            log.exception("%s failed, and will start again", work.__qualname__)
+            await asyncio.sleep(10)
 
 
 def _complete_documentation(app: FastAPI) -> None:

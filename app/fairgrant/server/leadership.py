@@ -12,7 +12,7 @@ from fairgrant.store.errors import OUTAGES, Deposed
 RENEW_SECONDS = 1.0
 
 
-class Tenure:
+class Leadership:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._lease = database.lease

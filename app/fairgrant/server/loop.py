@@ -20,13 +20,12 @@ from sqlalchemy import Connection
 from fairgrant.core import engine
 from fairgrant.core.commands import Command
 from fairgrant.core.model import Changes, Cluster, Refusal
-from fairgrant.server.leadership import Tenure
+from fairgrant.server.leadership import Leadership
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.signals import Signals
-from fairgrant.store.commit import Writer
+from fairgrant.store.commit import CommitHook, Writer
 from fairgrant.store.database import Database
-from fairgrant.store.errors import OUTAGES as OUTAGES
-from fairgrant.store.errors import Deposed, StoreError
+from fairgrant.store.errors import OUTAGES, Deposed, StoreError
 from fairgrant.store.load import load
 from fairgrant.store.rows import Additions
 
@@ -74,17 +73,17 @@ class _Event(Generic[Made, Answer]):
 class Loop:
     def __init__(self, database: Database, signals: Signals) -> None:
         self._database = database
-        self._signals = signals
+        self.signals = signals
         self._thread = ThreadPoolExecutor(1, "commit")
         self._inbox: deque[_Event[Any, Any]] = deque()
         self._taken: list[_Event[Any, Any]] = []
-        self._onlookers: list[asyncio.Future[None]] = []
+        self._readers: list[asyncio.Future[None]] = []
         self._wake = asyncio.Event()
         self._busy = False
         self._stopping = False
         self._pace, self._paced_at = 0.0, 0.0
         self._clock_offset = time.time() - time.monotonic()
-        self._tenure = Tenure(database)
+        self._leadership = Leadership(database)
         self._trouble: str | None = "the server is starting"
         self._writer = Writer(database.writer(), Cluster(), database.cluster_id, epoch=0)
         self.cluster_id = database.cluster_id
@@ -93,6 +92,8 @@ class Loop:
         self.on_load: list[Callable[[], object]] = []
         # Each hands the core something that is kept beside it, before every batch.
         self.preparers: list[Callable[[Cluster], None]] = []
+        # Each writes to its own tables, in the transaction that stores a batch.
+        self.on_commit: list[CommitHook] = []
         # Each sees every batch once it is committed, and before anyone is answered.
         self.observers: list[Callable[[Batch], None]] = []
 
@@ -106,7 +107,7 @@ class Loop:
     @property
     def trouble(self) -> str | None:
         """Why this server is not scheduling, or None while it is."""
-        if self._trouble is None and self._tenure.has_lapsed:
+        if self._trouble is None and self._leadership.has_lapsed:
             return "the server's lease has run out, so another may have taken over"
         return self._trouble
 
@@ -126,7 +127,15 @@ class Loop:
         """The wall clock as it was set at start, so that a later jump upsets no deadline."""
         return self._clock_offset + time.monotonic()
 
-    async def change(
+    async def change(self, apply: Callable[[Batch], Made]) -> Made:
+        """`change_and_read`, when the answer is what `apply` returns."""
+        return await self.change_and_read(apply, lambda _, made: made)
+
+    async def write(self, *writes: Callable[[Connection], object]) -> None:
+        """Commit with the next batch, which only the server that schedules can."""
+        await self.change(lambda batch: batch.additions.writes.extend(writes))
+
+    async def change_and_read(
         self,
         apply: Callable[[Batch], Made],
         finish: Callable[[Batch, Made], Answer],
@@ -149,9 +158,9 @@ class Loop:
     async def inspect(self, look: Callable[[Cluster], Answer]) -> Answer:
         """Look at the core as last committed. `look` must keep nothing that can change."""
         while self._busy and not self.trouble:
-            turn = asyncio.get_running_loop().create_future()
-            self._onlookers.append(turn)
-            await turn
+            reader = asyncio.get_running_loop().create_future()
+            self._readers.append(reader)
+            await reader
         if self.trouble:
             raise unavailable(self.trouble)
         engine.set_time(self._writer.cluster, self.now())
@@ -160,20 +169,20 @@ class Loop:
         except (Refusal, Problem) as error:
             if self.is_shared:
                 # A refusal is taken as final, so it must not come from a server that has just been deposed.
-                await self.change(lambda _: None, lambda *_: None)
+                await self.write()
             raise (Problem.of(error) if isinstance(error, Refusal) else error) from None
 
     async def run(self) -> None:
-        keeper = asyncio.create_task(self._tenure.keep(self._lose_lease))
+        renewals = asyncio.create_task(self._leadership.keep(self._lose_lease))
         while not self._stopping:
             if not self._trouble:
                 await self._step(self._take())
             if self._trouble:
                 await self._reload()
             self._busy = False
-            self._admit_onlookers()
+            self._wake_readers()
             if self._inbox:
-                # Let onlookers in before the core is busy again.
+                # Let readers in before the core is busy again.
                 await asyncio.sleep(0)
                 continue
             deadline = self._writer.cluster.next_deadline
@@ -186,9 +195,9 @@ class Loop:
                 await self._wake.wait()
             if timer:
                 timer.cancel()
-        keeper.cancel()
+        renewals.cancel()
         self._give_up("the server is shutting down")
-        self._tenure.close()
+        self._leadership.close()
         self._thread.shutdown()
 
     def stop(self) -> None:
@@ -239,7 +248,7 @@ class Loop:
                 event.refusal = problem
         batch.changes = engine.schedule(batch.cluster)
         if batch.changes or batch.additions.writes:
-            await self._in_thread(self._writer.commit, batch.changes, batch.additions)
+            await self._in_thread(self._writer.commit, batch.changes, batch.additions, self.on_commit)
         elif events and self.is_shared:
             # A deposed server would call the new one's turns stale, and acknowledge results it cannot keep.
             await self._in_thread(self._writer.confirm)
@@ -269,13 +278,13 @@ class Loop:
                     event.future.set_exception(error)
         # Held requests go first: the next step of a task waits for them, and not for an acknowledgement.
         for name in batch.changes.ordered:
-            self._signals.send("orders", name)
+            self.signals.send("orders", name)
         for job in batch.changes.jobs:
-            self._signals.send("job", job.id)
+            self.signals.send("job", job.id)
             if job.ending:
-                self._signals.send("ended", job.id)
+                self.signals.send("ended", job.id)
         if batch.changes:
-            self._signals.send("commit")
+            self.signals.send("commit")
         for event, answer in answers.items():
             event.future.set_result(answer)
 
@@ -298,9 +307,9 @@ class Loop:
         for event in (*self._taken, *self._inbox):
             event.fail(unavailable(cause))
         self._inbox.clear()
-        self._admit_onlookers()
+        self._wake_readers()
         # Held requests are let go, so that their senders look for the server that schedules.
-        self._signals.send_all()
+        self.signals.send_all()
 
     def _lose_lease(self, error: Exception) -> None:
         self._give_up(self._database.describe(error))
@@ -318,20 +327,20 @@ class Loop:
             except Exception as error:
                 self._give_up(self._database.describe(error))
                 continue
-            if not self._tenure.is_running:
+            if not self._leadership.is_running:
                 continue
             if self._trouble:
                 took_over = self._trouble == STANDING_BY
                 log.warning("this server has taken over" if took_over else "the database answers again")
             self._trouble = None
-            self._signals.send_all()
+            self.signals.send_all()
             # The reloaded state needs a round, and has lost the last one's timers.
             self._writer.cluster.at(0)
             return
 
     def _load(self) -> Writer:
         database = self._database
-        self._tenure.begin()
+        self._leadership.begin()
         try:
             with suppress(*OUTAGES):
                 database.drop_writer()
@@ -346,15 +355,15 @@ class Loop:
             for reread in self.on_load:
                 reread()
         except Exception:
-            self._tenure.end()
+            self._leadership.end()
             raise
         return writer
 
-    def _admit_onlookers(self) -> None:
-        for turn in self._onlookers:
-            if not turn.done():
-                turn.set_result(None)
-        self._onlookers.clear()
+    def _wake_readers(self) -> None:
+        for reader in self._readers:
+            if not reader.done():
+                reader.set_result(None)
+        self._readers.clear()
 
     async def _in_thread(self, work: Callable[..., Answer], *arguments: Any) -> Answer:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)

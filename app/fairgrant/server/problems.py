@@ -1,16 +1,22 @@
 """Errors as RFC 9457 problem documents."""
 
+import errno
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
+from typing import TypeVar
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
 from fairgrant.api import views
 from fairgrant.api.fields import describe_errors
 from fairgrant.core.model import Refusal
+
+Model = TypeVar("Model", bound=BaseModel)
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -65,6 +71,29 @@ def unavailable(cause: str) -> Problem:
     return Problem(503, "unavailable", f"{cause}. The outcome is unknown; try again")
 
 
+def disk_full(error: OSError, what: str) -> Problem:
+    remedy = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "check that folder"
+    return Problem(
+        507, "disk_full", f"the server cannot {what} in its data folder ({error.strerror}); {remedy}"
+    )
+
+
+@contextmanager
+def checking(field: str = "body") -> Iterator[None]:
+    """Answer a model's errors, or a ValueError about this field, with 422."""
+    try:
+        yield
+    except ValidationError as error:
+        raise invalid_input(error.errors()) from None
+    except ValueError as error:
+        raise Problem.invalid((field, str(error))) from None
+
+
+def validated(model: type[Model], given: object) -> Model:
+    with checking():
+        return model.model_validate(given)
+
+
 def invalid_input(errors: object) -> Problem:
     """Pydantic's errors. A check across fields names the one at fault at the start of its message."""
     found = []
@@ -76,27 +105,21 @@ def invalid_input(errors: object) -> Problem:
     return Problem.invalid(*found)
 
 
-def install(app: FastAPI) -> None:
-    async def answer(_: Request, error: Exception) -> Response:
-        assert isinstance(error, Problem)
-        return error.response()
-
-    async def invalid(_: Request, error: Exception) -> Response:
-        assert isinstance(error, RequestValidationError)
+def as_problem(error: Exception) -> Problem:
+    """For any of HANDLED."""
+    if isinstance(error, RequestValidationError):
         errors = error.errors()
         if errors[0]["type"] == "json_invalid":
             where = f"{errors[0]['ctx']['error']} at character {errors[0]['loc'][1]}"
-            return Problem.invalid(("body", f"this is not JSON: {where}")).response()
-        return invalid_input([{**each, "loc": each["loc"][1:]} for each in errors[:10]]).response()
-
-    async def plain(_: Request, error: Exception) -> Response:
-        assert isinstance(error, HTTPException)
+            return Problem.invalid(("body", f"this is not JSON: {where}"))
+        return invalid_input([{**each, "loc": each["loc"][1:]} for each in errors[:10]])
+    if isinstance(error, HTTPException):
         status = error.status_code
-        code = HTTPStatus(status).name.lower()
-        response = Problem(status, code, _REMEDIES.get(status, error.detail)).response()
-        response.headers.update(error.headers or {})
-        return response
+        problem = Problem(status, HTTPStatus(status).name.lower(), _REMEDIES.get(status, error.detail))
+        problem.headers = {**(problem.headers or {}), **(error.headers or {})}
+        return problem
+    assert isinstance(error, Problem)
+    return error
 
-    app.add_exception_handler(Problem, answer)
-    app.add_exception_handler(RequestValidationError, invalid)
-    app.add_exception_handler(HTTPException, plain)
+
+HANDLED = (Problem, RequestValidationError, HTTPException)

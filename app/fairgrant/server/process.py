@@ -10,7 +10,7 @@ import resource
 import signal
 import socket
 import ssl
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,17 +18,17 @@ from typing import Literal
 
 import uvicorn
 import uvloop
+from fastapi import FastAPI
 
 from fairgrant import translate
 from fairgrant.api.views import Role
 from fairgrant.connection import local
-from fairgrant.server.app import FIRST_SEGMENTS, create_app
 from fairgrant.server.auth import private_files, sessions, users
-from fairgrant.server.children import Companion, supervise
+from fairgrant.server.children import Child, supervise
 from fairgrant.server.context import Server
 from fairgrant.server.http.standby import prepare_folder
-from fairgrant.server.loop import OUTAGES
 from fairgrant.store.database import Database, StoreError
+from fairgrant.store.errors import OUTAGES
 
 _ROLES: tuple[Literal["admin"], Literal["agent"]] = ("admin", "agent")
 # Small searches for cycles, and seldom a whole one. The collector counts objects made less objects freed, so
@@ -57,15 +57,10 @@ class Process(uvicorn.Server):
     """A server that has its port, its database and its state, and is ready to serve."""
 
     def __init__(
-        self,
-        server: Server,
-        listener: socket.socket,
-        tokens: dict[Role, str],
-        prefix: str,
-        tls: ssl.SSLContext | None,
+        self, server: Server, app: FastAPI, listener: socket.socket, prefix: str, tls: ssl.SSLContext | None
     ) -> None:
         config = uvicorn.Config(
-            create_app(server, prefix),
+            app,
             log_config=None,
             access_log=False,
             server_header=False,
@@ -80,8 +75,8 @@ class Process(uvicorn.Server):
         self.listener = listener
         self.data = server.data
         self.url = _url(listener, tls)
-        self.public_url = _url(listener, tls, socket.gethostname())
-        self.tokens = tokens
+        self.public_url = server.url
+        self.tokens = server.accounts.built_in
         self._prefix = prefix
 
     def sign_in_link(self) -> str:
@@ -92,14 +87,14 @@ class Process(uvicorn.Server):
             code = sessions.new_link(connection, self.tokens["admin"])
         return f"{self.url}{self._prefix}/sign-in?code={code}"
 
-    def run_until_stopped(self, companions: Sequence[Companion] = ()) -> bool:
-        """Serve until a signal comes and any companions have left. Returns whether none of them failed."""
-        return uvloop.run(self._run(companions))
+    def run_until_stopped(self, children: Sequence[Child] = ()) -> bool:
+        """Serve until a signal comes and any children have left. Returns whether none of them failed."""
+        return uvloop.run(self._run(children))
 
-    async def _run(self, companions: Sequence[Companion]) -> bool:
+    async def _run(self, children: Sequence[Child]) -> bool:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop)
-        beside = asyncio.create_task(supervise(companions, self._stop)) if companions else None
+        beside = asyncio.create_task(supervise(children, self._stop)) if children else None
         await self.serve([self.listener])
         return await beside if beside else True
 
@@ -117,13 +112,16 @@ class Process(uvicorn.Server):
 
 
 @contextmanager
-def start(options: Options) -> Iterator[Process]:
+def start(
+    options: Options, create_app: Callable[[Server, str], FastAPI], first_segments: set[str]
+) -> Iterator[Process]:
+    """`first_segments` are those of the application's paths."""
     _set_up_logging()
     # A load makes millions of objects and no garbage. Searching them would take a third of its time.
     gc.disable()
     _allow_many_connections()
     # A request without the prefix is taken to have lost it to the proxy, so the two must not look alike.
-    if (first := options.path_prefix[1:].partition("/")[0]) in FIRST_SEGMENTS:
+    if (first := options.path_prefix[1:].partition("/")[0]) in first_segments:
         raise CannotStart(f"--path-prefix cannot start with /{first}, which Fairgrant uses; choose another")
     with ExitStack() as stack:
         try:
@@ -145,9 +143,9 @@ def start(options: Options) -> Iterator[Process]:
                 server.loop.on_load.insert(0, lambda: tokens.update(_tokens(options.data, given)))
             if not (tls or options.plain_http or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
                 tls = _own_tls(server, options.host)
+            server.url = _url(listener, tls, socket.gethostname())
+            app = create_app(server, options.path_prefix)
             server.loop.on_load.append(lambda: _announce(server, _url(listener, tls)))
-            server.pools.url = _url(listener, tls, socket.gethostname())
-            server.pools.ca_fingerprint = server.ca_fingerprint
             server.loop.start()
         except StoreError as error:
             raise CannotStart(str(error)) from None
@@ -158,7 +156,7 @@ def start(options: Options) -> Iterator[Process]:
             raise CannotStart(
                 f"the data folder {options.data} cannot be used ({error.strerror}); {remedy}"
             ) from None
-        process = Process(server, listener, tokens, options.path_prefix, tls)
+        process = Process(server, app, listener, options.path_prefix, tls)
         # What is loaded now lasts as long as the process, so the collector need not keep walking it.
         gc.freeze()
         gc.set_threshold(*COLLECTOR_THRESHOLDS)

@@ -28,11 +28,11 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
             remedy = f"Run `fairgrant retry {other}`, or cancel this job."
             return "dependency_failed", f"It runs after job {other}, which {outcome}. {remedy}"
         case reasons.AwaitsStages(stages):
-            return "stage_dependency", f"It runs once {_names(stages)} {_has(len(stages))} succeeded."
+            return "stage_dependency", f"It runs once {named(stages)} {_has(len(stages))} succeeded."
         case reasons.RetryDelay(tasks, seconds):
             return (
                 "retry_delay",
-                f"{_count(tasks, 'task')} failed, and the next retry is in {_time(seconds)}.",
+                f"{_count(tasks, 'task')} failed, and the next retry is in {span(seconds)}.",
             )
         case reasons.AtMaxRunning(limit):
             return (
@@ -49,25 +49,25 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
             return _no_node_suits(reason)
         case reasons.Unmapped(user, nodes, str(account)):
             return "unmapped_user", (
-                f"The agent on {_names(nodes)} can run tasks only as its own account, {account}, which would "
+                f"The agent on {named(nodes)} can run tasks only as its own account, {account}, which would "
                 f"let {user} read its files and tokens. An admin can start it as root and give {user} an "
                 "account, or start it with --trust-everyone to share this one."
             )
         case reasons.Unmapped(user, nodes):
             return "unmapped_user", (
-                f"{user} has no account to run as on {_names(nodes)}, where the agent is root. An admin can "
+                f"{user} has no account to run as on {named(nodes)}, where the agent is root. An admin can "
                 f"give one with `fairgrant users set {user} --account NAME`, or start the agent with "
                 f"--trust-everyone to let {user} run as root."
             )
         case reasons.AccountUnusable(user, nodes, message, seconds):
             return "no_account", (
-                f"The tasks of {user} cannot start on {_names(nodes)}: {message}. The next try is in "
-                f"{_time(seconds)}, or after `fairgrant nodes resume {nodes[0]}`."
+                f"The tasks of {user} cannot start on {named(nodes)}: {message}. The next try is in "
+                f"{span(seconds)}, or after `fairgrant nodes resume {nodes[0]}`."
             )
         case reasons.EndsTooSoon(nodes, longest, needed, has_limit):
             needs = "its time limit is" if has_limit else "its tasks take about"
             return "node_ends_soon", (
-                f"{_names(nodes)} will end within {_time(longest)}, and {needs} {_time(needed)}. "
+                f"{named(nodes)} will end within {span(longest)}, and {needs} {span(needed)}. "
                 "It waits for a node that lasts longer; a shorter --time-limit would fit."
             )
         case reasons.GangTooLarge():
@@ -83,20 +83,20 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
                 f"No node that it can use has {_size(kind)} free. It starts as running tasks end.",
             )
         case reasons.AwaitsBetterNode(prefer, avoid, seconds):
-            wish = f"a preferred node ({_names(prefer)})" if prefer else f"a node other than {_names(avoid)}"
-            return "preferred_node", f"It waits up to {_time(seconds)} more for {wish}, then takes any."
+            wish = f"a preferred node ({named(prefer)})" if prefer else f"a node other than {named(avoid)}"
+            return "preferred_node", f"It waits up to {span(seconds)} more for {wish}, then takes any."
         case reasons.Reserved():
             return _reserved(reason)
         case reasons.HoldsReservation(nodes, seconds, preempting):
-            when = "when enough tasks there end" if seconds == math.inf else f"within {_time(seconds)}"
+            when = "when enough tasks there end" if seconds == math.inf else f"within {span(seconds)}"
             when = "once the tasks being preempted there have stopped" if preempting else when
             return (
                 "reservation",
-                f"It is next in line: room is reserved for it on {_names(nodes)}, and is free {when}.",
+                f"It is next in line: room is reserved for it on {named(nodes)}, and is free {when}.",
             )
         case reasons.Starved(queue, seconds):
             outlook = (
-                f"it preempts other queues' tasks in {_time(seconds)}, unless it has its share by then"
+                f"it preempts other queues' tasks in {span(seconds)}, unless it has its share by then"
                 if seconds
                 else "no preemption would make room: the tasks in the way are protected or within their share"
             )
@@ -146,7 +146,7 @@ def _queue_maximum(reason: reasons.QueueAtMaximum) -> tuple[str, str]:
 
 def _no_node_suits(reason: reasons.NoNodeSuits) -> tuple[str, str]:
     if reason.unavailable:
-        nodes = _names(f"{name} is {state}" for name, state in reason.unavailable)
+        nodes = named(f"{name} is {state}" for name, state in reason.unavailable)
         remedy = "Bring one back (`fairgrant nodes resume`), or add a node."
         if all(state == "excluded" for _, state in reason.unavailable):
             remedy = "Submit without --exclude, or add a node."
@@ -172,7 +172,7 @@ def _no_node_suits(reason: reasons.NoNodeSuits) -> tuple[str, str]:
 
 
 def _gang_too_large(reason: reasons.GangTooLarge) -> tuple[str, str]:
-    missing = _names(f"{name} is {state}" for name, state in reason.unavailable)
+    missing = named(f"{name} is {state}" for name, state in reason.unavailable)
     return "gang_too_large", (
         f"The gang needs {_slots(reason.kind)} at once, and its nodes could hold {reason.most:,} even if "
         f"empty{f' ({missing})' if missing else ''}. Ask for fewer, or add nodes."
@@ -186,7 +186,7 @@ def _reserved(reason: reasons.Reserved) -> tuple[str, str]:
     elif reason.seconds == math.inf:
         remedy = "Tasks in its way have no time limit, so no gap is known; this job follows it."
     elif reason.seconds:
-        remedy = f"A task with a --time-limit under {_time(reason.seconds)} could run in the gap."
+        remedy = f"A task with a --time-limit under {span(reason.seconds)} could run in the gap."
     else:
         remedy = "That job is about to start."
     return "reserved", f"The free room {place} is under a reservation for job {reason.job}. {remedy}"
@@ -227,7 +227,7 @@ def _amount(resource: str, amount: int) -> str:
     return format_resources(to_outer({resource: amount}))
 
 
-def _time(seconds: float) -> str:
+def span(seconds: float) -> str:
     return format_duration(math.ceil(seconds))
 
 
@@ -239,6 +239,6 @@ def _has(number: int) -> str:
     return "has" if number == 1 else "have"
 
 
-def _names(names: Iterable[str]) -> str:
+def named(names: Iterable[str]) -> str:
     listed = sorted(names)
     return ", ".join(listed[:5]) + (f" and {len(listed) - 5} more" if listed[5:] else "")

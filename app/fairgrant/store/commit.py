@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import Connection, Table, select
 
 from fairgrant.core.model import Changes, Cluster
-from fairgrant.features.webhooks import store as webhooks
 from fairgrant.store import bulk, environments, ledger, publishing, rows, tables
 from fairgrant.store.errors import Deposed
 from fairgrant.store.rows import Additions, Row
 
+CommitHook = Callable[[Connection, Changes], None]
 _EPOCH = select(tables.leader.c.epoch)
 
 
@@ -26,7 +26,7 @@ class Writer:
         # Ids only rise, so these tell a new row from a changed one.
         self._stored = replace(cluster.counters)
 
-    def commit(self, changes: Changes, additions: Additions) -> None:
+    def commit(self, changes: Changes, additions: Additions, hooks: Iterable[CommitHook] = ()) -> None:
         counters = self.cluster.counters
         leader: Row = {
             "epoch": self.epoch,
@@ -40,7 +40,8 @@ class Writer:
             self._write_work(changes, additions)
             if changes.nodes or changes.queues or changes.rules:
                 self._write_cluster(changes)
-            webhooks.enqueue(self.connection, changes.jobs)
+            for hook in hooks:
+                hook(self.connection, changes)
             for write in additions.writes:
                 write(self.connection)
         self._stored = replace(counters)

@@ -1,6 +1,7 @@
 """Failures of the database, as against those of what was asked of it."""
 
 from sqlalchemy.exc import InterfaceError, InternalError, OperationalError, SQLAlchemyError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 
 class StoreError(Exception):
@@ -12,4 +13,4 @@ class Deposed(StoreError, SQLAlchemyError):
         super().__init__("another server is scheduling, and this one stands by")
 
 
-OUTAGES = (OperationalError, InterfaceError, InternalError, StoreError)
+OUTAGES = (OperationalError, InterfaceError, InternalError, PoolTimeout, StoreError)

@@ -34,14 +34,16 @@ from fairgrant.core.model import (
     Ranges,
     Request,
     Room,
+    RunTimes,
     Stage,
     Timing,
 )
-from fairgrant.store import run_times, tables
+from fairgrant.store import tables
 from fairgrant.store.commit import Writer
 from fairgrant.store.errors import StoreError
 
 _IDS_PER_QUERY = 5000
+_STAGES_LEARNT = 1000
 
 
 def load(connection: Connection, now: float) -> Writer:
@@ -57,7 +59,7 @@ def load(connection: Connection, now: float) -> Writer:
         _load_queues(connection, cluster)
         _load_nodes(connection, cluster)
         restore.settle(cluster)
-        run_times.relearn(connection, cluster.run_times)
+        _load_run_times(connection, cluster.run_times)
         _load_work(connection, cluster)
     cluster.take_changes()
     if queries.DEFAULT_QUEUE not in cluster.queues:
@@ -308,3 +310,26 @@ def _record(connection: Connection, stage_id: int) -> PastAttempts:
         else:
             numbers[task] = number
     return PastAttempts(succeeded, numbers)
+
+
+def _load_run_times(connection: Connection, run_times: RunTimes) -> None:
+    """Learn how long users' work takes afresh, from the stages that ended last."""
+    attempts, jobs, stages = tables.attempts, tables.jobs, tables.stages
+    one_run = (
+        select(attempts.c.ended_at - attempts.c.started_at)
+        .where(
+            attempts.c.stage_id == stages.c.id, attempts.c.state == "succeeded", attempts.c.reason.is_(None)
+        )
+        .limit(1)
+        .scalar_subquery()
+    )
+    query = (
+        select(jobs.c.owner, stages.c.name, stages.c.definition, one_run)
+        .join_from(stages, jobs)
+        .where(stages.c.ending.is_not(None), stages.c.succeeded > 0, jobs.c.driver.is_(None))
+        .order_by(stages.c.id.desc())
+        .limit(_STAGES_LEARNT)
+    )
+    for owner, name, definition, seconds in reversed(connection.execute(query).all()):
+        if seconds is not None:
+            run_times.learn(owner, translate.stage_rules(name, definition), seconds)

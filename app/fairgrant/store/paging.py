@@ -1,10 +1,15 @@
 """Pages of rows, by id, so that a page costs the same however deep it is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Column, Connection, RowMapping, Select
+
+from fairgrant.api.views import Page
+
+Item = TypeVar("Item")
+Query = Select[*tuple[Any, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,12 +17,19 @@ class Window:
     limit: int = 100
     cursor: int | None = None
 
-    def read(
+    def page(
         self,
         connection: Connection,
-        query: Select[*tuple[Any, ...]],
+        query: Query,
         key: Column[Any],
+        describe: Callable[[RowMapping], Item],
         newest_first: bool = False,
+    ) -> Page[Item]:
+        rows, cursor = self.read(connection, query, key, newest_first)
+        return {"items": [describe(row) for row in rows], "next": cursor}
+
+    def read(
+        self, connection: Connection, query: Query, key: Column[Any], newest_first: bool = False
     ) -> tuple[Sequence[RowMapping], str | None]:
         """The rows, and the cursor of the next page if there is one."""
         if self.cursor is not None:

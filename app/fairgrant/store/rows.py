@@ -1,7 +1,7 @@
 """The core's objects as rows. Each has the part that changes, and the rest, which is written once."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -29,6 +29,7 @@ class Submission:
     size: int = 0  # in bytes, as stored
     submitter: Row | None = None
     environment: Environment | None = None
+    shipments: Sequence[str] = ()
 
 
 @dataclass(slots=True)

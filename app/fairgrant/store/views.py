@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, cast
 
+from sqlalchemy import select
+
 from fairgrant.api import views
 from fairgrant.api.stages import execution_of
 from fairgrant.api.units import format_duration
+from fairgrant.store.tables import copies, grants, jobs, requests, stages
 
 Row = Mapping[Any, Any]
 
@@ -17,6 +20,19 @@ _COPY_CAUSES = {
     "slow": "after {age}, its progress put it far behind its peers",
     "small_stage": "it had run for {age}, past the {threshold} allowed while too few tasks have ended",
 }
+
+
+# What `request`, `grant` and `copy` describe.
+_STAGE = stages.c.name.label("stage")
+
+REQUESTS = select(requests, _STAGE, jobs.c.queue).join(stages, stages.c.id == requests.c.stage_id).join(jobs)
+GRANTS = (
+    select(grants, requests.c.kind, requests.c.resources, _STAGE, jobs.c.queue)
+    .join(requests, requests.c.id == grants.c.request_id)
+    .join(stages, stages.c.id == requests.c.stage_id)
+    .join(jobs)
+)
+COPIES = select(copies, _STAGE).join(stages, stages.c.id == copies.c.stage_id)
 
 
 def timestamp(seconds: float) -> str:
@@ -52,7 +68,7 @@ def stage(row: Row, with_env: bool) -> views.StageInfo:
 
 
 def job(row: Row, stage_rows: Sequence[Row], with_env: bool) -> views.JobInfo:
-    stages: list[Any] = [stage(each, with_env) for each in stage_rows]
+    described: list[Any] = [stage(each, with_env) for each in stage_rows]
     info = _pick(row, "id", "name", "owner", "queue", "priority", "state", "held", "cancelling", "after_jobs")
     info.update(
         _pick(row, "peak_grants", "submitted_at", "started_at", "ended_at"),
@@ -62,10 +78,12 @@ def job(row: Row, stage_rows: Sequence[Row], with_env: bool) -> views.JobInfo:
         missed_heartbeat=(row["driver"] or {}).get("missed_heartbeat", False),
         webhook=row["webhook"] if with_env else None,
         submitter=_submitter(row) if with_env else None,
-        tasks={state: sum(each["tasks"][state] for each in stages) for state in ("waiting", *_TASK_STATES)},
-        speculating=sum(each["speculating"] for each in stages),
-        speculative_requests=sum(each["speculative_requests"] for each in stages),
-        stages=stages,
+        tasks={
+            state: sum(each["tasks"][state] for each in described) for state in ("waiting", *_TASK_STATES)
+        },
+        speculating=sum(each["speculating"] for each in described),
+        speculative_requests=sum(each["speculative_requests"] for each in described),
+        stages=described,
     )
     return cast(views.JobInfo, info)
 

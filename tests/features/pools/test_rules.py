@@ -161,12 +161,12 @@ def test_a_removed_pool_lets_its_tasks_finish_and_then_is_gone(site):
     job = site.world.submit(100, count=12)
     queued(site)
     site.start(1)
-    site.keeper.pools["hpc"].removed = True
+    site.autoscaler.pools["hpc"].removed = True
     site.pass_time(90)
     assert (len(site.having("queued")), site.pool()["state"]) == (0, "removing")
     site.pass_time(60)
     assert job.stages["main"].succeeded == 4
-    assert (site.keeper.pools, site.having("running"), site.world.cluster.nodes.by_name) == ({}, [], {})
+    assert (site.autoscaler.pools, site.having("running"), site.world.cluster.nodes.by_name) == ({}, [], {})
     asked = len(site.calls)
     site.pass_time(60)
     assert len(site.calls) == asked

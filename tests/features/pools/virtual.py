@@ -1,14 +1,14 @@
-"""The real keeper beside the real core on a virtual clock, with a provider that exists only here."""
+"""The real autoscaler beside the real core on a virtual clock, with a provider that exists only here."""
 
 import itertools
 import re
 from copy import deepcopy
 from dataclasses import dataclass
 
-from fairgrant.agent.lifetime import leaving_seconds
 from fairgrant.api.features.pools import PoolSettings
+from fairgrant.api.limits import leaving_seconds
 from fairgrant.core.schedule import why
-from fairgrant.features.pools.autoscaler import Keeper
+from fairgrant.features.pools.autoscaler import Autoscaler
 from fairgrant.features.pools.records import Pool
 from fairgrant.features.pools.views import describe, with_pools
 from fairgrant.providers import Order, Provider, ProviderError, Status
@@ -33,7 +33,7 @@ class Ticket:
 
 
 class Site(Provider):
-    """The provider, and the keeper's host too. `start` runs queued allocations, and brings their agents."""
+    """The provider, and the autoscaler's host. `start` runs queued allocations, and brings their agents."""
 
     mark, url, ca_fingerprint, as_root = "c0ffee00", "http://head.invalid", None, False
 
@@ -41,7 +41,7 @@ class Site(Provider):
         self.folder = folder
         self.world = World(nodes, queues, **rules)
         self.world.watchers.append(self._observe)
-        self.keeper = Keeper(self, {}, 0)
+        self.autoscaler = Autoscaler(self, {}, 0)
         self.tickets = {}
         self.calls = []
         self.starts_at_once = False
@@ -75,10 +75,10 @@ class Site(Provider):
     async def look(self, look):
         return look(self.world.cluster)
 
-    async def change(self, keeper, act):
+    async def change(self, autoscaler, act):
         answer = act(self.world.cluster)
         self.world.round()
-        self._committed = deepcopy(keeper.pools)
+        self._committed = deepcopy(autoscaler.pools)
         return answer
 
     async def call(self, work, *arguments):
@@ -86,17 +86,17 @@ class Site(Provider):
 
     def _observe(self, changes):
         for grant in changes.grants:
-            self.keeper.rules.note_grant(grant.node.name)
+            self.autoscaler.rules.note_grant(grant.node.name)
 
     # For tests
 
     def set_pool(self, name="hpc", **settings):
-        old = self.keeper.pools[name].settings.model_dump() if name in self.keeper.pools else {}
+        old = self.autoscaler.pools[name].settings.model_dump() if name in self.autoscaler.pools else {}
         new = PoolSettings.model_validate({"resources": {"cpu": 4}} | old | settings)
-        self.keeper.pools.setdefault(name, Pool(name, new)).settings = new
+        self.autoscaler.pools.setdefault(name, Pool(name, new)).settings = new
 
     def pool(self, name="hpc"):
-        return describe(self.keeper, self.keeper.pools[name], admin=True)
+        return describe(self.autoscaler, self.autoscaler.pools[name], admin=True)
 
     def having(self, state, pool=""):
         return [each for each in self.tickets.values() if each.state == state and each.node.startswith(pool)]
@@ -125,11 +125,11 @@ class Site(Provider):
                 self.start()
             self._let_idle_agents_go()
             try:
-                self.keeper.tend().send(None)
+                self.autoscaler.run_round().send(None)
             except StopIteration:
                 pass
             except Killed:
-                self.keeper = Keeper(self, deepcopy(self._committed), self.world.now)
+                self.autoscaler = Autoscaler(self, deepcopy(self._committed), self.world.now)
 
     def _let_idle_agents_go(self):
         for each in self.having("running"):

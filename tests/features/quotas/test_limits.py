@@ -92,3 +92,18 @@ def test_settings_are_changed_piecemeal_from_the_command_line(cluster):
     for typed in ("30", "6m"):
         refused = cluster.cli("settings", "set", "--keep-jobs", typed, check=False)
         assert (refused.returncode, "several ways" in refused.stderr) == (2, True)
+
+
+def test_a_running_tasks_log_counts_and_is_cut_at_its_owners_limit(cluster, ana):
+    cluster.client.set_settings(max_stored_bytes={"ana": "3M"})
+    gate = cluster.gate()
+    job = ana.submit(["sh", "-c", f"head -c 2000000 /dev/zero; {gate.block}; head -c 9000000 /dev/zero"])
+    wait_until(lambda: ana.limits()[0]["stored_bytes"] > 2_000_000)
+
+    gate.open()
+
+    assert job.wait().state == "succeeded"
+    (attempt,) = job.attempts()
+    assert attempt["log_cut"]
+    assert 2_000_000 <= len(job.logs()) == attempt["stdout_bytes"] <= 3 * 2**20
+    assert 0 < ana.limits()[0]["stored_bytes"] - attempt["stdout_bytes"] < 100_000, "it is counted once"

@@ -156,3 +156,19 @@ def test_the_audit_and_the_timeline_lose_only_what_is_old_and_replaced(cluster, 
         kept = database.exec_driver_sql("SELECT value FROM timeline WHERE subject = 'root.aged'").all()
     assert len(kept) == 1
     assert "3" in str(kept[0])
+
+
+def test_a_log_reads_as_pruned_before_its_file_goes_and_a_later_pruning_finishes(cluster, ana):
+    job = ana.submit(["seq", "9000"]).wait()
+    (file,) = cluster.data.glob("logs/*/*/*")
+    # Deleting a folder in its place fails, which stops the pruning between its two steps.
+    file.unlink()
+    file.mkdir()
+    pruning_logs = {"older_than": 0, "logs_only": True}
+    assert cluster.api.post("/prune", json=pruning_logs).status_code == 507
+    file.rmdir()
+    file.touch()
+    assert cluster.logs(job.id) == pruning.PRUNED_LOG
+
+    assert cluster.api.post("/prune", json=pruning_logs).status_code == 200
+    assert not file.exists()

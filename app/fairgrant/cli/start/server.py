@@ -71,7 +71,8 @@ def _started(data: Path | None, **settings: Any) -> Iterator[Process]:
     gc.set_threshold(20_000)
     # A thread that reads or commits needs the interpreter's lock again after every row or statement.
     sys.setswitchinterval(0.0002)
-    from fairgrant.server.process import CannotStart, Options, start
+    from fairgrant.serve import start
+    from fairgrant.server.process import CannotStart, Options
 
     logging_options.set_up("warning", "%(asctime)s %(levelname)s %(message)s")
     options = Options((data or local.default_data_folder()).absolute(), **settings)
@@ -117,7 +118,7 @@ def up(ctx: click.Context, /, demo: bool, **node: Any) -> None:
     from dataclasses import fields
     from tempfile import TemporaryDirectory
 
-    from fairgrant.server.children import agent_command, demo_commands
+    from fairgrant.serve import agent_command, demo_commands
     from fairgrant.server.process import Options
 
     given = {field.name: node.pop(field.name) for field in fields(Options)}

@@ -4,17 +4,19 @@ import json
 from typing import Any
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from fairgrant.api import units
 from fairgrant.api.features.settings import Pruning, SettingsChange
 from fairgrant.dashboard import fields
 from fairgrant.dashboard.edits import Edit
-from fairgrant.dashboard.visit import Before, Visit, Visitor, Word
+from fairgrant.dashboard.visit import AdminVisitor, Before, Visit, Word
 from fairgrant.features.backups.routes import take_backup
-from fairgrant.features.doctor import checks as doctor
+from fairgrant.features.doctor.checks import Doctor
+from fairgrant.features.quotas.routes import list_limits
 from fairgrant.features.retention import routes as api
-from fairgrant.server.problems import Problem, invalid_input
+from fairgrant.server.problems import Problem, validated
+from fairgrant.server.routes import settings
 from fairgrant.store.paging import Window
 
 router = APIRouter()
@@ -64,58 +66,48 @@ class _Preview(BaseModel):
 
 
 @router.get("/operations")
-async def operations_page(visit: Visitor) -> Response:
+async def operations_page(visit: AdminVisitor) -> Response:
     return await _page(visit)
 
 
 async def _page(visit: Visit, form: str = "", problem: Problem | None = None, **more: Any) -> Response:
-    visit.require_admin()
-    server = visit.server
-    Edit(visit, _SETTINGS, server.operations.settings).open()
-    every = (await api.list_limits(server, visit.caller, 10**9))["items"]
-    return await visit.page(
+    Edit(visit, _SETTINGS, visit.server.settings.current).open()
+    every = (await visit.call(list_limits, 10**9))["items"]
+    return await visit.form_page(
         "admin/operations.html",
-        problem.status if problem else 200,
-        checks=await doctor.examine(server, visit.caller, _ATTEMPTS_CHECKED),
+        problem,
+        checks=await visit.part(Doctor).examine(visit.caller, _ATTEMPTS_CHECKED),
         limits=sorted(every, key=lambda each: -each["stored_bytes"])[:ROWS],
         more_limits=len(every) > ROWS,
         problems={form: problem},
-        faults=fields.at_fault(problem),
         **{"pruned": None, "saved": "saved" in visit.query, **more},
     )
 
 
 @router.post("/operations")
-async def save_settings(visit: Visitor) -> Response:
-    visit.require_admin()
+async def save_settings(visit: AdminVisitor) -> Response:
     try:
-        given = Edit(visit, _SETTINGS, visit.server.operations.settings).changes_to_save()
-        for name, old in visit.server.operations.settings.items():
+        given = Edit(visit, _SETTINGS, visit.server.settings.current).changes_to_save()
+        for name, old in visit.server.settings.current.items():
             if name in given and isinstance(old, dict):
                 given[name] = dict.fromkeys(old) | (given[name] or {})
-        await api.change_settings(visit.server, visit.caller, SettingsChange.model_validate(given))
-    except ValidationError as error:
-        return await _page(visit, "settings", invalid_input(error.errors()))
+        await visit.call(settings.change_settings, validated(SettingsChange, given))
     except Problem as problem:
         return await _page(visit, "settings", problem)
     return visit.go(visit.url("operations", saved=1))
 
 
 @router.post("/operations/prune")
-async def prune(visit: Visitor) -> Response:
+async def prune(visit: AdminVisitor) -> Response:
     """Prunes only if the form is as previewed and no more would go. Otherwise it previews."""
-    visit.require_admin()
-    server, caller = visit.server, visit.caller
     try:
-        what = Pruning.model_validate(fields.read(_PRUNING, visit.form))
+        what = validated(Pruning, fields.read(_PRUNING, visit.form))
         trial = what.model_copy(update={"dry_run": True})
         seen = _Preview.model_validate_json(visit.form["previewed"]) if "previewed" in visit.form else None
         at = seen.at if seen and seen.what == what else visit.now
-        found = await api.prune_as_of(server, caller, trial, at)
+        found = await visit.call(api.prune_as_of, trial, at)
         if seen and seen.what == what and found["jobs"] <= seen.jobs:
-            return await _page(visit, pruned=await api.prune_as_of(server, caller, what, at), what=what)
-    except ValidationError as error:
-        return await _page(visit, "prune", invalid_input(error.errors()))
+            return await _page(visit, pruned=await visit.call(api.prune_as_of, what, at), what=what)
     except Problem as problem:
         return await _page(visit, "prune", problem)
     preview = _Preview(what=what, at=at, jobs=found["jobs"]).model_dump_json()
@@ -123,15 +115,15 @@ async def prune(visit: Visitor) -> Response:
 
 
 @router.post("/operations/backup")
-async def backup(visit: Visitor) -> Response:
-    visit.require_admin()
-    return await take_backup(visit.server, visit.caller)
+async def backup(visit: AdminVisitor) -> Response:
+    return await visit.call(take_backup)
 
 
 @router.get("/operations/audit")
-async def audit_page(visit: Visitor, user: Word = "", action: Word = "", before: Before = None) -> Response:
-    visit.require_admin()
-    found = await api.list_audit(visit.server, visit.caller, Window(ROWS, before), user, action)
+async def audit_page(
+    visit: AdminVisitor, user: Word = "", action: Word = "", before: Before = None
+) -> Response:
+    found = await visit.call(settings.list_audit, Window(ROWS, before), user, action)
     entries = [
         {
             **entry,

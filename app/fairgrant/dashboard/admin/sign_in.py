@@ -17,7 +17,7 @@ _WRONG = "This token is wrong or revoked. Check it, or ask an admin for a new on
 @router.get("/sign-in")
 async def sign_in_page(visit: Stranger, code: Word = "", next: Word = "") -> Response:
     visit.form["next"] = next
-    if secret := await visit.server.write(sessions.open_by_link, code) if code else None:
+    if secret := await visit.server.sql.write(sessions.open_by_link, code) if code else None:
         return _with_cookie(visit, visit.go_back("next"), secret)
     if await visit.identify():
         return visit.go_back("next")
@@ -33,7 +33,7 @@ async def sign_in(visit: Stranger) -> Response:
     await visit.read_form(_FORM_BYTES)
     token = visit.form.get("token", "").strip()
     try:
-        caller = visit.server.operations.sign_ins.check(token)
+        caller = visit.server.sign_ins.check(token)
     except Problem as problem:
         if problem.code == "bad_token":
             return await _form(visit, 403, _WRONG)
@@ -44,14 +44,14 @@ async def sign_in(visit: Stranger) -> Response:
         return response
     if caller.role not in ("user", "admin"):
         return await _form(visit, 403, f"This token has the role {caller.role}. Use a user's or an admin's.")
-    if secret := await visit.server.write(sessions.open_by_token, token):
+    if secret := await visit.server.sql.write(sessions.open_by_token, token):
         return _with_cookie(visit, visit.go_back("next"), secret)
     return await _form(visit, 403, _WRONG)
 
 
 @router.post("/sign-out")
 async def sign_out(visit: Visitor) -> Response:
-    await visit.server.write(sessions.end, visit.caller.name, visit.session["id"])
+    await visit.server.sql.write(sessions.end, visit.caller.name, visit.session["id"])
     return visit.go(visit.url("sign-in"))
 
 

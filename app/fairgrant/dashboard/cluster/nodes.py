@@ -12,7 +12,7 @@ from fairgrant.core import queries
 from fairgrant.core.model import DEVICE, Cluster, Node
 from fairgrant.dashboard import formats
 from fairgrant.dashboard import queries as pages
-from fairgrant.dashboard.visit import PageNumber, Visitor, Word
+from fairgrant.dashboard.visit import AdminVisitor, PageNumber, Visitor, Word
 from fairgrant.features.pools.routes import list_pools
 from fairgrant.server import cluster_views
 from fairgrant.server.http.parameters import NameInPath
@@ -83,7 +83,7 @@ async def nodes_page(visit: Visitor, search: Word = "", state: Word = "", page: 
     return await visit.page(
         "cluster/nodes.html",
         **await visit.look(_listing, search.strip().lower(), state, page),
-        pools=(await list_pools(visit.server, visit.caller))["items"],
+        pools=(await visit.call(list_pools))["items"],
         state=state,
         page=page,
         server_url=str(visit.request.base_url).rstrip("/"),
@@ -102,10 +102,11 @@ async def node_page(visit: Visitor, name: NameInPath) -> Response:
 
 
 @router.post("/nodes/{name}/{action}")
-async def control(visit: Visitor, name: NameInPath, action: Literal["drain", "resume", "remove"]) -> Response:
-    visit.require_admin()
+async def control(
+    visit: AdminVisitor, name: NameInPath, action: Literal["drain", "resume", "remove"]
+) -> Response:
     if action == "remove":
-        await api.delete_node(visit.server, visit.caller, name)
+        await visit.call(api.delete_node, name)
         return visit.go(visit.url("nodes"))
-    await (api.drain_node if action == "drain" else api.resume_node)(visit.server, visit.caller, name)
+    await visit.call(api.drain_node if action == "drain" else api.resume_node, name)
     return visit.go_back()

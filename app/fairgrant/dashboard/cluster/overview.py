@@ -16,8 +16,9 @@ from fairgrant.dashboard.cluster import tree
 from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.features.history.shares import fairness_index
 from fairgrant.features.history.store import Point
+from fairgrant.features.pools.service import Pools
 from fairgrant.features.pools.views import states
-from fairgrant.server.context import Server
+from fairgrant.server.hooks import Hooks
 
 router = APIRouter()
 
@@ -54,7 +55,7 @@ def _health(cluster: Cluster) -> dict[str, Any]:
     }
 
 
-def _waiting(cluster: Cluster, server: Server, viewer: str) -> list[dict[str, Any]]:
+def _waiting(cluster: Cluster, hooks: Hooks, viewer: str) -> list[dict[str, Any]]:
     """The viewer's own jobs first, then those that have nothing running, the oldest first."""
     jobs = [
         job
@@ -71,7 +72,7 @@ def _waiting(cluster: Cluster, server: Server, viewer: str) -> list[dict[str, An
             "tasks": sum(stage.waiting for stage in job.stages.values()),
             **reason,
         }
-        for job, reason in waiting.explained(cluster, server, jobs)
+        for job, reason in waiting.explained(cluster, hooks, jobs)
     )
     return list(islice(rows, _ROWS))
 
@@ -123,7 +124,7 @@ async def _use_chart(visit: Visit, queues: tree.Tree, period: charts.Period, res
 async def overview(visit: Visitor, span: Word = "", resource: Word = "") -> Response:
     queues, health = await visit.look(tree.Tree), await visit.look(_health)
     waiters, own = (
-        await visit.look(_waiting, visit.server, visit.caller.name),
+        await visit.look(_waiting, visit.server.hooks, visit.caller.name),
         await visit.look(_own_queues, visit.caller.name),
     )
     period, resource = charts.Period.of(visit, span), queues.resource(resource)
@@ -147,7 +148,7 @@ async def overview(visit: Visitor, span: Word = "", resource: Word = "") -> Resp
     named = (*(job["id"] for job in waiters), *(job for job, _ in health["failing"]))
     return await visit.page(
         "cluster/overview.html",
-        pools=await visit.look(states, visit.server.pools),
+        pools=await visit.look(states, visit.part(Pools)),
         tree=queues,
         health=health,
         waiters=waiters,

@@ -8,10 +8,11 @@ from fastapi import APIRouter, Response
 from fairgrant.api.features.pools import PoolSettings, check_name
 from fairgrant.dashboard import fields
 from fairgrant.dashboard.edits import Edit
-from fairgrant.dashboard.visit import Visit, Visitor
+from fairgrant.dashboard.visit import AdminVisitor, Visit, Visitor
 from fairgrant.features.pools import routes as api
 from fairgrant.features.pools.routes import PoolInPath
-from fairgrant.server.problems import Problem
+from fairgrant.features.pools.service import Pools
+from fairgrant.server.problems import Problem, checking
 
 router = APIRouter()
 
@@ -37,78 +38,67 @@ _KINDS = {
 
 # Not under /pools/, where "new" could be a pool's name.
 @router.get("/new-pool")
-async def new_pool(visit: Visitor) -> Response:
-    visit.require_admin()
+async def new_pool(visit: AdminVisitor) -> Response:
     visit.form = fields.write(_KINDS, PoolSettings().model_dump())
     return await _form(visit, None)
 
 
 @router.post("/new-pool")
-async def create_pool(visit: Visitor) -> Response:
+async def create_pool(visit: AdminVisitor) -> Response:
     return await _save(visit, None)
 
 
 @router.get("/pools/{name}")
 async def pool_page(visit: Visitor, name: PoolInPath) -> Response:
-    pool = await api.get_pool(visit.server, visit.caller, name)
+    pool = await visit.call(api.get_pool, name)
     return await visit.page("cluster/pool.html", pool=pool, texts=fields.write(_KINDS, pool), rows=ROWS)
 
 
 @router.get("/pools/{name}/edit")
-async def edit_pool(visit: Visitor, name: PoolInPath) -> Response:
-    visit.require_admin()
+async def edit_pool(visit: AdminVisitor, name: PoolInPath) -> Response:
     (await _edit(visit, name)).open()
     return await _form(visit, name)
 
 
 @router.post("/pools/{name}/edit")
-async def change_pool(visit: Visitor, name: PoolInPath) -> Response:
+async def change_pool(visit: AdminVisitor, name: PoolInPath) -> Response:
     return await _save(visit, name)
 
 
 @router.post("/pools/{name}/{action}")
-async def control_pool(visit: Visitor, name: PoolInPath, action: Literal["retry", "remove"]) -> Response:
-    visit.require_admin()
+async def control_pool(visit: AdminVisitor, name: PoolInPath, action: Literal["retry", "remove"]) -> Response:
     if action == "remove":
-        await api.delete_pool(visit.server, visit.caller, name)
+        await visit.call(api.delete_pool, name)
         return visit.go(visit.url("nodes"))
-    await api.retry_pool(visit.server, visit.caller, name)
+    await visit.call(api.retry_pool, name)
     return visit.go_back()
 
 
 async def _save(visit: Visit, existing: str | None) -> Response:
-    visit.require_admin()
     try:
         name = existing or _new_name(visit)
         changes = (
             (await _edit(visit, name)).changes_to_save() if existing else fields.read(_KINDS, visit.form)
         )
-        await visit.server.pools.change_pool(visit.caller, name, changes, create=not existing)
+        await visit.part(Pools).change_pool(visit.caller, name, changes, create=not existing)
     except Problem as problem:
         return await _form(visit, existing, problem)
     return visit.go(visit.url("pools", name))
 
 
 async def _edit(visit: Visit, name: str) -> Edit:
-    return Edit(visit, _KINDS, await api.get_pool(visit.server, visit.caller, name))
+    return Edit(visit, _KINDS, await visit.call(api.get_pool, name))
 
 
 def _new_name(visit: Visit) -> str:
-    try:
+    with checking("name"):
         name = check_name(visit.form.get("name", "").strip())
-    except ValueError as error:
-        raise Problem.invalid(("name", str(error))) from None
-    if name in visit.server.pools.keeper.pools:
+    if name in visit.part(Pools).autoscaler.pools:
         raise Problem.invalid(("name", f"there is a pool {name} already; edit that, or choose another name"))
     return name
 
 
 async def _form(visit: Visit, existing: str | None, problem: Problem | None = None) -> Response:
-    return await visit.page(
-        "cluster/pool_form.html",
-        problem.status if problem else 200,
-        existing=existing,
-        own_url=visit.server.pools.url,
-        problem=problem,
-        faults=fields.at_fault(problem),
+    return await visit.form_page(
+        "cluster/pool_form.html", problem, existing=existing, own_url=visit.part(Pools).url
     )

@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastapi import APIRouter, Response
-from pydantic import ValidationError
 
 from fairgrant.api.queues import Configuration, QueueSettings, full_path, patched
 from fairgrant.dashboard import fields
 from fairgrant.dashboard.cluster import tree, whatif
 from fairgrant.dashboard.edits import Edit
-from fairgrant.dashboard.visit import Visit, Visitor, Word
+from fairgrant.dashboard.visit import AdminVisitor, Visit, Word
 from fairgrant.server.http.parameters import QueueInPath
-from fairgrant.server.problems import Problem, invalid_input
+from fairgrant.server.problems import Problem, checking
 from fairgrant.server.routes import queues as api
 
 router = APIRouter()
@@ -58,38 +57,34 @@ def described(queue: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 @router.get("/queues/new")
-async def new_queue(visit: Visitor, under: Word = "") -> Response:
-    visit.require_admin()
+async def new_queue(visit: AdminVisitor, under: Word = "") -> Response:
     visit.form = fields.write(_KINDS, _DEFAULTS) | {"path": f"{under}." if under else ""}
     return await _form(visit, None)
 
 
 @router.get("/queues/{path}/edit")
-async def edit_queue(visit: Visitor, path: QueueInPath) -> Response:
-    visit.require_admin()
+async def edit_queue(visit: AdminVisitor, path: QueueInPath) -> Response:
     (await _edit(visit, path)).open()
     return await _form(visit, path)
 
 
 @router.post("/queues/new")
-async def create_queue(visit: Visitor) -> Response:
+async def create_queue(visit: AdminVisitor) -> Response:
     return await _save(visit, None)
 
 
 @router.post("/queues/{path}/edit")
-async def change_queue(visit: Visitor, path: QueueInPath) -> Response:
+async def change_queue(visit: AdminVisitor, path: QueueInPath) -> Response:
     return await _save(visit, path)
 
 
 @router.post("/queues/{path}/remove")
-async def remove_queue(visit: Visitor, path: QueueInPath) -> Response:
-    visit.require_admin()
-    await api.delete_queue(visit.server, visit.caller, path)
+async def remove_queue(visit: AdminVisitor, path: QueueInPath) -> Response:
+    await visit.call(api.delete_queue, path)
     return visit.go(visit.url("queues"))
 
 
 async def _save(visit: Visit, existing: str | None) -> Response:
-    visit.require_admin()
     if "preview" in visit.form or "replay" in visit.form:
         return await _form(visit, existing)
     try:
@@ -97,7 +92,7 @@ async def _save(visit: Visit, existing: str | None) -> Response:
         changes = (
             (await _edit(visit, path)).changes_to_save() if existing else fields.read(_KINDS, visit.form)
         )
-        await api.change_queue(visit.server, visit.caller, path, changes, Response(), create=not existing)
+        await visit.call(api.change_queue, path, changes, Response(), create=not existing)
     except Problem as problem:
         return await _form(visit, existing, problem)
     return visit.go(visit.url("queues"))
@@ -106,14 +101,12 @@ async def _save(visit: Visit, existing: str | None) -> Response:
 async def _edit(visit: Visit, path: str) -> Edit:
     if await visit.server.loop.inspect(lambda cluster: path not in cluster.queues):
         raise Problem(404, "no_such_queue", f"there is no queue {path}; it may have been removed meanwhile")
-    return Edit(visit, _KINDS, await api.get_queue(visit.server, visit.caller, path))
+    return Edit(visit, _KINDS, await visit.call(api.get_queue, path))
 
 
 async def _new_path(visit: Visit) -> str:
-    try:
+    with checking("path"):
         path = full_path(visit.form.get("path", "").strip())
-    except ValueError as error:
-        raise Problem.invalid(("path", str(error))) from None
     if await visit.server.loop.inspect(lambda cluster: path in cluster.queues):
         raise Problem.invalid(("path", f"{path} already exists; edit it, or choose another name"))
     return path
@@ -128,12 +121,10 @@ async def _form(visit: Visit, existing: str | None, problem: Problem | None = No
             preview = await _preview(visit, await _new_path(visit), fields.read(_KINDS, visit.form))
     except Problem as refusal:
         doubt = refusal
-    return await visit.page(
+    return await visit.form_page(
         "cluster/queue_form.html",
-        problem.status if problem else 200,
+        problem,
         existing=existing,
-        problem=problem,
-        faults=fields.at_fault(problem),
         doubt=doubt,
         preview=preview,
         whatif=existing and await whatif.panel(visit, existing, preview["edits"] if preview else None),
@@ -142,14 +133,13 @@ async def _form(visit: Visit, existing: str | None, problem: Problem | None = No
 
 async def _preview(visit: Visit, path: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     """The shares of the queue, its siblings and whatever else would change, before and after."""
-    written = await api.get_configuration(visit.server, visit.caller)
+    written = await visit.call(api.get_configuration)
     saved = written["queues"].get(path, {})
-    try:
+    with checking():
         settings = patched(saved, changes)
         trial = Configuration.model_validate(written | {"queues": written["queues"] | {path: settings}})
-    except ValidationError as error:
-        raise invalid_input(error.errors()) from None
-    result = await api.put_configuration(visit.server, visit.caller, trial, dry_run=True)
+
+    result = await visit.call(api.put_configuration, trial, dry_run=True)
     now = await visit.look(tree.Tree)
     resource = now.resource(visit.form.get("resource", ""))
     rows: list[dict[str, Any]] = []

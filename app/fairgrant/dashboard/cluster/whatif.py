@@ -19,17 +19,17 @@ ROWS = 12
 
 async def panel(visit: Visit, path: str, changes: Mapping[str, Any] | None) -> dict[str, Any]:
     """Start or cancel a replay if the form asks, and say how it stands. A bad form has no `changes`."""
-    form, server, caller = visit.form, visit.server, visit.caller
+    form = visit.form
     asked = (changes, *(form.get(name, "") for name in ("period", "nodes", "speculate")))
     digest = hashlib.sha256(repr(asked).encode()).hexdigest()[:16]
     info = problem = None
     try:
         if form.get("replay") == "start" and changes is not None:
-            info = await api.start_whatif(server, caller, _spec(visit, path, changes))
+            info = await visit.call(api.start_whatif, _spec(visit, path, changes))
             form["tried"] = digest
         elif form.get("whatif"):
             act = api.cancel_whatif if form.get("replay") == "cancel" else api.get_whatif
-            info = await act(server, caller, form["whatif"])
+            info = await visit.call(act, form["whatif"])
     except Problem as refusal:
         problem = refusal
     return {

@@ -1,5 +1,6 @@
 """One job: its page, and the buttons that control it."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
@@ -14,7 +15,6 @@ from fairgrant.dashboard.work import job_files, job_views
 from fairgrant.features.retention.routes import delete_job
 from fairgrant.features.shipping import store as shipments
 from fairgrant.features.webhooks import store as webhooks
-from fairgrant.server import waiting
 from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.http.parameters import JobId
 from fairgrant.server.routes import jobs as api
@@ -28,7 +28,7 @@ _SLOT_ROWS = 6
 TIMELINE_ATTEMPTS = 300
 _FAILURE_GROUPS = 8
 _EXCERPTS = 3
-_ACTIONS = {
+_ACTIONS: dict[str, Callable[..., Awaitable[JobInfo]]] = {
     "cancel": api.cancel_job,
     "hold": api.hold_job,
     "release": api.release_job,
@@ -48,8 +48,8 @@ async def job_page(
     before: Before = None,
     page: PageNumber = 1,
 ) -> Response:
-    server, caller = visit.server, visit.caller
-    job = await api.get_job(server, caller, job_id)
+    caller = visit.caller
+    job = await visit.call(api.get_job, job_id)
     failures = await _failures(visit, job)
     example = failures[0]["example"] if failures else None
     names = {each["name"]: each for each in job["stages"]}
@@ -67,7 +67,7 @@ async def job_page(
         "work/job.html",
         job=job,
         stage=chosen,
-        reasons=await visit.look(waiting.reasons, server, job_id),
+        reasons=await visit.look(api.reasons, visit.server.hooks, job_id),
         forecast=await visit.forecasts.of(job_id, job["state"]) if is_moving else None,
         left=await visit.look(forecasts.time_left, job_id),
         stage_map=job_views.stage_map(job["stages"]),
@@ -114,12 +114,12 @@ def _administers(cluster: Cluster, caller: Caller, queue: str) -> bool:
 async def _failures(visit: Visit, job: JobInfo) -> list[FailureGroup]:
     if job["state"] == "succeeded" or not await visit.read(pages.any_fell_short, job["id"]):
         return []
-    return (await api.list_failures(visit.server, visit.caller, job["id"], Window(_FAILURE_GROUPS)))["items"]
+    return (await visit.call(api.list_failures, job["id"], Window(_FAILURE_GROUPS)))["items"]
 
 
 @router.post("/jobs/{job_id}/remove")
 async def remove(visit: Visitor, job_id: JobId) -> Response:
-    await delete_job(visit.server, visit.caller, job_id)
+    await visit.call(delete_job, job_id)
     return visit.go(visit.url("jobs"))
 
 
@@ -127,5 +127,5 @@ async def remove(visit: Visitor, job_id: JobId) -> Response:
 async def control(
     visit: Visitor, job_id: JobId, action: Literal["cancel", "hold", "release", "retry"]
 ) -> Response:
-    await _ACTIONS[action](visit.server, visit.caller, job_id)
+    await visit.call(_ACTIONS[action], job_id)
     return visit.go_back()

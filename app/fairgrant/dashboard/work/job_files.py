@@ -9,6 +9,7 @@ from fastapi.responses import FileResponse
 from fairgrant.api.views import AttemptInfo, Stream
 from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.features.shipping import routes as shipping
+from fairgrant.features.shipping.service import Shipments
 from fairgrant.server.http.parameters import BYTES, JobId
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes import jobs as api
@@ -58,7 +59,7 @@ async def excerpt(visit: Visit, attempt: AttemptInfo) -> dict[str, Any]:
 async def _tail(visit: Visit, attempt: AttemptInfo, stream: Stream, most: int) -> dict[str, Any]:
     place = (attempt["job"], attempt["task"], stream, attempt["stage"], attempt["number"])
     try:
-        reply = await logs.get_log(visit.request, visit.server, visit.caller, *place, tail_bytes=most)
+        reply = await visit.call(logs.get_log, visit.request, *place, tail_bytes=most)
     except Problem as problem:
         if problem.code != "log_missing":
             raise
@@ -77,9 +78,7 @@ async def download_log(
     attempt: Number = None,
     stream: Stream = "stdout",
 ) -> Response:
-    reply = await logs.get_log(
-        visit.request, visit.server, visit.caller, job_id, task, stream, stage or None, attempt
-    )
+    reply = await visit.call(logs.get_log, visit.request, job_id, task, stream, stage or None, attempt)
     reply.headers["Content-Disposition"] = f'attachment; filename="job-{job_id}-task-{task}-{stream}.log"'
     return reply
 
@@ -89,9 +88,12 @@ async def download_outputs(
     visit: Visitor, job_id: JobId, stage: Word = "", task: shipping.TaskFilter = None
 ) -> Response:
     """One task's file as it is, and anything else as an archive."""
-    server = visit.server
-    files = server.shipments.store((await server.read(api.readable, job_id, visit.caller))["owner"]).files
-    entries = await shipping.published(server, job_id, stage or None, task)
+    files = (
+        visit.part(Shipments)
+        .store((await visit.server.sql.read(api.readable, job_id, visit.caller))["owner"])
+        .files
+    )
+    entries = await shipping.published(visit.server.sql, job_id, stage or None, task)
     if not entries:
         raise Problem(404, "not_found", f"job {job_id} has no such outputs")
     if task is not None and entries[0]["kind"] == "file" and not entries[1:]:

@@ -8,9 +8,9 @@ from fairgrant.core.model import Cluster
 from fairgrant.dashboard import queries as pages
 from fairgrant.dashboard import waiting
 from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
+from fairgrant.server.http.parameters import named_queue
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes import bulk
-from fairgrant.server.routes.submit import named_queue
 from fairgrant.store import jobs
 
 router = APIRouter()
@@ -22,7 +22,7 @@ _CHOICES = 1000
 async def listing(visit: Visit, wanted: pages.JobFilter, sort: str, page: int, rows: int) -> dict[str, Any]:
     found = await visit.read(pages.list_jobs, wanted, sort, (page - 1) * rows, rows + 1, visit.now)
     stuck = [job["id"] for job in found[:rows] if job["state"] == "waiting"]
-    reasons = await visit.look(waiting.first_reasons, visit.server, tuple(stuck)) if stuck else {}
+    reasons = await visit.look(waiting.first_reasons, visit.server.hooks, tuple(stuck)) if stuck else {}
     return {"jobs": found[:rows], "more": len(found) > rows, "reasons": reasons}
 
 
@@ -85,9 +85,9 @@ async def _change_all(
     """A GET says what would change, and its form posts back for no newer job."""
     if not (filters := _as_query(wanted)):
         raise Problem(422, "invalid", f"filter the jobs page first, to choose the jobs to {action}")
-    rows = await visit.server.read(
+    rows = await visit.server.sql.read(
         lambda connection: jobs.changeable(connection, action, pages.matching(connection, wanted), up_to)
     )
     done = visit.request.method == "POST"
-    result = await bulk.change_all(visit.server, visit.caller, action, rows, dry_run=not done)
+    result = await visit.call(bulk.change_all, action, rows, dry_run=not done)
     return await visit.page("work/jobs_bulk.html", action=action, filters=filters, result=result, done=done)

@@ -96,7 +96,7 @@ async def speculation_page(visit: Visitor, job: Word = "", stage: Word = "") -> 
     live, copies = await visit.look(_now), await visit.read(pages.latest_copies, None, _COPIES_SEEN)
     choices = list(dict.fromkeys([*(copy["job_id"] for copy in copies), *live["jobs"]]))[:20]
     job_id = int(job) if job.isdecimal() else next(iter(choices), None)
-    focus = None if job_id is None else await get_job(visit.server, visit.caller, job_id)
+    focus = None if job_id is None else await visit.call(get_job, job_id)
     own = await visit.read(pages.latest_copies, job_id, _COPIES_SEEN) if focus else []
     drawn = None if job == "all" else job_id
     spans = {span["id"]: span for span in await visit.read(pages.spans, drawn, TIMELINE_ATTEMPTS)}

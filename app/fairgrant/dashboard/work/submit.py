@@ -21,7 +21,7 @@ from fairgrant.dashboard import fields, formats
 from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.http.parameters import LARGEST_ID, JobId
-from fairgrant.server.problems import Problem, invalid_input
+from fairgrant.server.problems import Problem, validated
 from fairgrant.server.routes.jobs import get_job, get_spec
 from fairgrant.server.routes.submit import submit_job
 from fairgrant.store import environments
@@ -81,15 +81,10 @@ def _queues(cluster: Cluster, caller: Caller) -> list[str]:
 
 
 @router.get("/jobs/new")
-async def new_job(
-    visit: Visitor,
-    clone: Cloned = None,
-    queue: Word = "",
-    mode: Word = "",
-) -> Response:
+async def new_job(visit: Visitor, clone: Cloned = None, queue: Word = "", mode: Word = "") -> Response:
     visit.form = {mode: ""} if mode in ("file", "script") else {"queue": queue}
     if clone is not None:
-        spec = _trimmed(await get_spec(visit.server, visit.caller, clone))
+        spec = _trimmed(await visit.call(get_spec, clone))
         if len(json.dumps(spec)) > _EDITABLE_BYTES:
             return await visit.page(
                 "work/clone.html",
@@ -114,38 +109,33 @@ async def submit(visit: Visitor, clone: Cloned = None) -> Response:
 
 @router.post("/jobs/{job_id}/clone")
 async def submit_unchanged(visit: Visitor, job_id: JobId) -> Response:
-    return await _send(visit, await get_spec(visit.server, visit.caller, job_id), job_id)
+    return await _send(visit, await visit.call(get_spec, job_id), job_id)
 
 
 async def _lacks_environment(visit: Visit, clone: int | None) -> bool:
     """Whether the cloned job had variables of its submitter's that the new one cannot have."""
     if clone is None:
         return False
-    job = await get_job(visit.server, visit.caller, clone)
+    job = await visit.call(get_job, clone)
     taken = job["submitter"]
     return bool(taken and taken["variables"] and (taken["erased"] or job["owner"] != visit.caller.name))
 
 
 async def _send(visit: Visit, body: dict[str, Any], clone: int | None) -> Response:
-    if clone is not None and (await get_job(visit.server, visit.caller, clone))["owner"] == visit.caller.name:
+    if clone is not None and (await visit.call(get_job, clone))["owner"] == visit.caller.name:
         body = {"submitter": await visit.read(environments.submitter_of, clone), **body}
-    try:
-        spec = JobSpec.model_validate(body)
-    except ValidationError as error:
-        raise invalid_input(error.errors()) from None
+    spec = validated(JobSpec, body)
     # A double click makes one job, while going back and changing the form makes another.
     key = hashlib.sha256(repr(visit.form).encode()).hexdigest() if visit.form.get("nonce") else None
-    job = await submit_job(visit.server, visit.caller, spec, key)
+    job = await visit.call(submit_job, spec, key)
     return visit.go(visit.url("jobs", job["id"]))
 
 
 async def _form(visit: Visit, clone: int | None, problem: Problem | None = None) -> Response:
-    return await visit.page(
+    return await visit.form_page(
         "work/submit.html",
-        problem.status if problem else 200,
-        problem=problem,
+        problem,
         lacks_environment=await _lacks_environment(visit, clone),
-        faults=fields.at_fault(problem),
         queues=await visit.look(_queues, visit.caller),
         nonce=visit.form.get("nonce") or secrets.token_hex(8),
     )

@@ -32,7 +32,7 @@ def guard_against_repeats(backup: Database) -> list[int]:
                 engine.apply(cluster, commands.CancelWaiting(job.id, stage.rules.name))
                 found.add(job.id)
     cluster.counters.job += _SKIPPED_IDS
-    writer.commit(cluster.take_changes(), Additions())
+    writer.commit(cluster.take_changes(), Additions(), [webhooks.enqueue])
     return sorted(found)
 
 

@@ -7,48 +7,59 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import iterate_in_threadpool
 from starlette.types import Receive, Scope, Send
 
-from fairgrant.features.backups import archive as backups
-from fairgrant.features.backups import copying
+from fairgrant.features.backups import archive, copying
+from fairgrant.features.retention.pruner import Pruner
+from fairgrant.features.shipping.service import Shipments
 from fairgrant.server.auth import audit
 from fairgrant.server.context import Server
-from fairgrant.server.http.parameters import Admin, TheServer
-from fairgrant.server.loop import OUTAGES
+from fairgrant.server.http.parameters import Admin
+from fairgrant.server.loop import Loop
+from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem
 from fairgrant.store import settings
+from fairgrant.store.errors import OUTAGES
 
 router = APIRouter(tags=["operations"])
+
+
+class Backups(NamedTuple):
+    server: Server
+    pruner: Pruner
+    shipments: Shipments
+
 
 MEDIA_TYPE = "application/gzip"
 
 
 @router.post("/backup", response_class=Response, responses={200: {"content": {MEDIA_TYPE: {}}}})
-async def take_backup(server: TheServer, caller: Admin) -> Response:
+async def take_backup(loop: Use[Loop], backups: Use[Backups], caller: Admin) -> Response:
     """The database at one moment, the logs and shipped files, as a file for `fairgrant restore`."""
-    await server.operations.write(audit.Entry(caller, "backup"))
-    return _Backup(server)
+    await loop.write(audit.Entry(caller, "backup"))
+    return _Backup(backups)
 
 
 class _Backup(Response):
     """It does its work as it is sent, so that the lock and the scratch folder go however the request ends."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, backups: Backups) -> None:
         super().__init__()
-        self._server = server
+        self._server, self._pruner, self._shipping = backups
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         server = self._server
-        async with server.operations.pruner.files:
+        async with self._pruner.files:
             began = time.time()
             try:
                 try:
                     snapshot = await asyncio.to_thread(self._snapshot)
-                    missing = await server.read(server.logs.describe_missing)
+                    missing = await server.sql.read(server.log_files.describe_missing)
                 except Problem as problem:
                     return await problem.response()(scope, receive, send)
                 except (OSError, *OUTAGES) as error:
@@ -71,18 +82,18 @@ class _Backup(Response):
 
     def _snapshot(self) -> Path:
         self._tidy()
-        path = Path(tempfile.mkdtemp(prefix=backups.SCRATCH_PREFIX, dir=self._server.data)) / backups.DATABASE
+        path = Path(tempfile.mkdtemp(prefix=archive.SCRATCH_PREFIX, dir=self._server.data)) / archive.DATABASE
         copying.snapshot(self._server.database, path)
         return path
 
     async def _pieces(self, snapshot: Path, began: float) -> AsyncIterator[bytes]:
-        pieces = backups.archive(snapshot, self._server.logs.folder, self._server.shipments.folder)
+        pieces = archive.archive(snapshot, self._server.log_files.folder, self._shipping.folder)
         async for piece in iterate_in_threadpool(pieces):
             yield piece
         with suppress(Problem):
-            await self._server.operations.write(lambda each: settings.put(each, settings.LAST_BACKUP, began))
+            await self._server.loop.write(lambda each: settings.put(each, settings.LAST_BACKUP, began))
 
     def _tidy(self) -> None:
         """Also what a server that was killed has left."""
-        for folder in self._server.data.glob(f"{backups.SCRATCH_PREFIX}*"):
+        for folder in self._server.data.glob(f"{archive.SCRATCH_PREFIX}*"):
             shutil.rmtree(folder, ignore_errors=True)

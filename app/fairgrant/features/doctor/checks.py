@@ -2,21 +2,25 @@
 
 import shutil
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from fairgrant.api.features.operations import Check, Verdict
 from fairgrant.api.units import format_duration, format_size
 from fairgrant.connection import local
 from fairgrant.core import queries
-from fairgrant.core.lifecycle import accounts
 from fairgrant.core.model import Cluster
-from fairgrant.features.pools.autoscaler import Keeper
+from fairgrant.features.pools.autoscaler import Autoscaler
+from fairgrant.features.pools.service import Pools
 from fairgrant.features.pools.views import describe
+from fairgrant.features.quotas.service import Quotas
 from fairgrant.features.webhooks import store as webhooks
 from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.auth.sign_ins import UNGUESSABLE_CHARACTERS
 from fairgrant.server.context import Server
+from fairgrant.server.wording import named
 from fairgrant.store import settings
 
 _DAY = 86_400
@@ -25,38 +29,50 @@ _NEARLY = 0.9
 _LITTLE_BYTES, _NO_BYTES = 2**30, 2**26
 
 
-async def examine(server: Server, caller: Caller, latest: int | None = None) -> list[Check]:
-    """Admins hear of the whole server, and users of what bears on their own jobs.
+@dataclass
+class Doctor:
+    server: Server
+    pools: Pools
+    quotas: Quotas
 
-    `latest` looks for the log files of only so many attempts.
-    """
-    found = await server.loop.inspect(lambda cluster: list(_nodes(cluster, server.pools.keeper)))
-    names = set(server.accounts.users) if caller.admin else {caller.name}
-    ordinary = [name for name, it in server.accounts.users.items() if it["role"] == "user" and name in names]
-    found += await server.loop.inspect(lambda cluster: list(_accounts(cluster, ordinary)))
-    found += _limits(server, names)
-    failing = await server.read(webhooks.failing)
-    if count := failing.total() if caller.admin else failing[caller.name]:
-        message = f"{count:,} not yet delivered; `fairgrant webhooks JOB` says why"
-        found.append(_check("webhooks", "warning", message))
-    if caller.admin:
-        last_backup = await server.read(settings.get, settings.LAST_BACKUP)
-        found += [_disk(server), _secrets(server), _backup(server, last_backup), _retention(server)]
-        if missing := await server.read(server.logs.describe_missing, latest):
-            found.append(_check("logs", "failed", missing))
-    return found
+    async def examine(self, caller: Caller, latest: int | None = None) -> list[Check]:
+        """Admins hear of the whole server, and users of what bears on their own jobs.
+
+        `latest` looks for the log files of only so many attempts.
+        """
+        server = self.server
+        found = await server.loop.inspect(lambda cluster: list(_nodes(cluster, self.pools.autoscaler)))
+        names = set(server.accounts.users) if caller.admin else {caller.name}
+        ordinary = [
+            name for name, it in server.accounts.users.items() if it["role"] == "user" and name in names
+        ]
+        found += await server.loop.inspect(
+            lambda cluster: list(_accounts(cluster, ordinary, server.accounts.run_as))
+        )
+        found += _limits(self.quotas, names)
+        failing = await server.sql.read(webhooks.failing)
+        if count := failing.total() if caller.admin else failing[caller.name]:
+            message = f"{count:,} not yet delivered; `fairgrant webhooks JOB` says why"
+            found.append(_check("webhooks", "warning", message))
+        if caller.admin:
+            last_backup = await server.sql.read(settings.get, settings.LAST_BACKUP)
+            found += [
+                _disk(server),
+                _secrets(server),
+                _backup(server, last_backup),
+                _retention(server, self.quotas),
+            ]
+            if missing := await server.sql.read(server.log_files.describe_missing, latest):
+                found.append(_check("logs", "failed", missing))
+        return found
 
 
 def _check(name: str, verdict: Verdict, message: str) -> Check:
     return {"name": name, "verdict": verdict, "message": message}
 
 
-def _some(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
-
-
-def _nodes(cluster: Cluster, keeper: Keeper) -> Iterator[Check]:
-    pools = [describe(keeper, each, admin=False) for each in keeper.pools.values()]
+def _nodes(cluster: Cluster, autoscaler: Autoscaler) -> Iterator[Check]:
+    pools = [describe(autoscaler, each, admin=False) for each in autoscaler.pools.values()]
     nodes = cluster.nodes.by_name.values()
     if ready := sum(node.state == "ready" for node in nodes):
         yield _check("nodes", "ok", f"{ready:,} ready")
@@ -65,7 +81,7 @@ def _nodes(cluster: Cluster, keeper: Keeper) -> Iterator[Check]:
     else:
         yield _check("nodes", "failed", "none is ready; start `fairgrant agent`, or see `fairgrant nodes`")
     if failing := [each["name"] for each in pools if each["state"] == "failing"]:
-        yield _check("pools", "warning", f"failing: {_some(failing)}; `fairgrant pools` says why")
+        yield _check("pools", "warning", f"failing: {named(failing)}; `fairgrant pools` says why")
     present, ours = [node for node in nodes if node.presence == "present"], version("fairgrant")
     for names, trouble, remedy in (
         ([node.name for node in nodes if node.state == "lost"], "lost", "check the machine and its agent"),
@@ -77,45 +93,41 @@ def _nodes(cluster: Cluster, keeper: Keeper) -> Iterator[Check]:
         ),
     ):
         if names:
-            yield _check("nodes", "warning", f"{trouble}: {_some(names)}; {remedy}")
+            yield _check("nodes", "warning", f"{trouble}: {named(names)}; {remedy}")
 
 
-def _accounts(cluster: Cluster, users: list[str]) -> Iterator[Check]:
+def _accounts(cluster: Cluster, users: list[str], mapped: Collection[str]) -> Iterator[Check]:
     """For the users who are not admins: whose rights they borrow, and whether they can run at all."""
     nodes = [node for node in cluster.nodes.by_name.values() if node.presence == "present"]
-    unmapped = [user for user in users if accounts.is_unmapped(cluster, user)]
+    unmapped = [user for user in users if user not in mapped]
     for mode, borrowers, account in (
         ("shared", users, "the agent's account"),
         ("trusting", unmapped, "root"),
     ):
         if borrowers and (open_to := [node.name for node in nodes if node.offer.accounts == mode]):
             message = (
-                f"on {_some(open_to)}, the tasks of {_some(borrowers)} run as {account}, and can read its "
+                f"on {named(open_to)}, the tasks of {named(borrowers)} run as {account}, and can read its "
                 "files and tokens; to stop that, start the agent without --trust-everyone"
             )
             yield _check("accounts", "warning", message)
     shut_out = [user for user in users if all(queries.is_closed_to(cluster, user, node) for node in nodes)]
     if nodes and shut_out:
         message = (
-            f"no node runs the tasks of {_some(shut_out)}; give them accounts under agents that are root, "
+            f"no node runs the tasks of {named(shut_out)}; give them accounts under agents that are root, "
             "or start an agent with --trust-everyone"
         )
         yield _check("accounts", "warning", message)
 
 
-def _limits(server: Server, users: Collection[str]) -> Iterator[Check]:
-    standing = [server.operations.quotas.describe(user) for user in users]
+def _limits(quotas: Quotas, users: Collection[str]) -> Iterator[Check]:
+    described: list[Any] = [quotas.describe(user) for user in users]
     near = {
-        "max_waiting_jobs": [
-            it["user"] for it in standing if _is_near(it["waiting_jobs"], it["max_waiting_jobs"])
-        ],
-        "max_stored_bytes": [
-            it["user"] for it in standing if _is_near(it["stored_bytes"], it["max_stored_bytes"])
-        ],
+        f"max_{used}": [it["user"] for it in described if _is_near(it[used], it[f"max_{used}"])]
+        for used in ("waiting_jobs", "stored_bytes")
     }
     for limit, names in near.items():
         if names:
-            yield _check("limits", "warning", f"near or past {limit}: {_some(names)}; see `fairgrant limits`")
+            yield _check("limits", "warning", f"near or past {limit}: {named(names)}; see `fairgrant limits`")
     if not any(near.values()):
         yield _check("limits", "ok", "none is near")
 
@@ -149,7 +161,7 @@ def _secrets(server: Server) -> Check:
     ]
     if exposed := [str(path) for path in paths if path.exists() and _is_exposed(path)]:
         return _check(
-            "secrets", "warning", f"other accounts can read {_some(exposed)}; chmod 700 {server.data}"
+            "secrets", "warning", f"other accounts can read {named(exposed)}; chmod 700 {server.data}"
         )
     return _check("secrets", "ok", "the server's tokens are long and private")
 
@@ -169,7 +181,7 @@ def _backup(server: Server, last: float | None) -> Check:
     return _check("backup", "ok", message)
 
 
-def _retention(server: Server) -> Check:
-    keep, stored = server.operations.settings["keep_jobs"], server.operations.quotas.stored.total()
+def _retention(server: Server, quotas: Quotas) -> Check:
+    keep, stored = server.settings.current["keep_jobs"], quotas.stored.total()
     span = f"for {format_duration(keep)}" if keep else "for ever"
     return _check("retention", "ok", f"jobs are kept {span}, and take {format_size(stored)}")

@@ -157,9 +157,9 @@ class Relay:
 class Relays:
     """A relay is made on first use, and lasts while its job is an open driver's."""
 
-    def __init__(self, loop: Loop, signals: Signals) -> None:
+    def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._signals = signals
+        self._signals = loop.signals
         self._by_job: dict[int, Relay] = {}
         self._watchers: set[asyncio.Task[None]] = set()
         self._down, self._up = Usage(), Usage()

@@ -22,9 +22,10 @@ from fairgrant.api.features.relay import (
     pack,
     unpack,
 )
-from fairgrant.features.drivers.relay import Mailbox, Relay
-from fairgrant.server.context import Server
-from fairgrant.server.http.parameters import BYTES, LARGEST_ID, JobId, OwnTask, Wait, caller_of
+from fairgrant.features.drivers.relay import Mailbox, Relay, Relays
+from fairgrant.server.auth.accounts import Caller
+from fairgrant.server.http.parameters import BYTES, LARGEST_ID, JobId, OwnTask, Person, Wait
+from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.signals import after
 from fairgrant.store import jobs
@@ -38,6 +39,7 @@ _UPLOAD_SECONDS = 120.0
 
 @router.post("/{job_id}/relay/{worker}")
 async def exchange_messages(
+    relays: Use[Relays],
     request: Request,
     _: OwnTask,
     job_id: JobId,
@@ -47,8 +49,7 @@ async def exchange_messages(
     idle: bool = False,
 ) -> Response:
     """Leave a worker's message, and wait for the client to take it or, if `idle`, to send the next."""
-    server: Server = request.app.state.server
-    relay = await server.relays.of(job_id)
+    relay = await relays.of(job_id)
     relay.to_workers.drop(worker, through=seen)
     await _store(request, relay.to_client, lambda body: relay.report(Message(worker, number, body)))
     if not idle:
@@ -60,8 +61,8 @@ async def exchange_messages(
 
 
 @router.post("/{job_id}/relay")
-async def send_messages(request: Request, job_id: JobId) -> Response:
-    relay = await _own_relay(request, job_id)
+async def send_messages(relays: Use[Relays], caller: Person, request: Request, job_id: JobId) -> Response:
+    relay = await _own_relay(relays, caller, job_id)
     try:
         await _store(request, relay.to_workers, lambda body: relay.send(unpack(body)))
     except ValueError as error:
@@ -71,20 +72,19 @@ async def send_messages(request: Request, job_id: JobId) -> Response:
 
 @router.get("/{job_id}/relay")
 async def receive_messages(
-    request: Request,
+    relays: Use[Relays],
+    caller: Person,
     job_id: JobId,
     cursor: Annotated[str, Query(pattern=r"^([0-9a-f]{16}-[0-9]{1,18})?$")] = "",
     wait: Wait = 0,
 ) -> Response:
-    relay = await _own_relay(request, job_id)
+    relay = await _own_relay(relays, caller, job_id)
     messages, cursor = await relay.receive(cursor, after(wait))
     return Response(pack(messages), headers={CURSOR_HEADER: cursor}, media_type=BYTES)
 
 
-async def _own_relay(request: Request, job_id: int) -> Relay:
-    caller = caller_of(request, "user", "admin")
-    server: Server = request.app.state.server
-    relay = await server.relays.of(job_id)
+async def _own_relay(relays: Relays, caller: Caller, job_id: int) -> Relay:
+    relay = await relays.of(job_id)
     if not jobs.may_read(caller, relay.owner):
         message = f"job {job_id} belongs to {relay.owner}; only they and admins may use its relay"
         raise Problem(403, "not_owner", message)

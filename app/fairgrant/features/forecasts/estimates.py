@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections import OrderedDict
 
 from fairgrant.core.model import Cluster
-from fairgrant.server.loop import Loop
+from fairgrant.server.context import Server
+from fairgrant.server.recent import Recent
 from fairgrant.simulator import snapshot
 from fairgrant.simulator.forecast import Forecast, forecast
 
@@ -16,11 +16,12 @@ _MOST_KEPT = 256
 
 
 class Estimates:
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, server: Server) -> None:
+        self._loop = server.loop
         self._turn = asyncio.Lock()
         self._rested_at = 0.0  # when all the time spent so far has been paid off
-        self._kept: OrderedDict[int, tuple[float, object, Forecast]] = OrderedDict()
+        self._kept = Recent[int, tuple[float, object, Forecast]](_MOST_KEPT)
+        server.hooks.estimate = self.of
 
     async def of(self, job_id: int) -> Forecast:
         async with self._turn:
@@ -39,10 +40,7 @@ class Estimates:
             taken = await self._loop.inspect(snapshot.take)
             made, seconds = await asyncio.to_thread(_work_out, taken, job_id) if taken else (Forecast(), 0)
             self._rested_at = max(self._rested_at, now) + seconds / _PART
-            self._kept.pop(job_id, None)
-            self._kept[job_id] = now, state, made
-            if len(self._kept) > _MOST_KEPT:
-                self._kept.popitem(last=False)
+            self._kept.put(job_id, (now, state, made))
             return made
 
 

@@ -27,7 +27,7 @@ class Slot:
     size: int = 0
 
 
-class Board:
+class Collectives:
     def __init__(self, journal: Journal, key: store.Key, size: int, exited: Set[int]) -> None:
         self._journal = journal
         self._key = key

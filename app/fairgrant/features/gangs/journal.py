@@ -4,12 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable, Set
 
-from sqlalchemy.exc import TimeoutError as PoolTimeout
-
-from fairgrant.features.gangs import store as gangs
-from fairgrant.server.loop import OUTAGES
+from fairgrant.features.gangs import store
 from fairgrant.server.problems import unavailable
 from fairgrant.store.database import Database
+from fairgrant.store.errors import OUTAGES
 
 _RETRY_SECONDS = 1.0
 
@@ -23,10 +21,10 @@ class Journal:
     """
 
     def __init__(
-        self, database: Database, live: Callable[[], Set[gangs.Key]], on_loss: Callable[[], None]
+        self, database: Database, live: Callable[[], Set[store.Key]], on_loss: Callable[[], None]
     ) -> None:
         """`on_loss` is called when memory may be ahead of SQL for good, and must be read again."""
-        self.writes = gangs.Writes()
+        self.writes = store.Writes()
         self.epoch = 0
         self.losses = 0
         self._database = database
@@ -51,28 +49,28 @@ class Journal:
         self._flush()
 
     def lose(self, cause: str) -> None:
-        self.writes, self._trouble = gangs.Writes(), cause
+        self.writes, self._trouble = store.Writes(), cause
         self.losses += 1
         self._on_loss()
 
     def _flush(self) -> asyncio.Task[None]:
         if self._in_flight is None:
-            writes, self.writes = self.writes, gangs.Writes()
+            writes, self.writes = self.writes, store.Writes()
             if self._sweep_due:
                 writes.survivors, self._sweep_due = self._live(), False
             self._started += 1
             self._in_flight = asyncio.create_task(self._commit(writes, self.epoch))
         return self._in_flight
 
-    async def _commit(self, writes: gangs.Writes, epoch: int) -> None:
+    async def _commit(self, writes: store.Writes, epoch: int) -> None:
         def work() -> None:
             with self._database.engine.connect() as connection:
-                gangs.commit(connection, writes, epoch)
+                store.commit(connection, writes, epoch)
 
         try:
             await asyncio.to_thread(work)
         except Exception as error:
-            if not isinstance(error, (*OUTAGES, PoolTimeout)):
+            if not isinstance(error, OUTAGES):
                 log.exception("the changes of gangs could not be committed")
             self.lose(self._database.describe(error))
             if writes.survivors is not None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,16 +12,13 @@ from fairgrant.api.units import format_duration
 from fairgrant.core import commands, queries
 from fairgrant.core.model import Stage
 from fairgrant.features.gangs import rosters, store
-from fairgrant.features.gangs.collectives import Board
+from fairgrant.features.gangs.collectives import Collectives
 from fairgrant.features.gangs.journal import Journal
 from fairgrant.features.gangs.models import FromMember
-from fairgrant.server.loop import Batch, Loop
+from fairgrant.server.context import Server
+from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem, unavailable
-from fairgrant.server.signals import Signals
 from fairgrant.store import jobs
-from fairgrant.store.database import Database
-
-Read = Callable[..., Awaitable[Any]]
 
 
 @dataclass(slots=True, eq=False)
@@ -35,22 +31,24 @@ class Incarnation:
     exited: set[int] = field(default_factory=set)  # with 0
     cause: str | None = None  # why it is being stopped, or has ended
     arrivals: dict[int, Arrival] = field(default_factory=dict)
-    # The working copy of what SQL holds. Without a board, neither has been read.
+    # The working copy of what SQL holds. Without `collectives`, neither has been read.
     roster: Roster | None = None
-    board: Board | None = None
+    collectives: Collectives | None = None
     deadline: asyncio.Task[None] | None = None
 
 
 class Gangs:
-    def __init__(self, database: Database, loop: Loop, signals: Signals, read: Read, recall: Read) -> None:
-        self._loop = loop
-        self._signals = signals
-        self._read = read
-        self._recall = recall
+    def __init__(self, server: Server) -> None:
+        self._loop = server.loop
+        self._sql = server.sql
+        self.signals = server.signals
         self._by_stage: dict[tuple[int, str], Incarnation] = {}
         self._by_turn: dict[int, tuple[Incarnation, int]] = {}
-        self.journal = Journal(database, lambda: {gang.key for gang in self._by_stage.values()}, self._unload)
-        loop.observers.append(self._observe)
+        self.journal = Journal(
+            server.database, lambda: {gang.key for gang in self._by_stage.values()}, self._unload
+        )
+        server.loop.observers.append(self._observe)
+        server.hooks.on_sync.append(self._releases)
 
     def find(self, job_id: int, member: FromMember) -> Incarnation:
         if self._loop.trouble or self.journal.epoch != self._loop.epoch:
@@ -63,16 +61,16 @@ class Gangs:
             raise Problem.invalid(("rank", f"this gang's ranks are 0 to {len(gang.nodes) - 1}"))
         return gang
 
-    async def load(self, gang: Incarnation) -> Board:
-        while gang.board is None:
+    async def load(self, gang: Incarnation) -> Collectives:
+        while gang.collectives is None:
             losses = self.journal.losses
             await self.journal.settle()
-            stored = await self._read(store.load, gang.key)
-            if gang.board is None and self.journal.losses == losses:
-                gang.roster, gang.board = stored.roster, self._new_board(gang)
-                gang.board.restore(stored)
-                gang.board.free_all()
-        return gang.board
+            stored = await self._sql.read(store.load, gang.key)
+            if gang.collectives is None and self.journal.losses == losses:
+                gang.roster, gang.collectives = stored.roster, self._new_collectives(gang)
+                gang.collectives.restore(stored)
+                gang.collectives.free_all()
+        return gang.collectives
 
     async def fail(self, gang: Incarnation, rank: int, reason: str, message: str) -> None:
         """Afterwards `gang.cause` is the first cause, which may be another."""
@@ -83,9 +81,9 @@ class Gangs:
             if member and member.number == gang.key[1]:
                 batch.apply(commands.FailGang(gang.job, gang.stage, rank, reason, message))
 
-        await self._loop.change(apply, lambda *_: None)
+        await self._loop.change(apply)
 
-    async def releases(self, node: str, message: SyncRequest) -> list[Release]:
+    async def _releases(self, node: str, message: SyncRequest) -> dict[str, Any]:
         """Take a node's arrivals, and answer those of its waiting members whose gangs have formed."""
         waiting: dict[Incarnation, list[int]] = {}
         for report in message["turns"]:
@@ -103,7 +101,7 @@ class Gangs:
             if not gang.cause and gang.roster:
                 formed.append({"turns": turns, "roster": gang.roster})
                 await self.journal.settle()
-        return formed
+        return {"releases": formed} if formed else {}
 
     async def _form(self, gang: Incarnation) -> None:
         try:
@@ -113,7 +111,7 @@ class Gangs:
             return
         self.journal.writes.insert(store.rosters, gang.key, roster=gang.roster)
         for node in dict.fromkeys(gang.nodes):
-            self._signals.send("orders", node)
+            self.signals.send("orders", node)
 
     async def _keep_deadline(self, gang: Incarnation) -> None:
         """Counts only time in which the server could have heard the members, from its start if need be."""
@@ -126,7 +124,7 @@ class Gangs:
                 if gang.roster:
                     await self.journal.settle()
                     return
-                timeout = (await self._recall(jobs.definition, gang.key[0]))["rendezvous_timeout"]
+                timeout = (await self._sql.cached(jobs.definition, gang.key[0]))["rendezvous_timeout"]
                 served += 0 if self._loop.trouble else min(time.monotonic() - began, tick)
                 absent = [rank for rank in range(len(gang.nodes)) if rank not in gang.arrivals]
                 if absent and served >= timeout:
@@ -167,9 +165,9 @@ class Gangs:
         if exited or cause != gang.cause:
             gang.exited |= exited
             gang.cause = cause
-            if gang.board and not cause:
-                gang.board.free_all()
-            self._signals.send("gang", gang.key)
+            if gang.collectives and not cause:
+                gang.collectives.free_all()
+            self.signals.send("gang", gang.key)
 
     def _begin(self, stage: Stage, number: int, *, is_news: bool) -> Incarnation:
         gang = Incarnation((stage.id, number), stage.job.id, stage.rules.name, [""] * stage.size, [])
@@ -178,7 +176,7 @@ class Gangs:
             gang.turns.append(member.turn)
             self._by_turn[member.turn] = gang, rank
         if is_news:
-            gang.board = self._new_board(gang)
+            gang.collectives = self._new_collectives(gang)
         gang.deadline = asyncio.create_task(self._keep_deadline(gang))
         self._by_stage[gang.job, gang.stage] = gang
         return gang
@@ -188,13 +186,13 @@ class Gangs:
         for turn in gang.turns:
             del self._by_turn[turn]
         gang.cause = gang.cause or "the gang has ended"
-        self._signals.send("gang", gang.key)
+        self.signals.send("gang", gang.key)
         self.journal.sweep()
 
-    def _new_board(self, gang: Incarnation) -> Board:
-        return Board(self.journal, gang.key, len(gang.nodes), gang.exited)
+    def _new_collectives(self, gang: Incarnation) -> Collectives:
+        return Collectives(self.journal, gang.key, len(gang.nodes), gang.exited)
 
     def _unload(self) -> None:
         for gang in self._by_stage.values():
-            gang.roster = gang.board = None
-            self._signals.send("gang", gang.key)
+            gang.roster = gang.collectives = None
+            self.signals.send("gang", gang.key)

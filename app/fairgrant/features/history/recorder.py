@@ -11,11 +11,10 @@ from sqlalchemy.exc import SQLAlchemyError
 from fairgrant.api.units import to_outer
 from fairgrant.core.model import Cluster
 from fairgrant.features.history import store as history
-from fairgrant.features.history.shares import Standing, standings
+from fairgrant.features.history.shares import Share, current_shares
 from fairgrant.features.history.store import Numbers, Point
-from fairgrant.server.loop import Loop
+from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem
-from fairgrant.store.database import Database
 
 COLOURS = 10
 # Samples are saved together, so that an idle server seldom writes. A crash loses at most this much.
@@ -27,9 +26,9 @@ log = logging.getLogger(__name__)
 
 
 class Recorder:
-    def __init__(self, database: Database, loop: Loop) -> None:
-        self._database = database
-        self._loop = loop
+    def __init__(self, server: Server) -> None:
+        self._database = server.database
+        self._loop = loop = server.loop
         self.started_at = self._sampled_at = loop.now()
         self.unsaved: tuple[Point, ...] = ()
         self.colours: dict[str, int] = {}
@@ -37,7 +36,10 @@ class Recorder:
         self._attempts: int | None = None
         self._cost = 0.0
         self._stopping = asyncio.Event()
+        self._running = asyncio.Lock()
         loop.on_load.append(self._load)
+        server.hooks.background.append(self.run)
+        server.hooks.on_stop.append(self.stop)
 
     def _load(self) -> None:
         with self._database.engine.connect() as connection:
@@ -46,19 +48,24 @@ class Recorder:
         self._attempts = None
 
     async def run(self) -> None:
-        while not self._stopping.is_set():
-            with suppress(Problem):
-                self.unsaved += await self._loop.inspect(self._sample)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), max(history.STEPS[0], self._cost / _CPU_PART))
-            waited = self._loop.now() - self.unsaved[0].at if self.unsaved else 0
-            if waited >= SAVE_SECONDS or self._stopping.is_set():
-                await self._save()
+        async with self._running:
+            while not self._stopping.is_set():
+                with suppress(Problem):
+                    self.unsaved += await self._loop.inspect(self._sample)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(
+                        self._stopping.wait(), max(history.STEPS[0], self._cost / _CPU_PART)
+                    )
+                waited = self._loop.now() - self.unsaved[0].at if self.unsaved else 0
+                if waited >= SAVE_SECONDS or self._stopping.is_set():
+                    await self._save()
 
-    def stop(self) -> None:
+    async def stop(self) -> None:
+        """Wait for the last samples to be saved."""
         self._stopping.set()
+        await self._running.acquire()
 
-    def paint(self, cluster: Cluster) -> None:
+    def assign_colours(self, cluster: Cluster) -> None:
         """Give each new queue the colour that is rarest among its siblings, then among all. Root has none."""
         if new := sorted(cluster.queues.keys() - self.colours.keys() - {"root"}):
             uses = Counter(self.colours.get(path) for path in cluster.queues)
@@ -72,8 +79,8 @@ class Recorder:
 
     def _sample(self, cluster: Cluster) -> tuple[Point, ...]:
         began = time.thread_time()
-        self.paint(cluster)
-        first, found = self._attempts is None, standings(cluster)
+        self.assign_colours(cluster)
+        first, found = self._attempts is None, current_shares(cluster)
         seconds = history.STEPS[0] if first else cluster.now - self._sampled_at
         started = 0 if self._attempts is None else max(cluster.counters.attempt - self._attempts, 0)
         self._sampled_at, self._attempts = cluster.now, cluster.counters.attempt
@@ -114,7 +121,7 @@ class Recorder:
         self.unsaved = ()
 
 
-def _numbers(found: dict[str, Standing], resource: str) -> Numbers:
+def _numbers(found: dict[str, Share], resource: str) -> Numbers:
     unit = 1 if resource == "memory" else 1000
     pairs = {name: (each.used.get(resource, 0), each.share.get(resource, 0)) for name, each in found.items()}
     return {name: [used / unit, share / unit] for name, (used, share) in pairs.items() if used or share}

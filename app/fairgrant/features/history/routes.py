@@ -1,7 +1,7 @@
 """Use, waiting work and shares over time."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Literal, TypeVar
 
 from fastapi import APIRouter, Query
@@ -11,9 +11,12 @@ from fairgrant.api.features.history import ClusterPoint, SharePoint
 from fairgrant.api.fields import resource_name
 from fairgrant.api.views import Page
 from fairgrant.features.history import store as history
+from fairgrant.features.history.recorder import Recorder
 from fairgrant.features.history.store import Point
-from fairgrant.server.context import Server
-from fairgrant.server.http.parameters import Paged, Person, TheServer
+from fairgrant.server.http.parameters import Paged, Person, seconds_of
+from fairgrant.server.loop import Loop
+from fairgrant.server.parts import Use
+from fairgrant.server.sql import Sql
 from fairgrant.store.paging import Window
 from fairgrant.store.views import timestamp
 
@@ -24,8 +27,8 @@ router = APIRouter(prefix="/history", tags=["records"])
 Since = Annotated[datetime | None, Query(description="An hour ago by default. With no offset, in UTC.")]
 
 
-async def points(server: Server, series: str, since: float, step: int) -> list[Point]:
-    return await server.read(history.read, series, since, step, server.recorder.unsaved)
+async def points(sql: Sql, recorder: Recorder, series: str, since: float, step: int) -> list[Point]:
+    return await sql.read(history.read, series, since, step, recorder.unsaved)
 
 
 def fairness_index(point: Point) -> float | None:
@@ -35,12 +38,17 @@ def fairness_index(point: Point) -> float | None:
 
 @router.get("")
 async def get_history(
-    server: TheServer, caller: Person, window: Paged, since: Since = None
+    loop: Use[Loop],
+    sql: Use[Sql],
+    recorder: Use[Recorder],
+    caller: Person,
+    window: Paged,
+    since: Since = None,
 ) -> Page[ClusterPoint]:
     """The cluster, oldest first. The further back `since` is, the longer the steps."""
-    start, step = _period(server, since)
-    work = await points(server, "work", start, step)
-    resources = {point.at: point.numbers for point in await points(server, "resources", start, step)}
+    start, step = _period(loop, since)
+    work = await points(sql, recorder, "work", start, step)
+    resources = {point.at: point.numbers for point in await points(sql, recorder, "resources", start, step)}
     return _page(
         [point for point in work if point.at in resources],
         window,
@@ -59,7 +67,9 @@ async def get_history(
 
 @router.get("/shares")
 async def get_share_history(
-    server: TheServer,
+    loop: Use[Loop],
+    sql: Use[Sql],
+    recorder: Use[Recorder],
     caller: Person,
     window: Paged,
     by: Literal["queue", "user"] = "queue",
@@ -68,7 +78,7 @@ async def get_share_history(
 ) -> Page[SharePoint]:
     """Use against fair share, oldest first."""
     return _page(
-        await points(server, f"{by}:{resource}", *_period(server, since)),
+        await points(sql, recorder, f"{by}:{resource}", *_period(loop, since)),
         window,
         lambda point: {
             "at": timestamp(point.at),
@@ -79,9 +89,9 @@ async def get_share_history(
     )
 
 
-def _period(server: Server, since: datetime | None) -> tuple[float, int]:
-    now = server.loop.now()
-    start = now - 3600 if since is None else since.replace(tzinfo=since.tzinfo or UTC).timestamp()
+def _period(loop: Loop, since: datetime | None) -> tuple[float, int]:
+    now = loop.now()
+    start = now - 3600 if since is None else seconds_of(since)
     return start, history.step_for(now - start)
 
 

@@ -9,7 +9,7 @@ from fairgrant.core.model import Amounts, Cluster, plus
 
 
 @dataclass(slots=True)
-class Standing:
+class Share:
     used: Amounts = field(default_factory=dict)
     share: Amounts = field(default_factory=dict)
 
@@ -21,23 +21,23 @@ class Standing:
 
 
 @dataclass(slots=True)
-class Standings:
-    queues: dict[str, Standing]
-    users: dict[str, Standing]
+class Shares:
+    queues: dict[str, Share]
+    users: dict[str, Share]
     index: float | None
 
 
-def standings(cluster: Cluster) -> Standings:
+def current_shares(cluster: Cluster) -> Shares:
     """A user is entitled to an even part of each leaf's share, up to what they ask for there."""
-    queues: dict[str, Standing] = {}
-    users: dict[str, Standing] = defaultdict(Standing)
+    queues: dict[str, Share] = {}
+    users: dict[str, Share] = defaultdict(Share)
     leaves = []
     for queue, share in queries.fair_shares(cluster).items() if cluster.jobs else ():
         if not (queue.usage or any(share.values())):
             continue
-        queues[queue.path] = standing = Standing(dict(queue.usage), share)
+        queues[queue.path] = held = Share(dict(queue.usage), share)
         if queue.is_leaf:
-            leaves.append(standing)
+            leaves.append(held)
         demands = {name: plus(member.usage, member.pending) for name, member in queue.users.items()}
         for name, member in queue.users.items():
             users[name].used = plus(users[name].used, member.usage)
@@ -45,7 +45,7 @@ def standings(cluster: Cluster) -> Standings:
             stakes = [queries.Stake(1, 0, demand.get(resource, 0)) for demand in demands.values()]
             for name, part in zip(demands, queries.divide(total, stakes), strict=True):
                 users[name].share[resource] = users[name].share.get(resource, 0) + part
-    return Standings(queues, dict(users), fairness_index(leaf.served for leaf in leaves))
+    return Shares(queues, dict(users), fairness_index(leaf.served for leaf in leaves))
 
 
 def fairness_index(served: Iterable[float | None]) -> float | None:

@@ -1,13 +1,11 @@
 """Prometheus metrics and log events. No label holds a user, a job, a node or a path that was asked for."""
 
-from __future__ import annotations
-
 import collections
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from prometheus_client import (
     CollectorRegistry,
@@ -26,11 +24,10 @@ from fairgrant.api.units import to_outer
 from fairgrant.api.views import ENDED, AttemptState
 from fairgrant.core import queries
 from fairgrant.core.model import Amounts, Cluster, NodeState, plus
+from fairgrant.features.quotas.service import Quotas
+from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
-
-if TYPE_CHECKING:
-    from fairgrant.server.context import Server
 
 MOST_QUEUES = 200
 MOST_RESOURCES = 10
@@ -38,8 +35,9 @@ _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
 class Metrics:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, quotas: Quotas) -> None:
         self._server = server
+        self._quotas = quotas
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
@@ -60,6 +58,8 @@ class Metrics:
         )
         self._requests: collections.Counter[tuple[str, ...]] = collections.Counter()
         self._node_states: dict[str, str] = {}
+        server.loop.observers.append(self.observe)
+        server.hooks.on_reply.append(self.count_request)
 
     def _counter(self, name: str, meaning: str, **labels: tuple[str, ...]) -> Counter:
         counter = Counter(f"fairgrant_{name}", meaning, labels, registry=self._registry)
@@ -102,7 +102,7 @@ class Metrics:
         with suppress(Problem):
             found = await server.loop.inspect(lambda cluster: list(_of_cluster(cluster)))
         if found:
-            stored = server.operations.quotas.stored.total() + server.shipments.stored.total()
+            stored = self._quotas.stored.total() + self._quotas.shipped.total()
             found.append(
                 _gauge("stored_bytes", "What jobs, their logs and shipped files take.", {(): stored})
             )
@@ -114,7 +114,7 @@ class Metrics:
         )
         for key, count in sorted(self._requests.items()):
             requests.add_metric(key, count)
-        failures = server.operations.sign_ins.failures
+        failures = server.sign_ins.failures
         found += [
             requests,
             CounterMetricFamily("fairgrant_failed_sign_ins", "Requests with a wrong token.", failures),

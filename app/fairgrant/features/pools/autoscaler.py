@@ -14,7 +14,7 @@ from fairgrant import logs
 from fairgrant.core.model import Cluster
 from fairgrant.features.pools import demand, script
 from fairgrant.features.pools.records import Allocation, Backoff, Pool
-from fairgrant.features.pools.rules import Chores, Rules
+from fairgrant.features.pools.rules import FollowUps, Rules
 from fairgrant.providers import Order, Provider, ProviderError, Status
 from fairgrant.server.auth.users import new_secret
 
@@ -30,27 +30,28 @@ log = logging.getLogger(__name__)
 
 
 class Host(Protocol):
-    """What a keeper needs of the server."""
+    """What an autoscaler needs of the server."""
 
     mark: str  # of this cluster, among the jobs of an account
     url: str
     ca_fingerprint: str | None
     folder: Path
     as_root: bool
+    autoscaler: "Autoscaler"
 
     def provider(self, name: str) -> Provider: ...
 
     async def look(self, look: Callable[[Cluster], Answer]) -> Answer: ...
 
-    async def change(self, keeper: "Keeper", act: Callable[[Cluster], Answer]) -> Answer:
-        """Commit what `act` does to the core and to the keeper's pools, if this server still schedules."""
+    async def change(self, autoscaler: "Autoscaler", act: Callable[[Cluster], Answer]) -> Answer:
+        """Commit what `act` does to the core and to the pools, if this server still schedules."""
 
     async def call(self, work: Callable[..., Answer], *arguments: Any) -> Answer:
         """Something that blocks."""
 
 
 @dataclass(slots=True)
-class Site:
+class ProviderState:
     """How things stand with one provider."""
 
     swept: bool = False  # it is known to hold no allocation of this cluster that is not on record
@@ -66,28 +67,28 @@ class Site:
         return not self.swept or (busy and now >= self.surveyed_at + pause)
 
 
-class Keeper:
+class Autoscaler:
     def __init__(self, host: Host, pools: dict[str, Pool], now: float) -> None:
         self._host = host
         self.pools = pools
         self.rules = Rules(pools, now)
-        self.sites: dict[str, Site] = {}
+        self.providers: dict[str, ProviderState] = {}
         self.secrets: dict[str, str] = {}  # the tokens that the next commit must make, by node
         self.look_seconds = 0.0
 
-    def site(self, provider: str) -> Site:
-        return self.sites.setdefault(provider, Site())
+    def provider_state(self, provider: str) -> ProviderState:
+        return self.providers.setdefault(provider, ProviderState())
 
-    async def tend(self) -> bool:
+    async def run_round(self) -> bool:
         """Says whether there is more to watch for than new work."""
         now = await self._host.look(lambda cluster: cluster.now)
         busy = {each.provider for pool in self.pools.values() for each in pool.live}
         used = busy | {pool.settings.provider for pool in self.pools.values()}
-        for name in sorted(used | set(self.sites)):
-            if self.site(name).is_due(now, busy=name in busy):
+        for name in sorted(used | set(self.providers)):
+            if self.provider_state(name).is_due(now, busy=name in busy):
                 await self._survey(name)
             if name not in used:
-                del self.sites[name]
+                del self.providers[name]
         need = await self._host.look(self._measure)
         if (
             busy
@@ -99,8 +100,8 @@ class Keeper:
                 for _ in range(SUBMISSIONS_A_ROUND):
                     if not await self._submit(name, agents):
                         break
-        await self._do_chores(now)
-        return bool(busy or need.wanted) or not all(site.swept for site in self.sites.values())
+        await self._do_follow_ups(now)
+        return bool(busy or need.wanted) or not all(state.swept for state in self.providers.values())
 
     def _measure(self, cluster: Cluster) -> demand.Need:
         began = time.thread_time()
@@ -109,7 +110,7 @@ class Keeper:
         return need
 
     async def _survey(self, name: str) -> None:
-        host, site = self._host, self.site(name)
+        host, state = self._host, self.provider_state(name)
         try:
             listed: list[Status] = await self._ask(name, "survey")
             prefix, suffix = "fairgrant-", f"-{host.mark}"
@@ -118,22 +119,26 @@ class Keeper:
                 for each in listed
                 if each.name.startswith(prefix) and each.name.endswith(suffix)
             }
-            if unwanted := await host.change(self, lambda cluster: self.rules.hear(cluster, name, ours)):
+            if unwanted := await host.change(
+                self, lambda cluster: self.rules.apply_survey(cluster, name, ours)
+            ):
                 await self._ask(name, "cancel", unwanted)
         except ProviderError as error:
-            site.swept = False
-            site.trouble.note(str(error), await host.look(lambda cluster: cluster.now))
+            state.swept = False
+            state.trouble.note(str(error), await host.look(lambda cluster: cluster.now))
             # Allocations go unwatched meanwhile, so the pause stays short.
-            site.trouble.retry_at = min(site.trouble.retry_at, site.trouble.at + 2 * _SURVEY_SECONDS[1])
+            state.trouble.retry_at = min(state.trouble.retry_at, state.trouble.at + 2 * _SURVEY_SECONDS[1])
             logs.event("provider.failed", logging.WARNING, provider=name, error=str(error))
         else:
-            site.swept, site.trouble = True, Backoff()
-            site.surveyed_at = await host.look(lambda cluster: cluster.now)
+            state.swept, state.trouble = True, Backoff()
+            state.surveyed_at = await host.look(lambda cluster: cluster.now)
 
     async def _submit(self, name: str, agents: int) -> bool:
         def may(cluster: Cluster) -> bool:
             pool = self.pools.get(name)
-            if pool is None or not (self.site(pool.settings.provider).swept and pool.room(cluster.now)):
+            if pool is None or not (
+                self.provider_state(pool.settings.provider).swept and pool.room(cluster.now)
+            ):
                 return False
             queued = sum(each.state == "queued" for each in pool.coming)
             return len(pool.coming) < agents and queued < (pool.settings.max_queued or pool.limit)
@@ -151,7 +156,7 @@ class Keeper:
         if not (await self._host.look(may) and (entered := await self._host.change(self, enter))):
             return False
         pool, each, order = entered
-        self.rules.chores.hurried.add(each.provider)
+        self.rules.follow_ups.hurried.add(each.provider)
         try:
             await self._host.call(self._make_folder)
             given = str(await self._ask(each.provider, "submit", order))
@@ -163,7 +168,7 @@ class Keeper:
                 self.rules.end(cluster, each)
 
             # It may have been taken all the same, as when only the answer was lost.
-            self.site(each.provider).swept = False
+            self.provider_state(each.provider).swept = False
             await self._host.change(self, refused)
             return False
         await self._host.change(self, lambda _: setattr(each, "provider_id", given))
@@ -194,15 +199,15 @@ class Keeper:
                 f"the provider raised {type(error).__name__}; the server's log has more"
             ) from None
 
-    async def _do_chores(self, now: float) -> None:
-        chores, self.rules.chores = self.rules.chores, Chores()
-        for name in chores.hurried:
-            self.site(name).changed_at = now
-        for each in chores.failed:
+    async def _do_follow_ups(self, now: float) -> None:
+        follow_ups, self.rules.follow_ups = self.rules.follow_ups, FollowUps()
+        for name in follow_ups.hurried:
+            self.provider_state(name).changed_at = now
+        for each in follow_ups.failed:
             logs.event(
                 "allocation.failed", logging.WARNING, pool=each.pool, node=each.node, error=each.detail
             )
-        outputs = {each: await self._host.call(_tail, self._log(each)) for each in chores.failed}
+        outputs = {each: await self._host.call(_tail, self._log(each)) for each in follow_ups.failed}
 
         def keep_outputs(_: Cluster) -> None:
             for each, output in outputs.items():
@@ -212,7 +217,7 @@ class Keeper:
 
         if any(outputs.values()):
             await self._host.change(self, keep_outputs)
-        for each in chores.dropped:
+        for each in follow_ups.dropped:
             with suppress(OSError):
                 await self._host.call(self._log(each).unlink)
 

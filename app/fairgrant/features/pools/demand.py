@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fairgrant.agent.lifetime import leaving_seconds
 from fairgrant.api.features.pools import LABEL
+from fairgrant.api.limits import leaving_seconds
 from fairgrant.api.units import to_inner
 from fairgrant.connection.local import own_account
 from fairgrant.core import queries
@@ -37,7 +37,7 @@ Misfit = Literal["labels", "size", "time", "account"]
 _ACCOUNT = own_account()  # allocations belong to the server's
 
 
-class Model:
+class AgentModel:
     """A pool's agent as it would be on joining."""
 
     def __init__(self, pool: Pool, *, as_root: bool) -> None:
@@ -65,7 +65,7 @@ class Model:
         return "time" if queries.seconds_needed(request) > self.longest_task else None
 
 
-def suited(cluster: Cluster, models: Sequence[Model], request: Request) -> list[Model]:
+def suited(cluster: Cluster, models: Sequence[AgentModel], request: Request) -> list[AgentModel]:
     """The pools that would start agents for it. GPUs are not taken for work that can do without them."""
     found = [each for each in models if each.pool.limit and not each.misfit(cluster, request)]
     return [each for each in found if "gpu" not in each.capacity] or found
@@ -80,7 +80,7 @@ class Need:
 class _Bins:
     """The agents that one pool has coming, and then those that it may ask for."""
 
-    def __init__(self, model: Model, now: float) -> None:
+    def __init__(self, model: AgentModel, now: float) -> None:
         self.capacity = model.capacity
         self.coming = len(model.pool.coming)
         self.most = self.coming + model.pool.room(now)
@@ -112,11 +112,11 @@ def _take(room: Room, shape: Shape, most: int) -> int:
 
 
 class _Packing:
-    def __init__(self, cluster: Cluster, models: Sequence[Model]) -> None:
+    def __init__(self, cluster: Cluster, models: Sequence[AgentModel]) -> None:
         self._cluster = cluster
         self._models = sorted(models, key=lambda each: ("gpu" in each.capacity, each.pool.name))
         self._bins = {each: _Bins(each, cluster.now) for each in models}
-        self._wanted: set[Model] = set()
+        self._wanted: set[AgentModel] = set()
         self._jobs: dict[Job, None] = {}  # those that would begin
         self._added: dict[Queue, Amounts] = {}
         self._spare: dict[Node, Room] = {}
@@ -158,7 +158,7 @@ class _Packing:
         if cluster.now < request.patient_until and any(queries.usable_nodes(cluster, request)):
             return True
         wanted = min(request.wanted, headroom)
-        placed = self._seat(request, models) if kind.gang else self._place(kind.shape, wanted, models)
+        placed = self._place_gang(request, models) if kind.gang else self._place(kind.shape, wanted, models)
         if placed:
             if not job.admitted:
                 self._jobs[job] = None
@@ -181,7 +181,7 @@ class _Packing:
                     )
         return slots
 
-    def _place(self, shape: Shape, wanted: int, models: Sequence[Model]) -> int:
+    def _place(self, shape: Shape, wanted: int, models: Sequence[AgentModel]) -> int:
         left, every = wanted, [self._bins[each] for each in models]
         for bins in every:
             left = bins.fill(shape, left, max(bins.coming, len(bins.rooms)))
@@ -189,7 +189,7 @@ class _Packing:
             left = bins.fill(shape, left, bins.most)
         return wanted - left
 
-    def _seat(self, request: Request, models: Sequence[Model]) -> int:
+    def _place_gang(self, request: Request, models: Sequence[AgentModel]) -> int:
         """A gang is placed whole or not at all, and the agents that have come for it already are counted."""
         cluster, kind = self._cluster, request.kind
         rooms = [
@@ -208,12 +208,12 @@ class _Packing:
             return 0
         left = kind.gang
         for room in rooms:
-            left -= _seat_in(room, kind, left)
+            left -= _place_members(room, kind, left)
         for only_coming in (True, False):
             for bins in every:
                 while left and len(bins.rooms) < (bins.coming if only_coming else bins.most):
                     bins.rooms.append(Room.empty(bins.capacity))
-                    left -= _seat_in(bins.rooms[-1], kind, left)
+                    left -= _place_members(bins.rooms[-1], kind, left)
         return kind.gang
 
 
@@ -221,7 +221,7 @@ def _taken(pool: Pool, bins: _Bins) -> int:
     return len(pool.live) - bins.coming + len(bins.rooms)
 
 
-def _seat_in(room: Room, kind: Kind, most: int) -> int:
+def _place_members(room: Room, kind: Kind, most: int) -> int:
     members = min(kind.members_in(room), most)
     if members:
         room.take(scaled(kind.shape, members))
@@ -231,4 +231,4 @@ def _seat_in(room: Room, kind: Kind, most: int) -> int:
 def measure(cluster: Cluster, pools: Mapping[str, Pool], *, as_root: bool) -> Need:
     if not cluster.wanted:
         return Need()
-    return _Packing(cluster, [Model(each, as_root=as_root) for each in pools.values()]).run()
+    return _Packing(cluster, [AgentModel(each, as_root=as_root) for each in pools.values()]).run()

@@ -16,7 +16,7 @@ UNKNOWN_SECONDS = 30.0
 
 
 @dataclass(slots=True)
-class Chores:
+class FollowUps:
     """What is left to do outside, once the changes are committed."""
 
     hurried: set[str] = field(default_factory=set)  # providers that should have news soon
@@ -27,7 +27,7 @@ class Chores:
 class Rules:
     def __init__(self, pools: dict[str, Pool], now: float) -> None:
         self.pools = pools
-        self.chores = Chores()
+        self.follow_ups = FollowUps()
         self.unproven: set[str] = set()  # nodes that have yet to be granted anything
         self._proven: set[str] = set()
         self._leaving: set[str] = set()
@@ -38,19 +38,19 @@ class Rules:
             self.unproven.remove(node)
             self._proven.add(node)
 
-    def hear(self, cluster: Cluster, provider: str, found: Mapping[str, Status]) -> list[str]:
+    def apply_survey(self, cluster: Cluster, provider: str, found: Mapping[str, Status]) -> list[str]:
         """Take a survey, by node. Returns the ids to cancel: those that are stopping, and any strays."""
         found, kept = dict(found), set()
         for pool in self.pools.values():
             for each in pool.live:
                 if each.provider == provider:
                     self._watch(cluster, pool, each)
-                    self._hear(cluster, pool, each, found.get(each.node))
+                    self._apply_status(cluster, pool, each, found.get(each.node))
                     if each.has_token:
                         kept.add(each.node)
         return [it.id for node, it in found.items() if node not in kept and it.state in ("queued", "running")]
 
-    def _hear(self, cluster: Cluster, pool: Pool, each: Allocation, status: Status | None) -> None:
+    def _apply_status(self, cluster: Cluster, pool: Pool, each: Allocation, status: Status | None) -> None:
         if status is None and each.provider_id is None:
             if cluster.now - max(each.submitted_at, self._began_at) > UNKNOWN_SECONDS:
                 each.detail = "the server stopped before it was submitted"
@@ -59,7 +59,7 @@ class Rules:
         if status:
             each.provider_id = status.id
         if status is None or status.state in ("ended", "failed"):
-            self._judge(cluster, pool, each, status)
+            self._check_ending(cluster, pool, each, status)
             self.end(cluster, each)
         elif each.is_coming:
             each.state, each.detail = (
@@ -67,7 +67,7 @@ class Rules:
             )
             each.started_at = (each.started_at or cluster.now) if each.state == "starting" else None
 
-    def _judge(self, cluster: Cluster, pool: Pool, each: Allocation, status: Status | None) -> None:
+    def _check_ending(self, cluster: Cluster, pool: Pool, each: Allocation, status: Status | None) -> None:
         how = f" ({status.detail})" if status and status.detail else ""
         node = cluster.nodes.by_name.get(each.node)
         if each.is_coming:
@@ -123,7 +123,7 @@ class Rules:
             return
         if node and node.presence == "offline" and each.node not in self._leaving:
             self._leaving.add(each.node)
-            self.chores.hurried.add(each.provider)
+            self.follow_ups.hurried.add(each.provider)
         if cluster.now - max(node.seen_at if node else each.started_at or 0, self._began_at) > timeout:
             silence = "was silent for" if each.state == "running" else "did not arrive within"
             self.fail(cluster, pool, each, f"its agent {silence} {format_duration(timeout)}")
@@ -176,18 +176,18 @@ class Rules:
         is_over = pool.removed and not pool.live
         for each in ended if is_over else ended[:-ENDED_KEPT]:
             pool.allocations.remove(each)
-            self.chores.dropped.append(each)
+            self.follow_ups.dropped.append(each)
         if is_over:
             del self.pools[pool.name]
 
     def _stop(self, each: Allocation, why: str | None) -> None:
         """Its token goes with this commit, so its agent can take no task for the cancel to kill."""
         each.state, each.detail = "stopping", why
-        self.chores.hurried.add(each.provider)
+        self.follow_ups.hurried.add(each.provider)
 
     def fail(self, cluster: Cluster, pool: Pool, each: Allocation, cause: str) -> None:
         each.failed, each.detail = True, cause
-        self.chores.failed.append(each)
+        self.follow_ups.failed.append(each)
         # Those that were submitted before the last failure tell nothing new.
         if each.submitted_at >= pool.backoff.at or not pool.backoff.message:
             subject = f"allocation {each.provider_id}" if each.provider_id else "a submission"

@@ -1,7 +1,5 @@
 """Pools within a server: loading and storing them, admins' changes, and the task that tends them."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os
@@ -9,26 +7,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from importlib.metadata import entry_points
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from fairgrant.api.features.pools import MOST_POOLS, PoolSettings
 from fairgrant.core.model import Cluster
 from fairgrant.features.pools import store as stored
-from fairgrant.features.pools.autoscaler import Keeper, Site
+from fairgrant.features.pools import views
+from fairgrant.features.pools.autoscaler import Autoscaler, ProviderState
 from fairgrant.features.pools.records import Allocation, Backoff, Pool
 from fairgrant.features.pools.slurm import Slurm
 from fairgrant.providers import Provider, ProviderError
 from fairgrant.server.auth import audit
 from fairgrant.server.auth.accounts import Caller
-from fairgrant.server.loop import OUTAGES, Batch
-from fairgrant.server.problems import Problem, invalid_input, unavailable
+from fairgrant.server.context import Server
+from fairgrant.server.loop import Batch
+from fairgrant.server.problems import Problem, checking, unavailable
 from fairgrant.server.signals import after
-
-if TYPE_CHECKING:
-    from fairgrant.server.context import Server
 
 Answer = TypeVar("Answer")
 
@@ -45,22 +41,23 @@ class Pools:
     def __init__(self, server: Server) -> None:
         self._server = server
         self.mark = server.loop.cluster_id[:8]
-        self.url = ""  # known once the server listens
-        self.ca_fingerprint: str | None = None
+        self.url, self.ca_fingerprint = server.url, server.ca_fingerprint
         self.folder = server.data.absolute() / "pools"
         self.as_root = os.geteuid() == 0
-        self.keeper = Keeper(self, {}, server.loop.now())
+        self.autoscaler = Autoscaler(self, {}, server.loop.now())
         self._providers: dict[str, Provider] = {"slurm": Slurm()}
         self._stored_pools: dict[str, Any] = {}
         self._stored_allocations: dict[str, tuple[Any, ...]] = {}
         self._tokens: set[str] = set()
         server.loop.on_load.append(self._load)
         server.loop.observers.append(self._observe)
+        server.hooks.explain.append(lambda *asked: views.with_pools(self, *asked))
+        server.hooks.background.append(self.run)
 
     def find(self, name: str) -> Pool:
-        if name not in self.keeper.pools:
+        if name not in self.autoscaler.pools:
             raise Problem(404, "no_such_pool", f"there is no pool {name!r}; `fairgrant pools` lists them")
-        return self.keeper.pools[name]
+        return self.autoscaler.pools[name]
 
     # Admins' changes
 
@@ -71,7 +68,7 @@ class Pools:
         entry = audit.Entry(caller, "pool.set", name)
 
         def apply(batch: Batch) -> bool:
-            pools = self.keeper.pools
+            pools = self.autoscaler.pools
             old = pools[name].settings.model_dump() if name in pools and not pools[name].removed else {}
             if not (old or create):
                 raise Problem(404, "no_such_pool", f"the pool {name} has been removed, so nothing was saved")
@@ -89,12 +86,10 @@ class Pools:
 
     def _checked(self, given: Mapping[str, Any]) -> PoolSettings:
         known = PoolSettings.model_fields
-        try:
+        with checking():
             settings = PoolSettings.model_validate(
                 {key: value for key, value in given.items() if value is not None or key not in known}
             )
-        except ValidationError as error:
-            raise invalid_input(error.errors()) from None
         field = "provider"
         try:
             provider, field = self.provider(settings.provider), "arguments"
@@ -114,7 +109,7 @@ class Pools:
 
     def _try_again(self, pool: Pool) -> None:
         pool.backoff = Backoff()
-        self.keeper.site(pool.settings.provider).trouble = Backoff()
+        self.autoscaler.provider_state(pool.settings.provider).trouble = Backoff()
 
     async def remove(self, caller: Caller, name: str, *, force: bool) -> None:
         entry = audit.Entry(caller, "pool.remove", name)
@@ -123,14 +118,14 @@ class Pools:
             pool = self.find(name)
             pool.removed = True
             for each in pool.live if force else ():
-                self.keeper.rules.end(batch.cluster, each)
-                self.keeper.sites[each.provider] = Site()
-            self.keeper.rules.wind_up(batch.cluster, pool)
+                self.autoscaler.rules.end(batch.cluster, each)
+                self.autoscaler.providers[each.provider] = ProviderState()
+            self.autoscaler.rules.wind_up(batch.cluster, pool)
             entry.add_to(batch, force=force)
 
         await self._commit(apply, wake=True)
 
-    # What the keeper needs
+    # What the autoscaler needs
 
     def provider(self, name: str) -> Provider:
         if name not in self._providers:
@@ -150,9 +145,9 @@ class Pools:
     async def look(self, look: Callable[[Cluster], Answer]) -> Answer:
         return await self._server.loop.inspect(look)
 
-    async def change(self, keeper: Keeper, act: Callable[[Cluster], Answer]) -> Answer:
+    async def change(self, autoscaler: Autoscaler, act: Callable[[Cluster], Answer]) -> Answer:
         def apply(batch: Batch) -> Answer:
-            if keeper is not self.keeper:
+            if autoscaler is not self.autoscaler:
                 raise unavailable("the pools were loaded again")
             return act(batch.cluster)
 
@@ -177,11 +172,11 @@ class Pools:
         }
         for row in allocation_rows:
             pools[row["pool"]].allocations.append(Allocation(**row))
-        self.keeper = Keeper(self, pools, self._server.loop.now())
+        self.autoscaler = Autoscaler(self, pools, self._server.loop.now())
         self._stored_pools, self._stored_allocations, self._tokens = self._snapshot()
 
     def _snapshot(self) -> tuple[dict[str, Any], dict[str, tuple[Any, ...]], set[str]]:
-        pools = self.keeper.pools.values()
+        pools = self.autoscaler.pools.values()
         every = [each for pool in pools for each in pool.allocations]
         return (
             {it.name: (it.settings, it.removed, asdict(it.backoff)) for it in pools},
@@ -196,15 +191,12 @@ class Pools:
             answer = apply(batch)
             return answer, self._add_writes(batch)
 
-        answer, tokens_changed = await self._server.loop.change(with_writes, lambda _, made: made)
+        answer, tokens_changed = await self._server.loop.change(with_writes)
         if wake:
             self._server.signals.send("pools")
             self._server.signals.send("commit")
         if tokens_changed:
-            try:
-                await self._server.accounts.change(lambda _: None)
-            except OUTAGES as error:
-                raise unavailable(self._server.database.describe(error)) from None
+            await self._server.accounts.change(lambda _: None)
         return answer
 
     def _add_writes(self, batch: Batch) -> bool:
@@ -219,9 +211,9 @@ class Pools:
             node: now and dict(zip(_COLUMNS, now, strict=True))
             for node, now in _changed(self._stored_allocations, allocations).items()
         }
-        revoked, made = self._tokens - tokens, self.keeper.secrets
+        revoked, made = self._tokens - tokens, self.autoscaler.secrets
         self._stored_pools, self._stored_allocations, self._tokens = pools, allocations, tokens
-        self.keeper.secrets = {}
+        self.autoscaler.secrets = {}
 
         def write(connection: Connection) -> None:
             stored.put(connection, stored.pools, pool_rows)
@@ -238,7 +230,7 @@ class Pools:
     # Tending
 
     def _observe(self, batch: Batch) -> None:
-        rules = self.keeper.rules
+        rules = self.autoscaler.rules
         if rules.unproven:
             for grant in batch.changes.grants:
                 rules.note_grant(grant.node.name)
@@ -249,28 +241,28 @@ class Pools:
         with signals.listen("pools") as changes:
             while not signals.closing:
                 if self._has_work():
-                    await self._tend()
+                    await self._run_rounds()
                 else:
                     await changes.wait(after(_QUIET_SECONDS))
 
     def _has_work(self) -> bool:
-        keeper = self.keeper
-        return bool(keeper.pools or keeper.sites) and not (
+        autoscaler = self.autoscaler
+        return bool(autoscaler.pools or autoscaler.providers) and not (
             self._server.loop.trouble or self._server.signals.closing
         )
 
-    async def _tend(self) -> None:
+    async def _run_rounds(self) -> None:
         with self._server.signals.listen("commit") as commits:
             while self._has_work():
-                keeper, is_busy = self.keeper, True
+                autoscaler, is_busy = self.autoscaler, True
                 try:
-                    is_busy = await keeper.tend()
+                    is_busy = await autoscaler.run_round()
                 except Problem:
                     pass
                 except Exception:
                     log.exception("tending the pools failed, and will go on")
                     await asyncio.sleep(10)
-                await asyncio.sleep(max(_ROUND_SECONDS, keeper.look_seconds / _LOOKING_PART))
+                await asyncio.sleep(max(_ROUND_SECONDS, autoscaler.look_seconds / _LOOKING_PART))
                 if not is_busy:
                     await commits.wait(after(_QUIET_SECONDS))
 

@@ -1,21 +1,18 @@
 """Pools as the REST routes show them, and what they have to say of a waiting job."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import cast
 
 from fairgrant.api.features.pools import AllocationInfo, PoolInfo, PoolState
-from fairgrant.api.units import format_duration, format_resources, to_outer
+from fairgrant.api.units import format_resources, to_outer
 from fairgrant.core import queries
 from fairgrant.core.model import Cluster, Job, Request
-from fairgrant.features.pools.autoscaler import Keeper
-from fairgrant.features.pools.demand import Model, suited
+from fairgrant.features.pools.autoscaler import Autoscaler, Host
+from fairgrant.features.pools.demand import AgentModel, suited
 from fairgrant.features.pools.records import Allocation, Backoff, Pool
-from fairgrant.features.pools.service import Pools
+from fairgrant.server.hooks import Worded
+from fairgrant.server.wording import span
 from fairgrant.store.views import maybe_timestamp, timestamp
-
-# A stage, with a code and a message.
-Worded = tuple[str | None, tuple[str, str]]
 
 # The first are false or beside the point when an agent that suits is to be had.
 _NO_NODE = (
@@ -30,9 +27,9 @@ _NO_ROOM = ("no_room", "reserved")
 _POOLS_NAMED = 3
 
 
-def describe(keeper: Keeper, pool: Pool, *, admin: bool) -> PoolInfo:
+def describe(autoscaler: Autoscaler, pool: Pool, *, admin: bool) -> PoolInfo:
     """What an admin wrote, and what it printed, may hold a secret."""
-    failure = _failure(keeper, pool)
+    failure = _failure(autoscaler, pool)
     hidden = {} if admin else dict.fromkeys(("arguments", "setup", "program"))
     info = {
         "name": pool.name,
@@ -54,15 +51,15 @@ def describe(keeper: Keeper, pool: Pool, *, admin: bool) -> PoolInfo:
     return cast(PoolInfo, info)
 
 
-def states(_: Cluster, pools: Pools) -> set[PoolState]:
+def states(_: Cluster, pools: Host) -> set[PoolState]:
     """Of the pools that may start agents."""
-    keeper = pools.keeper
-    return {_state(each, _failure(keeper, each)) for each in keeper.pools.values() if each.limit}
+    autoscaler = pools.autoscaler
+    return {_state(each, _failure(autoscaler, each)) for each in autoscaler.pools.values() if each.limit}
 
 
-def _failure(keeper: Keeper, pool: Pool) -> Backoff | None:
-    site = keeper.sites.get(pool.settings.provider)
-    return next((each for each in (site and site.trouble, pool.backoff) if each and each.message), None)
+def _failure(autoscaler: Autoscaler, pool: Pool) -> Backoff | None:
+    state = autoscaler.providers.get(pool.settings.provider)
+    return next((each for each in (state and state.trouble, pool.backoff) if each and each.message), None)
 
 
 def _state(pool: Pool, failure: Backoff | None) -> PoolState:
@@ -84,13 +81,13 @@ def _allocation(each: Allocation, admin: bool) -> AllocationInfo:
     }
 
 
-def with_pools(pools: Pools, cluster: Cluster, job: Job, worded: list[Worded]) -> list[Worded]:
+def with_pools(pools: Host, cluster: Cluster, job: Job, worded: list[Worded]) -> list[Worded]:
     """A job's reasons, where those of a stage that lacks a node say what the pools are doing about it."""
-    if not pools.keeper.pools:
+    if not pools.autoscaler.pools:
         return worded
     models = [
-        Model(each, as_root=pools.as_root)
-        for _, each in sorted(pools.keeper.pools.items())
+        AgentModel(each, as_root=pools.as_root)
+        for _, each in sorted(pools.autoscaler.pools.items())
         if not each.removed
     ]
     for name in dict.fromkeys(stage for stage, (code, _) in worded if stage and code in _NO_NODE + _NO_ROOM):
@@ -100,7 +97,7 @@ def with_pools(pools: Pools, cluster: Cluster, job: Job, worded: list[Worded]) -
         own = [each for each in worded if each[0] == name]
         place, has_node = worded.index(own[0]), not any(code in _NO_NODE for _, (code, _) in own)
         if able := _able(cluster, models, request):
-            news = [_progress(pools.keeper, each.pool, cluster.now) for each in able[:_POOLS_NAMED]]
+            news = [_progress(pools.autoscaler, each.pool, cluster.now) for each in able[:_POOLS_NAMED]]
             rest = [each for each in worded[place:] if each[0] != name or each[1][0] not in _NO_NODE]
             worded = [*worded[:place], *((name, each) for each in news), *rest]
         elif not has_node:
@@ -109,7 +106,7 @@ def with_pools(pools: Pools, cluster: Cluster, job: Job, worded: list[Worded]) -
     return worded
 
 
-def _able(cluster: Cluster, models: Sequence[Model], request: Request) -> list[Model]:
+def _able(cluster: Cluster, models: Sequence[AgentModel], request: Request) -> list[AgentModel]:
     found, kind = suited(cluster, models, request), request.kind
     if not kind.gang:
         return found
@@ -122,11 +119,11 @@ def _able(cluster: Cluster, models: Sequence[Model], request: Request) -> list[M
     return found if most >= kind.gang else []
 
 
-def _progress(keeper: Keeper, pool: Pool, now: float) -> tuple[str, str]:
-    coming, failure = pool.coming, _failure(keeper, pool)
+def _progress(autoscaler: Autoscaler, pool: Pool, now: float) -> tuple[str, str]:
+    coming, failure = pool.coming, _failure(autoscaler, pool)
     if failure and not coming:
         wait = failure.retry_at - now
-        cause, when = str(failure.message).rstrip("."), f"in {_time(wait)}" if wait > 0 else "due"
+        cause, when = str(failure.message).rstrip("."), f"in {span(wait)}" if wait > 0 else "due"
         return "pool_failing", (
             f"It waits for pool {pool.name}, which is failing. The cause: {cause}. "
             f"The next try is {when}; see `fairgrant pools show {pool.name}`."
@@ -135,19 +132,19 @@ def _progress(keeper: Keeper, pool: Pool, now: float) -> tuple[str, str]:
         queued = [each for each in coming if each.state == "queued"]
         counts = {"queued": len(queued), "starting": len(coming) - len(queued)}
         details = ", ".join(sorted({each.detail for each in queued if each.detail})[:3])
-        outlook = " and ".join(f"{count} {word}" for word, count in counts.items() if count)
-        outlook = f"It has {outlook} in {pool.settings.provider}{f' ({details})' if details else ''}."
+        news = " and ".join(f"{count} {word}" for word, count in counts.items() if count)
+        news = f"It has {news} in {pool.settings.provider}{f' ({details})' if details else ''}."
     elif len(pool.live) >= pool.limit:
         return "pool_at_limit", (
             f"Pool {pool.name} has all the agents that it may have, {pool.limit}. "
             "It starts another when one leaves, or when an admin raises its max_agents."
         )
     else:
-        outlook = "It asks for them as soon as the queue's limits allow."
-    return "pool_starting", f"It waits for agents of pool {pool.name}. {outlook}"
+        news = "It asks for them as soon as the queue's limits allow."
+    return "pool_starting", f"It waits for agents of pool {pool.name}. {news}"
 
 
-def _misfits(cluster: Cluster, models: Sequence[Model], request: Request) -> Iterator[str]:
+def _misfits(cluster: Cluster, models: Sequence[AgentModel], request: Request) -> Iterator[str]:
     kind = request.kind
     labels = ", ".join(f"{key}={value}" for key, value in kind.labels)
     for model in models:
@@ -163,13 +160,9 @@ def _misfits(cluster: Cluster, models: Sequence[Model], request: Request) -> Ite
                 "and it is not set to --trust-everyone"
             ),
             "time": (
-                f"its agents take tasks of up to {_time(model.longest_task)}, "
-                f"and these need {_time(queries.seconds_needed(request))}"
+                f"its agents take tasks of up to {span(model.longest_task)}, "
+                f"and these need {span(queries.seconds_needed(request))}"
             ),
             None: f"its {pool.limit} agents could not hold the gang" if pool.limit else "it is paused",
         }[model.misfit(cluster, request)]
         yield f"Pool {pool.name} starts nothing for it: {cause}."
-
-
-def _time(seconds: float) -> str:
-    return format_duration(math.ceil(seconds))

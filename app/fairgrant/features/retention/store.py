@@ -12,9 +12,21 @@ from sqlalchemy import Column, ColumnElement, Connection, Row, Table, exists, fu
 from fairgrant.features.reports import usage
 from fairgrant.features.shipping.store import outputs, shipments
 from fairgrant.features.webhooks.store import deliveries
+from fairgrant.server.auth.audit import audit
 from fairgrant.store import environments, tables
-from fairgrant.store.audit import audit
-from fairgrant.store.tables import Id, attempts, jobs, metadata, stages, timeline
+from fairgrant.store.tables import (
+    Id,
+    attempts,
+    commands,
+    copies,
+    grants,
+    jobs,
+    metadata,
+    preemptions,
+    requests,
+    stages,
+    timeline,
+)
 
 JOBS_AT_ONCE = 200
 ROWS_AT_ONCE = 5000
@@ -27,16 +39,7 @@ removals = Table(
     Column("stage_id", Id, primary_key=True, autoincrement=False),  # one of its stages, or 0
 )
 
-BY_JOB = (
-    attempts,
-    tables.grants,
-    tables.requests,
-    tables.copies,
-    tables.commands,
-    tables.preemptions,
-    outputs,
-    shipments,
-)
+BY_JOB = (attempts, grants, requests, copies, commands, preemptions, outputs, shipments)
 BY_STAGE = (tables.items, tables.tasks)
 
 _SUMMARY = select(*jobs.c["id", "queue", "owner", "ended_at", "record_bytes", "log_bytes"])
@@ -102,8 +105,10 @@ def _delete_some(connection: Connection, table: Table, condition: ColumnElement[
 
 
 def turns_with_files(connection: Connection, job_ids: Sequence[int], before: float) -> set[int]:
-    """Turns that may have log files: those with a pushed log, and those whose node was lost."""
-    pushed = or_(*(log.is_(None) & (func.coalesce(size, 1) > 0) for log, size in _STREAMS))
+    """Those with a pushed log, those whose node was lost, and those whose pruning may have been cut short."""
+    pushed = or_(
+        *(log.is_(None) & (func.coalesce(size, 1) > 0) | (log == PRUNED_LOG) for log, size in _STREAMS)
+    )
     query = select(attempts.c.turn).where(
         attempts.c.job_id.in_(job_ids), attempts.c.ended_at <= before, pushed
     )

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 from sqlalchemy import Connection, select
 
@@ -14,10 +13,13 @@ from fairgrant.api.orders import Batch
 from fairgrant.api.queues import full_path
 from fairgrant.api.sbatch import batch
 from fairgrant.api.sbatch.directives import Directives
-from fairgrant.core.model import Cluster
+from fairgrant.core.model import Cluster, Job
+from fairgrant.server import loop
+from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
-from fairgrant.server.http.parameters import one_at_a_time
+from fairgrant.server.hooks import Around
 from fairgrant.store.tables import jobs
+from fairgrant.translate import Definition
 
 _MODEL = "gpu.model"
 _SHARED_FILES = (
@@ -25,22 +27,37 @@ _SHARED_FILES = (
 )
 
 
-@asynccontextmanager
-async def settled(server: Server, owner: str, spec: JobSpec) -> AsyncIterator[dict[str, Any]]:
-    """Complete `spec`, and give what its stage's definition gains. Submit it inside the block."""
-    assert spec.stages[0].script
-    directives = spec.stages[0].script.directives()
-    await server.loop.inspect(lambda cluster: _fit(cluster, spec, directives))
-    described, warnings = batch.describe(spec, directives), batch.warnings(spec, directives)
-    if _copies_share_files(spec.stages[0], described):
-        warnings.append(_SHARED_FILES)
-    async with AsyncExitStack() as stack:
-        if directives.dependencies and directives.dependencies.singleton:
-            await stack.enter_async_context(one_at_a_time(server, (owner, "singleton", spec.title)))
-            for other in sorted(await server.read(_namesakes, owner, spec.title) - set(spec.after_jobs)):
+class Scripts:
+    def __init__(self, server: Server) -> None:
+        self._loop, self._sql = server.loop, server.sql
+        server.hooks.around_spec.append(self._complete)
+        server.hooks.on_new_job.append(_name_partition)
+
+    def _complete(self, caller: Caller, spec: JobSpec, extras: Definition) -> Around:
+        return self._settled(caller.name, spec, extras) if spec.stages[0].script else nullcontext()
+
+    @asynccontextmanager
+    async def _settled(self, owner: str, spec: JobSpec, extras: Definition) -> AsyncIterator[None]:
+        assert spec.stages[0].script
+        directives = spec.stages[0].script.directives()
+        await self._loop.inspect(lambda cluster: _fit(cluster, spec, directives))
+        extras.update(batch=batch.describe(spec, directives), warnings=batch.warnings(spec, directives))
+        if _copies_share_files(spec.stages[0], extras["batch"]):
+            extras["warnings"].append(_SHARED_FILES)
+        if not (directives.dependencies and directives.dependencies.singleton):
+            yield
+            return
+        async with self._sql.lock(owner, "singleton", spec.title):
+            for other in sorted(await self._sql.read(_namesakes, owner, spec.title) - set(spec.after_jobs)):
                 spec.after_jobs.append(other)
                 spec.after_outcomes[other] = "any"
-        yield {"batch": described, "warnings": warnings}
+            yield
+
+
+def _name_partition(adding: loop.Batch, job: Job) -> None:
+    for stage in job.stages.values():
+        if described := adding.additions.stages[stage.id].get("batch"):
+            described["variables"]["SLURM_JOB_PARTITION"] = job.queue.path.removeprefix("root.")
 
 
 def _copies_share_files(stage: StageSpec, described: Batch) -> bool:

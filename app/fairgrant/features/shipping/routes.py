@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field, field_validator
 
@@ -16,12 +16,14 @@ from fairgrant.api.fields import Body, Hash
 from fairgrant.api.shipping import blobs, folders
 from fairgrant.api.shipping.shipments import Entry, OutputInfo, ShipmentInfo
 from fairgrant.api.views import Page
+from fairgrant.features.quotas.service import Quotas
 from fairgrant.features.shipping import store as shipments
-from fairgrant.features.shipping.service import on_disk, summary
-from fairgrant.server.context import Server
-from fairgrant.server.http.parameters import BYTES, JobId, NameFilter, Paged, Person, TheServer, body_of
+from fairgrant.features.shipping.service import Shipments, on_disk, summary
+from fairgrant.server.http.parameters import BYTES, JobId, NameFilter, Paged, Person, RawBody
+from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes.jobs import readable
+from fairgrant.server.sql import Sql
 
 router = APIRouter(tags=["shipping"])
 
@@ -58,42 +60,45 @@ class Pieces(Body):
 
 
 @router.post("/shipments")
-async def add_shipment(server: TheServer, caller: Person, listing: Listing) -> ShipmentInfo:
+async def add_shipment(
+    quotas: Use[Quotas], shipping: Use[Shipments], caller: Person, listing: Listing
+) -> ShipmentInfo:
     """List a folder. The reply says which contents the server does not yet have from the caller."""
     await listing.check()
-    return await _if_it_fits(server, caller.name, await server.shipments.add(caller.name, listing.entries))
+    return await _if_it_fits(quotas, shipping, caller.name, await shipping.add(caller.name, listing.entries))
 
 
 @router.get("/shipments/{id}")
-async def get_shipment(server: TheServer, caller: Person, id: ShipmentId) -> ShipmentInfo:
+async def get_shipment(
+    quotas: Use[Quotas], shipping: Use[Shipments], caller: Person, id: ShipmentId
+) -> ShipmentInfo:
     """One of the caller's own shipments."""
-    if info := await server.shipments.find(caller.name, id):
-        return await _if_it_fits(server, caller.name, info)
+    if info := await shipping.find(caller.name, id):
+        return await _if_it_fits(quotas, shipping, caller.name, info)
     raise Problem(404, "no_such_shipment", f"{caller.name} has no such shipment; send it to POST /shipments")
 
 
-async def _if_it_fits(server: Server, owner: str, info: ShipmentInfo) -> ShipmentInfo:
+async def _if_it_fits(quotas: Quotas, shipping: Shipments, owner: str, info: ShipmentInfo) -> ShipmentInfo:
     """Refused now, since a part of it would take up the user's room for a day."""
     if info["missing"]:
-        sizes, _, _ = await on_disk(summary, server.shipments.store(owner).lists.path(info["id"]))
-        server.operations.quotas.check_room(
-            owner, sum(sizes[it] - held for it, held in info["missing"].items())
-        )
+        sizes, _, _ = await on_disk(summary, shipping.store(owner).lists.path(info["id"]))
+        quotas.check_room(owner, sum(sizes[it] - held for it, held in info["missing"].items()))
     return info
 
 
 @router.post("/shipments/{id}/files", status_code=204, openapi_extra=_TAKES_BYTES)
-async def add_files(request: Request, server: TheServer, caller: Person, id: ShipmentId) -> None:
+async def add_files(
+    quotas: Use[Quotas], shipping: Use[Shipments], caller: Person, id: ShipmentId, body: RawBody
+) -> None:
     """Send contents: for each piece a line `HASH OFFSET LENGTH`, and then that many bytes."""
-    body = await body_of(request)
-    sizes, _, _ = await on_disk(summary, server.shipments.store(caller.name).lists.path(id))
-    server.operations.quotas.check_room(caller.name, len(body))
-    await server.shipments.take(caller.name, body, sizes)
+    sizes, _, _ = await on_disk(summary, shipping.store(caller.name).lists.path(id))
+    quotas.check_room(caller.name, len(body))
+    await shipping.take(caller.name, body, sizes)
 
 
 @router.get("/jobs/{job_id}/outputs")
 async def list_outputs(
-    server: TheServer,
+    sql: Use[Sql],
     caller: Person,
     job_id: JobId,
     window: Paged,
@@ -101,36 +106,41 @@ async def list_outputs(
     task: TaskFilter = None,
 ) -> Page[OutputInfo]:
     """What a shipped job's tasks have sent back, oldest first."""
-    await server.read(readable, job_id, caller)
-    return await server.read(shipments.list_outputs, job_id, window, stage, task)
+    await sql.read(readable, job_id, caller)
+    return await sql.read(shipments.list_outputs, job_id, window, stage, task)
 
 
 @router.post(
     "/jobs/{job_id}/outputs/files", response_class=Response, responses={200: {"content": {BYTES: {}}}}
 )
-async def read_files(server: TheServer, caller: Person, job_id: JobId, wanted: Pieces) -> Response:
+async def read_files(
+    sql: Use[Sql], shipping: Use[Shipments], caller: Person, job_id: JobId, wanted: Pieces
+) -> Response:
     """Pieces of outputs, each after a line `HASH OFFSET LENGTH`."""
-    row = await server.read(readable, job_id, caller)
-    return Response(
-        await on_disk(server.shipments.store(row["owner"]).files.read, wanted.pieces), 200, None, BYTES
-    )
+    row = await sql.read(readable, job_id, caller)
+    return Response(await on_disk(shipping.store(row["owner"]).files.read, wanted.pieces), 200, None, BYTES)
 
 
 @router.get(
     "/jobs/{job_id}/outputs/archive", response_class=Response, responses={200: {"content": {TAR: {}}}}
 )
 async def get_archive(
-    server: TheServer, caller: Person, job_id: JobId, stage: NameFilter = None, task: TaskFilter = None
+    sql: Use[Sql],
+    shipping: Use[Shipments],
+    caller: Person,
+    job_id: JobId,
+    stage: NameFilter = None,
+    task: TaskFilter = None,
 ) -> Response:
     """The outputs as one tar file."""
-    row = await server.read(readable, job_id, caller)
-    entries = await published(server, job_id, stage, task)
-    return archive(server.shipments.store(row["owner"]).files, entries, f"job-{job_id}-outputs")
+    row = await sql.read(readable, job_id, caller)
+    entries = await published(sql, job_id, stage, task)
+    return archive(shipping.store(row["owner"]).files, entries, f"job-{job_id}-outputs")
 
 
-async def published(server: Server, job_id: int, stage: str | None, task: int | None) -> list[Entry]:
+async def published(sql: Sql, job_id: int, stage: str | None, task: int | None) -> list[Entry]:
     try:
-        layers = await server.read(shipments.layers, job_id, None if stage is None else [stage], task)
+        layers = await sql.read(shipments.layers, job_id, None if stage is None else [stage], task)
         entries = await asyncio.to_thread(lambda: folders.overlay([], folders.kept_apart(layers)))
         await asyncio.to_thread(folders.check, entries, limits.WORKSPACE_ENTRIES, math.inf)
     except folders.Unfit as error:

@@ -4,37 +4,35 @@ Each user has a store of their own, so a hash tells nobody what another has sent
 contents, `lists` the entries of each shipment, and `offers` a mark for each that no job has named yet.
 """
 
-from __future__ import annotations
-
 import asyncio
-import errno
 import hashlib
 import json
 import math
 import os
 import time
-from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 from fairgrant.api.shipping import blobs, folders
 from fairgrant.api.shipping.shipments import Entry, ShipmentInfo
+from fairgrant.core.model import Job
+from fairgrant.features.quotas.service import Quotas
 from fairgrant.features.shipping import store as shipments
-from fairgrant.server.problems import Problem
-
-if TYPE_CHECKING:
-    from fairgrant.server.context import Server
-    from fairgrant.server.loop import Batch
+from fairgrant.server.context import Server
+from fairgrant.server.loop import Batch
+from fairgrant.server.problems import Problem, disk_full
+from fairgrant.server.recent import Recent
 
 Answer = TypeVar("Answer")
 
 OFFER_SECONDS = 86_400
 _SWEEP_SECONDS = 3600
-_AT_HAND = 16
+_IN_TRANSIT = 16
 
 
 class Store:
@@ -129,32 +127,29 @@ async def on_disk(work: Callable[..., Answer], *arguments: object) -> Answer:
         message = "the server has no such file; it may have been deleted with its job"
         raise Problem(404, "no_such_file", message) from None
     except OSError as error:
-        remedy = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "check it"
-        message = f"the server cannot keep shipped files in its data folder ({error.strerror}); {remedy}"
-        raise Problem(507, "disk_full", message) from None
+        raise disk_full(error, "keep shipped files") from None
 
 
 class Shipments:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, quotas: Quotas) -> None:
         self._server = server
+        self._quotas = quotas
         self.folder = server.data / "shipped" / server.loop.cluster_id
-        self.stored: Counter[str] = Counter()
+        self.stored = quotas.shipped
         # Whoever asks what a store has must first have named it in an offer or a row, and then take this.
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         # The contents of the workspaces and outputs that are being transferred.
-        self.at_hand: dict[Hashable, dict[str, int]] = {}
+        self.in_transit = Recent[Hashable, dict[str, int]](_IN_TRANSIT)
         self._untidy: set[str] = set()
         self._swept_at = -math.inf
         server.loop.on_load.append(self._forget_sweep)
+        server.hooks.around_new_job.append(
+            lambda caller, new: self._naming(caller.name, new.shipments) if new.shipments else nullcontext()
+        )
+        server.hooks.on_new_job.append(self._record)
 
     def _forget_sweep(self) -> None:
         self._swept_at = -math.inf
-
-    def keep_at_hand(self, key: Hashable, sizes: dict[str, int]) -> None:
-        self.at_hand.pop(key, None)
-        self.at_hand[key] = sizes
-        if len(self.at_hand) > _AT_HAND:
-            del self.at_hand[next(iter(self.at_hand))]
 
     def store(self, owner: str) -> Store:
         # A name may be too long for a folder, or differ from another only in case.
@@ -162,7 +157,7 @@ class Shipments:
 
     async def add(self, owner: str, entries: Sequence[Entry]) -> ShipmentInfo:
         store = self.store(owner)
-        self._server.operations.quotas.check_room(owner)
+        self._quotas.check_room(owner)
         async with self._locks[owner]:
             id, added = await on_disk(store.add_listing, entries)
             self.stored[owner] += added
@@ -182,11 +177,12 @@ class Shipments:
     async def take(self, owner: str, body: bytes, sizes: Mapping[str, int]) -> None:
         added = await on_disk(self.store(owner).files.take, body, sizes)
         self.stored[owner] += added
-        if self._server.operations.quotas.overflow(owner):
-            self._server.operations.quotas.review()
+        if self._quotas.overflow(owner):
+            self._quotas.review()
 
-    async def naming(self, owner: str, ids: Sequence[str], commit: Callable[[], Awaitable[Answer]]) -> Answer:
-        """Commit a job that names these shipments, provided that they are whole and durable."""
+    @asynccontextmanager
+    async def _naming(self, owner: str, ids: Sequence[str]) -> AsyncIterator[None]:
+        """A job may name only shipments that are whole and durable."""
         for id in ids:
             info = await self.find(owner, id)
             if info is None:
@@ -194,16 +190,15 @@ class Shipments:
             if info["missing"]:
                 count = len(info["missing"])
                 raise Problem.invalid(("ship", f"{count:,} of its files have not arrived; send them first"))
-        answer = await commit()
+        yield
         for id in ids:
             with suppress(OSError):
                 (self.store(owner).offers / id).unlink()
-        return answer
 
     @staticmethod
-    def record(batch: Batch, job_id: int, ids: Sequence[str]) -> None:
-        if ids:
-            batch.additions.writes.append(lambda connection: shipments.name(connection, job_id, ids))
+    def _record(batch: Batch, job: Job) -> None:
+        if ids := batch.additions.jobs[job.id].shipments:
+            batch.additions.writes.append(lambda connection: shipments.name(connection, job.id, ids))
 
     def note_removed(self, owners: Iterable[str]) -> None:
         self._untidy.update(owners)
@@ -214,7 +209,7 @@ class Shipments:
         if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
             self._swept_at = time.monotonic()
             if self.folder.exists():
-                self._untidy.update(server.accounts.users, server.operations.quotas.stored, self.stored)
+                self._untidy.update(server.accounts.users, self._quotas.stored, self.stored)
         while self._untidy:
             owner = self._untidy.pop()
             store = self.store(owner)
@@ -224,9 +219,9 @@ class Shipments:
                 async with self._locks[owner]:
                     # Offers first, since a mark goes only once its job has been committed.
                     offered = await asyncio.to_thread(store.offered)
-                    ids, contents = await server.read(shipments.named_by, owner)
+                    ids, contents = await server.sql.read(shipments.named_by, owner)
                     # A server that has been replaced must not judge by what it has read.
-                    await server.operations.write(lambda connection: None)
+                    await server.loop.write()
                     self.stored[owner], gone = await asyncio.to_thread(store.sweep, ids | offered, contents)
             except Problem:
                 self._untidy.add(owner)

@@ -1,23 +1,20 @@
 """Users and their tokens."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from importlib.metadata import version
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse
 from sqlalchemy import Connection
 
-from fairgrant.api.features.operations import RemovedUser, WebhookSecret
+from fairgrant.api.features.history import SignInLink
+from fairgrant.api.features.operations import RemovedUser
 from fairgrant.api.views import Me, NewToken, NewUser, Page, TokenInfo, UserInfo
-from fairgrant.features.users import removal as removed_users
 from fairgrant.features.users.models import TokenSpec, UserChange, UserSpec
-from fairgrant.features.webhooks import store as webhooks
-from fairgrant.server.auth import audit, users
-from fairgrant.server.auth.accounts import Caller
-from fairgrant.server.context import Server
+from fairgrant.features.users.removal import Removal
+from fairgrant.server.auth import audit, sessions, users
+from fairgrant.server.auth.accounts import Accounts, Caller
 from fairgrant.server.http.parameters import (
     LARGEST_ID,
     Admin,
@@ -27,16 +24,13 @@ from fairgrant.server.http.parameters import (
     NameInPath,
     Paged,
     Person,
-    TheServer,
-    one_at_a_time,
     page_by_name,
     page_by_place,
 )
-from fairgrant.server.loop import OUTAGES
-from fairgrant.server.problems import Problem, unavailable
-from fairgrant.store.views import maybe_timestamp
-
-Answer = TypeVar("Answer")
+from fairgrant.server.parts import Use
+from fairgrant.server.problems import Problem
+from fairgrant.server.sql import Sql
+from fairgrant.store.views import maybe_timestamp, timestamp
 
 router = APIRouter(tags=["users"])
 
@@ -50,22 +44,24 @@ _VERSION = version("fairgrant")
 
 
 @router.get("/me")
-async def get_me(server: TheServer, caller: Anyone) -> Me:
+async def get_me(accounts: Use[Accounts], caller: Anyone) -> Me:
     """The user whom the token belongs to."""
     expires_at = maybe_timestamp(caller.expires_at)
-    return {**_find(server, caller.name), "token_expires_at": expires_at, "server_version": _VERSION}
+    return {**accounts.find(caller.name), "token_expires_at": expires_at, "server_version": _VERSION}
 
 
 @router.get("/users")
 async def list_users(
-    server: TheServer, caller: Admin, limit: Limit = 100, cursor: NameCursor = None
+    accounts: Use[Accounts], caller: Admin, limit: Limit = 100, cursor: NameCursor = None
 ) -> Page[UserInfo]:
     """Users by name."""
-    return page_by_name(list(server.accounts.users.items()), limit, cursor)
+    return page_by_name(list(accounts.users.items()), limit, cursor)
 
 
 @router.post("/users", status_code=201)
-async def add_user(server: TheServer, caller: Admin, spec: UserSpec) -> NewUser:
+async def add_user(
+    sql: Use[Sql], accounts: Use[Accounts], removal: Use[Removal], caller: Admin, spec: UserSpec
+) -> NewUser:
     """Add a user. The token in the reply is never shown again.
 
     The jobs of a removed user of the same name get another owner, such as `ana-removed-1`.
@@ -75,74 +71,79 @@ async def add_user(server: TheServer, caller: Admin, spec: UserSpec) -> NewUser:
         users.add_user(connection, spec.name, spec.role, spec.groups, spec.account)
         facts = spec.model_dump(include={"role", "groups", "account"}, exclude_none=True)
         audit.Entry(caller, "user.add", spec.name, **facts)(connection)
-        return users.add_token(connection, spec.name, expires_at=_expiry(caller, spec.name, spec.expires_in))[
-            "token"
-        ]
+        expires_at = _expiry(caller, spec.name, spec.expires_in)
+        return users.add_token(connection, spec.name, expires_at=expires_at)["token"]
 
-    async with one_at_a_time(server, ("user", spec.name, "add or remove")):
-        if spec.name in server.accounts.users:
+    async with sql.lock("user", spec.name, "add or remove"):
+        if spec.name in accounts.users:
             message = f"{spec.name} already exists; choose another name, or add a token"
             raise Problem(409, "user_exists", message)
-        await removed_users.free_name(server, spec.name)
-        token = await _change(server, work)
-    return {**_find(server, spec.name), "token": token}
+        await removal.free_name(spec.name)
+        token = await accounts.change(work)
+    return {**accounts.find(spec.name), "token": token}
 
 
 @router.get("/users/{name}")
-async def get_user(server: TheServer, caller: Admin, name: NameInPath) -> UserInfo:
+async def get_user(accounts: Use[Accounts], caller: Admin, name: NameInPath) -> UserInfo:
     """One user."""
-    return _find(server, name)
+    return accounts.find(name)
 
 
 @router.patch("/users/{name}")
-async def change_user(server: TheServer, caller: Admin, name: NameInPath, change: UserChange) -> UserInfo:
+async def change_user(
+    accounts: Use[Accounts], caller: Admin, name: NameInPath, change: UserChange
+) -> UserInfo:
     """Change a user's role, groups or account."""
-    if change.role not in (None, _find(server, name)["role"]):
+    if change.role not in (None, accounts.find(name)["role"]):
         _protect(name)
     after = change.model_dump(exclude_none=True) | change.model_dump(include={"account"}, exclude_unset=True)
 
     def work(connection: Connection) -> None:
-        before = {key: value for key, value in _find(server, name).items() if key in after}
+        before = {key: value for key, value in accounts.find(name).items() if key in after}
         if before != after:
             users.change_user(connection, name, after)
             audit.Entry(caller, "user.set", name, before=before, after=after)(connection)
 
-    await _change(server, work)
-    return _find(server, name)
+    await accounts.change(work)
+    return accounts.find(name)
 
 
 @router.delete("/users/{name}", status_code=204, responses=_CANCELLED)
-async def delete_user(server: TheServer, caller: Admin, name: NameInPath) -> Response:
+async def delete_user(
+    sql: Use[Sql], accounts: Use[Accounts], removal: Use[Removal], caller: Admin, name: NameInPath
+) -> Response:
     """Remove a user, with their tokens, limits and places in queues' lists. Their live jobs are cancelled."""
 
     def work(connection: Connection) -> None:
         users.remove_user(connection, name)
         audit.Entry(caller, "user.remove", name, **removed)(connection)
 
-    async with one_at_a_time(server, ("user", name, "add or remove")):
-        _protect(_find(server, name)["name"])
+    async with sql.lock("user", name, "add or remove"):
+        _protect(accounts.find(name)["name"])
         # The user goes last, so that a removal that is cut short can be repeated.
-        removed: RemovedUser = {"cancelled_jobs": await removed_users.withdraw(server, caller, name)}
-        await _change(server, work)
+        removed: RemovedUser = {"cancelled_jobs": await removal.withdraw(caller, name)}
+        await accounts.change(work)
     return JSONResponse(removed) if removed["cancelled_jobs"] else Response(status_code=204)
 
 
 @router.get("/tokens")
-async def list_all_tokens(server: TheServer, caller: Person, window: Paged) -> Page[TokenInfo]:
+async def list_all_tokens(sql: Use[Sql], caller: Person, window: Paged) -> Page[TokenInfo]:
     """Tokens, without their secrets: everyone's for an admin, or else the caller's."""
-    return page_by_place(await server.read(users.list_tokens, None if caller.admin else caller.name), window)
+    return page_by_place(await sql.read(users.list_tokens, None if caller.admin else caller.name), window)
 
 
 @router.get("/users/{name}/tokens")
-async def list_tokens(server: TheServer, caller: Person, name: NameInPath, window: Paged) -> Page[TokenInfo]:
+async def list_tokens(
+    sql: Use[Sql], accounts: Use[Accounts], caller: Person, name: NameInPath, window: Paged
+) -> Page[TokenInfo]:
     """A user's tokens, without their secrets."""
-    _check_own(server, caller, name)
-    return page_by_place(await server.read(users.list_tokens, name), window)
+    accounts.check_own(caller, name)
+    return page_by_place(await sql.read(users.list_tokens, name), window)
 
 
 @router.post("/users/{name}/tokens", status_code=201)
 async def add_token(
-    server: TheServer, caller: Person, name: NameInPath, spec: TokenSpec | None = None
+    accounts: Use[Accounts], caller: Person, name: NameInPath, spec: TokenSpec | None = None
 ) -> NewToken:
     """Make another token for a user.
 
@@ -151,8 +152,8 @@ async def add_token(
     wish = spec or TokenSpec()
 
     def work(connection: Connection) -> NewToken:
-        _check_own(server, caller, name)
-        is_agent = _find(server, name)["role"] == "agent"
+        accounts.check_own(caller, name)
+        is_agent = accounts.find(name)["role"] == "agent"
         if wish.node and not is_agent:
             raise Problem.invalid(("node", "only an agent's token serves a node; make it for the user agent"))
         most = TOKENS_PER_AGENT if is_agent else TOKENS_PER_USER
@@ -166,17 +167,20 @@ async def add_token(
             )
         return token
 
-    return await _change(server, work)
+    return await accounts.change(work)
 
 
 @router.delete("/users/{name}/tokens/{token_id}", status_code=204)
 async def delete_token(
-    server: TheServer, caller: Person, name: NameInPath, token_id: Annotated[int, Path(ge=0, le=LARGEST_ID)]
+    accounts: Use[Accounts],
+    caller: Person,
+    name: NameInPath,
+    token_id: Annotated[int, Path(ge=0, le=LARGEST_ID)],
 ) -> None:
     """Revoke a token."""
 
     def work(connection: Connection) -> None:
-        _check_own(server, caller, name)
+        accounts.check_own(caller, name)
         built_in = users.is_built_in(connection, name, token_id)
         if built_in is None:
             raise Problem(404, "no_such_token", f"{name} has no token {token_id}")
@@ -189,33 +193,7 @@ async def delete_token(
         if caller.admin:
             audit.Entry(caller, "token.remove", name, id=token_id)(connection)
 
-    await _change(server, work)
-
-
-@router.get("/users/{name}/webhook-secret")
-async def get_webhook_secret(server: TheServer, caller: Person, name: NameInPath) -> WebhookSecret:
-    """What signs the webhooks of a user's jobs."""
-    _check_own(server, caller, name)
-
-    def make(connection: Connection) -> str:
-        _find(server, name)
-        return webhooks.secret_of(connection, name) or webhooks.renew_secret(connection, name)
-
-    known = await server.read(webhooks.secret_of, name)
-    return {"secret": known or await _change(server, make)}
-
-
-@router.post("/users/{name}/webhook-secret")
-async def renew_webhook_secret(server: TheServer, caller: Person, name: NameInPath) -> WebhookSecret:
-    """Replace that secret. Every try from now on is signed with the new one."""
-
-    def work(connection: Connection) -> str:
-        _check_own(server, caller, name)
-        if caller.admin:
-            audit.Entry(caller, "webhook_secret.renew", name)(connection)
-        return webhooks.renew_secret(connection, name)
-
-    return {"secret": await _change(server, work)}
+    await accounts.change(work)
 
 
 def _expiry(caller: Caller, owner: str, expires_in: float | None) -> float | None:
@@ -226,31 +204,16 @@ def _expiry(caller: Caller, owner: str, expires_in: float | None) -> float | Non
     return min(wished or caller.expires_at, caller.expires_at)
 
 
-def _find(server: Server, name: str) -> UserInfo:
-    if name not in server.accounts.users:
-        raise Problem(404, "no_such_user", f"there is no user {name!r}; `fairgrant users` lists them")
-    return server.accounts.users[name]
-
-
 def _protect(name: str) -> None:
     if name in BUILT_IN:
         raise Problem(409, "built_in", f"{name} is built in, and keeps its role; add another user")
 
 
-def _check_own(server: Server, caller: Caller, name: str) -> None:
-    if not caller.admin and caller.name != name:
-        raise Problem(403, "wrong_role", f"only {name} and admins may manage these secrets")
-    _find(server, name)
-
-
-async def _change(server: Server, work: Callable[[Connection], Answer]) -> Answer:
-    before = server.accounts.users
-    try:
-        answer = await server.accounts.change(work)
-    except OUTAGES as error:
-        raise unavailable(server.database.describe(error)) from None
-    if server.accounts.users != before:
-        # Waiting jobs get a round at once. The change is stored, so any later round would see it too.
-        with suppress(Problem):
-            await server.loop.change(lambda _: None, lambda *_: None)
-    return answer
+@router.post("/sign-in-links", status_code=201)
+async def add_sign_in_link(sql: Use[Sql], caller: Person, request: Request) -> SignInLink:
+    """Make a link that signs the caller in, once and within ten minutes. The session ends with the token."""
+    token = request.headers["authorization"].partition(" ")[2].strip()
+    code = await sql.write(sessions.new_link, token)
+    if code is None:
+        raise Problem(401, "bad_token", "the token has just been revoked; ask an admin for a new one")
+    return {"path": f"/sign-in?code={code}", "expires_at": timestamp(time.time() + sessions.LINK_SECONDS)}

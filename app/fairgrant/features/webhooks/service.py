@@ -1,7 +1,5 @@
 """Delivering webhooks: at least once, signed as Standard Webhooks describes, and only to allowed hosts."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import hmac
@@ -10,21 +8,20 @@ import logging
 import ssl
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import httpx
-from sqlalchemy import RowMapping
+from sqlalchemy import Connection, RowMapping
 
 from fairgrant import logs
 from fairgrant.api.features.settings import hosts_of
+from fairgrant.features.metrics.service import Metrics
 from fairgrant.features.webhooks import store as webhooks
+from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
-
-if TYPE_CHECKING:
-    from fairgrant.server.context import Server
 
 # Before each further try: about a day in all.
 PAUSES_SECONDS = (1, 5, 30, 120, 600, 1800, 7200, 21_600, 54_000)
@@ -35,25 +32,49 @@ _LOOK_SECONDS = 60
 
 
 class Webhooks:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, metrics: Metrics) -> None:
         self._server = server
+        self._metrics = metrics
         self._wake = asyncio.Event()
         self._sending: dict[str, str] = {}  # the owner of each
         self._epoch = 0
+        server.loop.on_commit.append(webhooks.enqueue)
+        server.loop.observers.append(self._observe)
+        server.hooks.around_new_job.append(
+            lambda caller, new: self._allowed(caller.name, new.webhook) if new.webhook else nullcontext()
+        )
+        server.hooks.background.append(self.run)
+
+    @asynccontextmanager
+    async def _allowed(self, owner: str, url: str) -> AsyncIterator[None]:
+        if refusal := self.refusal(url):
+            raise Problem.invalid(("webhook", refusal))
+        await self.secret_of(owner)
+        yield
+
+    async def secret_of(self, name: str) -> str:
+        """It is made at first need."""
+
+        def make(connection: Connection) -> str:
+            self._server.accounts.find(name)
+            return webhooks.secret_of(connection, name) or webhooks.renew_secret(connection, name)
+
+        return await self._server.sql.read(webhooks.secret_of, name) or await self._server.accounts.change(
+            make
+        )
 
     def refusal(self, url: str) -> str | None:
         hosts = hosts_of(url)
-        if set(hosts) & set(self._server.operations.settings["webhook_hosts"]):
+        if set(hosts) & set(self._server.settings.current["webhook_hosts"]):
             return None
         return (
             f"{hosts[0]} is not among the hosts for webhooks; an admin adds it with "
             f"`fairgrant settings set --allow-webhook {hosts[0]}`"
         )
 
-    def observe(self, batch: Batch) -> None:
+    def _observe(self, batch: Batch) -> None:
         if self._epoch != self._server.loop.epoch or (
-            self._server.operations.settings["webhook_hosts"]
-            and any(job.ending for job in batch.changes.jobs)
+            self._server.settings.current["webhook_hosts"] and any(job.ending for job in batch.changes.jobs)
         ):
             self._epoch = self._server.loop.epoch
             self._wake.set()
@@ -75,7 +96,9 @@ class Webhooks:
             return _LOOK_SECONDS
         busy = Counter(self._sending.values())
         full = [owner for owner, count in busy.items() if count >= AT_ONCE_PER_USER]
-        rows = await self._server.read(webhooks.upcoming, list(self._sending), full, AT_ONCE - busy.total())
+        rows = await self._server.sql.read(
+            webhooks.upcoming, list(self._sending), full, AT_ONCE - busy.total()
+        )
         for row in rows:
             if (pause := row["next_try_at"] - self._server.loop.now()) > 0:
                 return min(float(pause), _LOOK_SECONDS)
@@ -89,22 +112,22 @@ class Webhooks:
     async def _deliver(self, row: RowMapping) -> None:
         server = self._server
         try:
-            secret = await server.read(webhooks.secret_of, row["owner"])
+            secret = await server.sql.read(webhooks.secret_of, row["owner"])
             # A commit shows that this server still schedules.
-            await server.operations.write()
+            await server.loop.write()
             error = self.refusal(row["url"]) if secret else f"{row['owner']} is no longer a user"
             pauses = () if error else PAUSES_SECONDS[row["tries"] :]
             if secret and not error:
                 error = await _post(row, secret)
             next_try_at = server.loop.now() + pauses[0] if error and pauses else None
-            await server.operations.write(
+            await server.loop.write(
                 partial(webhooks.note_try, delivery_id=row["id"], error=error, next_try_at=next_try_at)
             )
         except Problem:
             await asyncio.sleep(1)
         else:
             outcome = "retried" if next_try_at else "failed" if error else "delivered"
-            server.operations.metrics.webhook_tries.labels(outcome).inc()
+            self._metrics.webhook_tries.labels(outcome).inc()
             level = logging.WARNING if outcome == "failed" else logging.INFO
             # Not the path, which is often a secret.
             logs.event(

@@ -3,7 +3,7 @@
 import base64
 import secrets
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import (
     Column,
@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 
 from fairgrant.api.features.operations import DeliveryInfo
-from fairgrant.core.model import Job
+from fairgrant.core.model import Changes, Job
 from fairgrant.store.tables import Id, Json, jobs, metadata
 from fairgrant.store.views import maybe_timestamp, timestamp
 
@@ -56,8 +56,8 @@ webhook_secrets = Table(
 _WANTED = select(jobs.c.name, jobs.c.webhook).where(jobs.c.id == bindparam("id"))
 
 
-def enqueue(connection: Connection, changed: Iterable[Job]) -> None:
-    for job in changed:
+def enqueue(connection: Connection, changes: Changes) -> None:
+    for job in changes.jobs:
         if job.has_webhook and job.ended_at is not None:
             found = connection.execute(_WANTED, {"id": job.id}).one()
             row = {"id": f"msg_{secrets.token_hex(12)}", "job_id": job.id, "owner": job.owner, "tries": 0}

@@ -8,7 +8,9 @@ from fairgrant.api.sync import SyncRequest
 from fairgrant.api.units import to_outer
 from fairgrant.core import queries
 from fairgrant.core.model import Attempt, Cluster, Grant, Shape
-from fairgrant.server.context import Server
+from fairgrant.server.auth.accounts import Accounts
+from fairgrant.server.loop import Loop
+from fairgrant.server.sql import Sql
 from fairgrant.store import environments, jobs, publishing
 from fairgrant.store.tables import ITEMS_PER_CHUNK
 from fairgrant.translate import Definition
@@ -80,34 +82,40 @@ def _run(grant: Grant, attempt: Attempt) -> _Run:
 
 
 async def reply(
-    server: Server, pending: Pending, known: list[str], stale: list[int], hold_seconds: float
+    loop: Loop,
+    sql: Sql,
+    accounts: Accounts,
+    pending: Pending,
+    known: list[str],
+    stale: list[int],
+    hold_seconds: float,
 ) -> SyncReply:
     launches: dict[str, Launch] = {}
     # As it is before any read, during which the owner could be removed.
-    run_as = server.accounts.run_as
+    run_as = accounts.run_as
     for run in pending.runs:
         order = run.order
         # Not in the launch, which an agent keeps: a change of account must reach a stage's next task.
         if run.owner in run_as:
             order["account"] = run_as[run.owner]
         if run.by_driver:
-            definition = await server.read(jobs.command, run.stage_id, order["tasks"][0][0])
+            definition = await sql.read(jobs.command, run.stage_id, order["tasks"][0][0])
         else:
-            definition = await server.recall(jobs.definition, run.stage_id)
+            definition = await sql.cached(jobs.definition, run.stage_id)
             order["skip_existing"] = definition["skip_existing"] and not run.speculative
             if definition["has_items"]:
-                order["items"] = await _items(server, run)
+                order["items"] = await _items(sql, run)
             task, _, number = order["tasks"][0]
             if number > 1 and definition["output"] is not None and not definition["ship"]:
                 place = run.stage_id, task, number, definition["gang"]
-                order["publishers"] = await server.glance(publishing.publishers, *place)
+                order["publishers"] = await sql.lookup(publishing.publishers, *place)
         if order["launch"] not in known:
-            launch = launches[order["launch"]] = _launch(server, run, definition)
-            submitter = await server.recall(environments.submitter_of, run.job)
+            launch = launches[order["launch"]] = _launch(loop, accounts, run, definition)
+            submitter = await sql.cached(environments.submitter_of, run.job)
             if submitter["env"] or submitter["limits"] or submitter["umask"] is not None:
                 launch["submitter"] = submitter
     return {
-        "cluster": server.loop.cluster_id,
+        "cluster": loop.cluster_id,
         "orders": pending.orders,
         "through": pending.through,
         "launches": launches,
@@ -116,16 +124,16 @@ async def reply(
     }
 
 
-async def _items(server: Server, run: _Run) -> list[str]:
+async def _items(sql: Sql, run: _Run) -> list[str]:
     items: list[str] = []
     for start, stop, _ in run.order["tasks"]:
         for number in range(start // ITEMS_PER_CHUNK, (stop - 1) // ITEMS_PER_CHUNK + 1):
-            chunk, base = await server.recall(jobs.item_chunk, run.stage_id, number), number * ITEMS_PER_CHUNK
+            chunk, base = await sql.cached(jobs.item_chunk, run.stage_id, number), number * ITEMS_PER_CHUNK
             items += chunk[max(start - base, 0) : stop - base]
     return items
 
 
-def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
+def _launch(loop: Loop, accounts: Accounts, run: _Run, definition: Definition) -> Launch:
     launch: Launch = {
         "job": run.job,
         "stage": run.stage,
@@ -133,12 +141,12 @@ def _launch(server: Server, run: _Run, definition: Definition) -> Launch:
         "execution": execution_of(definition),
         "env": definition["env"],
         "resources": to_outer(dict(run.shape)),
-        "output_key": f"{server.loop.cluster_id[:8]}-{run.stage_id}",
+        "output_key": f"{loop.cluster_id[:8]}-{run.stage_id}",
     }
     if ship := definition.get("ship"):
         launch["workspace"] = f"{ship}-{launch['output_key']}" if definition.get("after") else ship
     if run.by_driver or definition["gang"]:
-        launch["token"] = server.accounts.task_token(run.job)
+        launch["token"] = accounts.task_token(run.job)
     if script := definition.get("script"):
         launch["script"] = {"text": script["text"], "batch": definition["batch"]}
     if definition.get("gang"):

@@ -53,16 +53,10 @@ def as_command(name: str, message: sync.SyncRequest, now: float) -> commands.Syn
 
 def _offer_of(message: sync.SyncRequest) -> Offer:
     given = message["offer"]
-    return _offer(
-        tuple(given["capacity"].items()),
-        tuple(given["labels"].items()),
-        given["host"],
-        given["version"],
-        given.get("accounts", "shared"),
-        given.get("enforcement", "watchdog"),
-        given.get("account", ""),
-        message["protocol"] < sync.VERSION,
-    )
+    # An agent of protocol 1 leaves these out.
+    rights = given.get("accounts", "shared"), given.get("enforcement", "watchdog"), given.get("account", "")
+    resources = tuple(given["capacity"].items()), tuple(given["labels"].items())
+    return _offer(*resources, given["host"], given["version"], *rights, message["protocol"] < sync.VERSION)
 
 
 # Each sync repeats its node's offer.

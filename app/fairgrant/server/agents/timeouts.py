@@ -15,20 +15,20 @@ _FAILOVER_SECONDS = 10.0
 _SWEEP_SECONDS = 60.0
 
 
-class Silence:
+class Timeouts:
     def __init__(self, loop: Loop, node_timeout: float) -> None:
         self._loop = loop
-        self._node_timeout = node_timeout
+        self.node_timeout = node_timeout
         self._tick = min(node_timeout / 8, 1.0)
         self._served = self._swept = 0.0
         self._epoch = 0
         self._nodes: dict[str, float] = {}
         self._drivers: dict[int, float] = {}
 
-    def heard_node(self, name: str) -> None:
+    def note_node(self, name: str) -> None:
         self._nodes[name] = self._served
 
-    def heard_driver(self, job_id: int) -> None:
+    def note_driver(self, job_id: int) -> None:
         self._drivers[job_id] = self._served
 
     async def run(self) -> None:
@@ -38,7 +38,7 @@ class Silence:
             # A longer sleep means that the server was frozen. The wait in the inbox does not count either.
             self._served += min(time.monotonic() - began, self._tick)
             with suppress(Problem):
-                await self._loop.change(self._check, lambda *_: None)
+                await self._loop.change(self._check)
 
     def _check(self, batch: Batch) -> None:
         cluster = batch.cluster
@@ -48,15 +48,12 @@ class Silence:
             self._swept = self._served
             batch.apply(commands.ForgetDeparted())
         for name, heard in list(self._nodes.items()):
-            if self._served - heard > self._node_timeout:
+            if self._served - heard > self.node_timeout:
                 del self._nodes[name]
                 node = cluster.nodes.by_name.get(name)
                 if node and node.presence == "present":
-                    batch.apply(
-                        commands.LoseNode(
-                            name, f"its agent was silent for {format_duration(self._node_timeout)}"
-                        )
-                    )
+                    cause = f"its agent was silent for {format_duration(self.node_timeout)}"
+                    batch.apply(commands.LoseNode(name, cause))
         for job_id, heard in list(self._drivers.items()):
             job = cluster.jobs.get(job_id)
             if job is None or job.driver is None:

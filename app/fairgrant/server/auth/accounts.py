@@ -5,21 +5,27 @@ import hmac
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection, Row
 
 from fairgrant.api.views import Role, UserInfo
+from fairgrant.core import commands, engine
 from fairgrant.core.model import User
 from fairgrant.server.auth import users
+from fairgrant.server.loop import Loop
+from fairgrant.server.problems import Problem, unavailable
 from fairgrant.store import settings
 from fairgrant.store.database import Database
+from fairgrant.store.errors import OUTAGES
 from fairgrant.store.views import timestamp
 
 Answer = TypeVar("Answer")
 
 _TASK_PREFIX = "fgtask_"
+_FOLLOW_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +37,9 @@ class Caller(User):
 
 
 class Accounts:
-    def __init__(self, database: Database, built_in: dict[Role, str]) -> None:
+    def __init__(self, database: Database, loop: Loop, built_in: dict[Role, str]) -> None:
         self._database = database
+        self._loop = loop
         self._lock = asyncio.Lock()
         self.built_in = built_in
         self.users: dict[str, UserInfo] = {}
@@ -43,6 +50,10 @@ class Accounts:
         self._tokens: dict[str, Row[Any]] = {}
         # Only servers have it, so that an agent holds the tokens of no tasks but its own.
         self._task_key = secrets.token_hex(32)
+        loop.on_load.append(self.load)
+        loop.preparers.append(
+            lambda cluster: engine.apply(cluster, commands.SetAccounts(self.run_as, self.admins))
+        )
 
     def load(self) -> None:
         """Put this server's own tokens in force and reread the rest, as it begins to schedule."""
@@ -56,15 +67,18 @@ class Accounts:
 
         self._task_key = self._write(work)
 
-    async def reread(self) -> None:
-        """For a standby, which is told of no changes, and may commit none."""
+    async def follow(self) -> None:
+        """A standby is told of no changes, but it serves metrics, so it must know the tokens."""
 
         def read() -> None:
-            with self._database.engine.connect() as connection:
+            with suppress(*OUTAGES), self._database.engine.connect() as connection:
                 self.users, self._tokens = users.all_users(connection), users.tokens_by_digest(connection)
 
-        async with self._lock:
-            await asyncio.to_thread(read)
+        while self._loop.is_shared:
+            if self._loop.trouble:
+                async with self._lock:
+                    await asyncio.to_thread(read)
+            await asyncio.sleep(_FOLLOW_SECONDS)
 
     def task_token(self, job_id: int) -> str:
         """Signed and not stored, so that it costs no commit and outlasts a restart."""
@@ -98,9 +112,28 @@ class Accounts:
             return None
         return Caller(user["name"], user["role"] == "admin", tuple(user["groups"]), user["role"], **of_token)
 
+    def find(self, name: str) -> UserInfo:
+        if name not in self.users:
+            raise Problem(404, "no_such_user", f"there is no user {name!r}; `fairgrant users` lists them")
+        return self.users[name]
+
+    def check_own(self, caller: Caller, name: str) -> None:
+        if not caller.admin and caller.name != name:
+            raise Problem(403, "wrong_role", f"only {name} and admins may manage these secrets")
+        self.find(name)
+
     async def change(self, work: Callable[[Connection], Answer]) -> Answer:
-        async with self._lock:
-            return await asyncio.to_thread(self._write, work)
+        before = self.users
+        try:
+            async with self._lock:
+                answer = await asyncio.to_thread(self._write, work)
+        except OUTAGES as error:
+            raise unavailable(self._database.describe(error)) from None
+        if self.users != before:
+            # Waiting jobs get a round at once. The change is stored, so any later round would see it too.
+            with suppress(Problem):
+                await self._loop.write()
+        return answer
 
     def _write(self, work: Callable[[Connection], Answer]) -> Answer:
         with self._database.engine.begin() as connection:

@@ -1,14 +1,33 @@
-"""Recording an admin's change, in the transaction that makes it."""
+"""The record of what admins have changed. Each entry is written in the transaction that makes its change."""
 
 import time
+from typing import cast
 
-from sqlalchemy import Connection, RowMapping
+from sqlalchemy import Column, Connection, Double, Index, RowMapping, Table, Text, func, select
 
 from fairgrant import logs
+from fairgrant.api.features.operations import AuditEntry
+from fairgrant.api.views import Page
 from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.auth.sign_ins import origin
 from fairgrant.server.loop import Batch
-from fairgrant.store.audit import audit
+from fairgrant.store.paging import Window
+from fairgrant.store.tables import Id, Json, metadata
+from fairgrant.store.views import timestamp
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("address", Text),
+    Column("action", Text, nullable=False),
+    Column("subject", Text),
+    Column("detail", Json, nullable=False),
+    Index("audit_by_time", "at"),
+    sqlite_autoincrement=True,
+)
 
 
 class Entry:
@@ -41,3 +60,20 @@ def of_job(caller: Caller, action: str, row: RowMapping) -> list[Entry]:
     return (
         [] if caller.name == row["owner"] else [Entry(caller, f"job.{action}", row["id"], owner=row["owner"])]
     )
+
+
+def list_entries(
+    connection: Connection, window: Window, user: str | None, action: str | None, subject: str | None
+) -> Page[AuditEntry]:
+    query = select(
+        audit.c.actor.label("user"), *audit.c["id", "at", "address", "action", "subject", "detail"]
+    )
+    if user:
+        query = query.where(audit.c.actor == user)
+    if action:
+        kind = func.substr(audit.c.action, 1, len(action) + 1)
+        query = query.where((audit.c.action == action) | (kind == f"{action}."))
+    if subject:
+        query = query.where(audit.c.subject.in_((subject, f"root.{subject}")))
+    rows, cursor = window.read(connection, query, audit.c.id, newest_first=True)
+    return {"items": [cast(AuditEntry, {**row, "at": timestamp(row["at"])}) for row in rows], "next": cursor}

@@ -6,7 +6,8 @@ agent's state folder does: no route shows it, and a live node belongs to one.
 
 import hmac
 
-from fairgrant.core.model import Node
+from fairgrant.core import queries
+from fairgrant.core.model import Cluster, Grant
 from fairgrant.server.auth.accounts import Accounts, Caller
 from fairgrant.server.problems import Problem
 
@@ -20,7 +21,17 @@ def check_token(accounts: Accounts, caller: Caller, name: str) -> None:
         raise Problem(403, "wrong_node", message)
 
 
-def check_identity(node: Node, identity: str) -> None:
+def find_grant(name: str, identity: str, turn: int, cluster: Cluster) -> Grant:
     """To any other agent, the node's turns are as stale as those of a run that has ended."""
-    if not hmac.compare_digest(node.agent.encode(), identity.encode()):
-        raise Problem(410, "stale_turn", "this attempt is not this agent's; drop its log")
+    node = queries.find_node(cluster, name)
+    if hmac.compare_digest(node.agent.encode(), identity.encode()):
+        for grant in node.grants.values():
+            if grant.turn == turn:
+                return grant
+    raise stale_turn()
+
+
+def stale_turn() -> Problem:
+    return Problem(
+        410, "stale_turn", "this attempt has ended, or is another agent's; drop its logs and files"
+    )

@@ -8,15 +8,15 @@ import ipaddress
 import logging
 import math
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
 
 from fairgrant import logs
 from fairgrant.server.auth.accounts import Accounts, Caller
 from fairgrant.server.auth.users import digest
 from fairgrant.server.problems import Problem
+from fairgrant.server.recent import Recent
 
 TRIES_AT_ONCE = 20
 SECONDS_PER_TRY = 3
@@ -37,13 +37,13 @@ class SignIns:
     def __init__(self, accounts: Accounts) -> None:
         self.failures = 0
         self._accounts = accounts
-        self._addresses: OrderedDict[str, _Address] = OrderedDict()
-        self._regulars: OrderedDict[tuple[str | None, str], None] = OrderedDict()
+        self._addresses = Recent[str, _Address](_ADDRESSES)
+        self._admitted = Recent[tuple[str | None, str], None](_ADDRESSES)
 
     def check(self, token: str) -> Caller:
         """Raises 401, or 429 once the request's address has failed too often."""
         caller = self._accounts.by_token(token)
-        if caller and (len(token) >= UNGUESSABLE_CHARACTERS or (origin.get(), token) in self._regulars):
+        if caller and (len(token) >= UNGUESSABLE_CHARACTERS or (origin.get(), token) in self._admitted):
             return caller
         if expired := self._accounts.expired_at(token):
             raise Problem(401, "expired_token", f"the token expired at {expired}; ask an admin for a new one")
@@ -53,8 +53,7 @@ class SignIns:
         is_repeat = caller is None and digest(token) in address.wrong
         wait = address.clear_at - now - (TRIES_AT_ONCE - 1) * SECONDS_PER_TRY
         if caller and wait <= 0:
-            self._regulars[origin.get(), token] = None
-            _trim(self._regulars)
+            self._admitted.put((origin.get(), token), None)
             return caller
         self.failures += 1
         if wait > 0 and not is_repeat:
@@ -65,9 +64,7 @@ class SignIns:
         if not is_repeat:
             address.clear_at = max(address.clear_at, now) + SECONDS_PER_TRY
             address.wrong.append(digest(token))
-            self._addresses[network] = address
-            self._addresses.move_to_end(network)
-            _trim(self._addresses)
+            self._addresses.put(network, address)
             logs.event("sign_in.failed", logging.WARNING, address=origin.get())
         message = "the token is wrong or revoked; check FAIRGRANT_TOKEN or your login, or ask for a new one"
         raise Problem(401, "bad_token", message)
@@ -80,8 +77,3 @@ def _network(address: str) -> str:
     except ValueError:
         return address
     return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
-
-
-def _trim(remembered: OrderedDict[Any, Any]) -> None:
-    if len(remembered) > _ADDRESSES:
-        remembered.popitem(last=False)

@@ -4,8 +4,8 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairgrant.api import limits
-from fairgrant.server.auth.sign_ins import origin
-from fairgrant.server.operations.service import Operations
+from fairgrant.server.auth.sign_ins import SignIns, origin
+from fairgrant.server.hooks import Hooks
 from fairgrant.server.problems import Problem
 
 API = "/api/v1"
@@ -17,9 +17,10 @@ class Interrupted(Exception):
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, operations: Operations) -> None:
+    def __init__(self, app: ASGIApp, sign_ins: SignIns, hooks: Hooks) -> None:
         self._app = app
-        self._operations = operations
+        self._sign_ins = sign_ins
+        self._hooks = hooks
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -28,11 +29,7 @@ class Gate:
             # Only HTTP has its token checked. Closing a WebSocket before accepting it gives 403.
             return await send({"type": "websocket.close", "code": 1008})
         origin.set(scope["client"][0][:100] if scope.get("client") else None)
-        try:
-            self._admit(scope)
-        except Problem as problem:
-            self._operations.metrics.count_request(scope, problem.status)
-            return await problem.response()(scope, receive, send)
+
         received, refused = 0, False
 
         async def counted() -> Message:
@@ -47,10 +44,15 @@ class Gate:
 
         async def unless_refused(message: Message) -> None:
             if message["type"] == "http.response.start":
-                self._operations.metrics.count_request(scope, message["status"])
+                for hook in self._hooks.on_reply:
+                    hook(scope, message["status"])
             if not refused:
                 await send(message)
 
+        try:
+            self._admit(scope)
+        except Problem as problem:
+            return await problem.response()(scope, receive, unless_refused)
         try:
             await self._app(scope, counted, unless_refused)
         except* Interrupted:
@@ -63,7 +65,7 @@ class Gate:
             if scheme.lower() != "bearer" or not token.strip():
                 message = "a token is needed; set FAIRGRANT_TOKEN, or send Authorization: Bearer TOKEN"
                 raise Problem(401, "no_token", message)
-            scope["caller"] = self._operations.sign_ins.check(token.strip())
+            scope["caller"] = self._sign_ins.check(token.strip())
             # Bodies here are JSON whatever they are called, since `curl -d` calls them forms.
             kept = [pair for pair in scope["headers"] if pair[0] != b"content-type"]
             scope["headers"] = [*kept, (b"content-type", b"application/json")]

@@ -1,8 +1,8 @@
 """What routes take besides JSON bodies. Route functions stay plain, so that pages can call them too."""
 
-import asyncio
-from collections.abc import AsyncIterator, Hashable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Header, Path, Query, Request
@@ -12,10 +12,13 @@ from starlette.requests import ClientDisconnect
 from fairgrant.api import limits
 from fairgrant.api.fields import Name, Title
 from fairgrant.api.queues import full_path
+from fairgrant.api.sync import IDENTITY_HEADER
 from fairgrant.api.views import Page
-from fairgrant.server.auth.accounts import Caller
-from fairgrant.server.context import Server
-from fairgrant.server.problems import Problem
+from fairgrant.core.model import Cluster, Grant
+from fairgrant.server.auth import node_access
+from fairgrant.server.auth.accounts import Accounts, Caller
+from fairgrant.server.parts import Use
+from fairgrant.server.problems import Problem, checking
 from fairgrant.store.paging import Window
 
 Item = TypeVar("Item")
@@ -24,22 +27,21 @@ LARGEST_ID = 2**63 - 1
 BYTES = "application/octet-stream"
 
 
-async def _server(request: Request) -> Server:
-    server: Server = request.app.state.server
-    return server
+class Roles:
+    """The dependency that lets in callers of these roles, and refuses query parameters that are unknown."""
 
+    def __init__(self, *roles: str) -> None:
+        self.roles = roles
 
-def caller_of(request: Request, *roles: str) -> Caller:
-    caller: Caller = request.scope["caller"]
-    if roles and caller.role not in roles:
-        needed = {"admin": "an admin's", "user": "a user's", "agent": "an agent's", "task": "a task's"}[
-            roles[0]
-        ]
-        raise Problem(
-            403, "wrong_role", f"this needs {needed} token, and {caller.name} has the role {caller.role}"
-        )
-    _check_query(request)
-    return caller
+    async def __call__(self, request: Request) -> Caller:
+        caller: Caller = request.scope["caller"]
+        if caller.role not in self.roles:
+            needed = f"{'an' if self.roles[0] in ('admin', 'agent') else 'a'} {self.roles[0]}'s"
+            raise Problem(
+                403, "wrong_role", f"this needs {needed} token, and {caller.name} has the role {caller.role}"
+            )
+        _check_query(request)
+        return caller
 
 
 def _check_query(request: Request) -> None:
@@ -57,27 +59,11 @@ def _query_names(dependant: Any) -> list[str]:
     return own + [name for inner in dependant.dependencies for name in _query_names(inner)]
 
 
-async def _anyone(request: Request) -> Caller:
-    return caller_of(request, "user", "admin", "agent")
-
-
-async def _person(request: Request) -> Caller:
-    return caller_of(request, "user", "admin")
-
-
-async def _admin(request: Request) -> Caller:
-    return caller_of(request, "admin")
-
-
-async def _agent(request: Request) -> Caller:
-    return caller_of(request, "agent", "admin")
-
-
 JobId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
 
 
 async def _own_task(request: Request, job_id: JobId) -> Caller:
-    caller = caller_of(request, "task")
+    caller = await Roles("task")(request)
     if caller.job != job_id:
         raise Problem(403, "not_owner", f"this token is good only for job {caller.job}")
     return caller
@@ -92,11 +78,10 @@ async def _window(
     return Window(limit, None if cursor is None else int(cursor))
 
 
-TheServer = Annotated[Server, Depends(_server)]
-Anyone = Annotated[Caller, Depends(_anyone)]
-Person = Annotated[Caller, Depends(_person)]
-Admin = Annotated[Caller, Depends(_admin)]
-Agent = Annotated[Caller, Depends(_agent)]
+Anyone = Annotated[Caller, Depends(Roles("user", "admin", "agent"))]
+Person = Annotated[Caller, Depends(Roles("user", "admin"))]
+Admin = Annotated[Caller, Depends(Roles("admin"))]
+Agent = Annotated[Caller, Depends(Roles("agent", "admin"))]
 OwnTask = Annotated[Caller, Depends(_own_task)]
 Paged = Annotated[Window, Depends(_window)]
 NameCursor = Annotated[Title | None, Query()]
@@ -116,6 +101,25 @@ async def body_of(request: Request) -> bytes:
         raise Problem(400, "cut_off", "the request was cut off; send it again") from None
 
 
+RawBody = Annotated[bytes, Depends(body_of)]
+FindGrant = Callable[[Cluster], Grant]
+
+
+async def _own_turn(
+    accounts: Use[Accounts],
+    caller: Agent,
+    request: Request,
+    name: NameInPath,
+    turn: Annotated[int, Path(ge=1, le=LARGEST_ID)],
+) -> FindGrant:
+    node_access.check_token(accounts, caller, name)
+    return partial(node_access.find_grant, name, request.headers.get(IDENTITY_HEADER, ""), turn)
+
+
+# For `Loop.inspect`: finds the grant of the turn in the path, if that is the calling agent's now.
+OwnTurn = Annotated[FindGrant, Depends(_own_turn)]
+
+
 def page_by_name(named: Sequence[tuple[str, Item]], limit: int, cursor: str | None) -> Page[Item]:
     """A page of something that is kept in memory, in the order of its dotted names."""
     rest = [pair for pair in named if cursor is None or pair[0].split(".") > cursor.split(".")]
@@ -130,13 +134,18 @@ def page_by_place(items: list[Item], window: Window) -> Page[Item]:
     return {"items": items[start:stop], "next": str(stop) if items[stop:] else None}
 
 
-@asynccontextmanager
-async def one_at_a_time(server: Server, key: Hashable) -> AsyncIterator[None]:
-    """Keep a repeat from looking for the first request's result before that has been committed."""
-    while key in server.in_flight:
-        await server.in_flight[key].wait()
-    server.in_flight[key] = asyncio.Event()
-    try:
-        yield
-    finally:
-        server.in_flight.pop(key).set()
+def period(since: datetime | None, until: datetime | None, now: float, usual: float) -> tuple[float, float]:
+    stop = now if until is None else seconds_of(until)
+    start = stop - usual if since is None else seconds_of(since)
+    if start > stop:
+        raise Problem.invalid(("since", "this is later than until; swap them"))
+    return max(min(start, now), 0), max(min(stop, now), 0)
+
+
+def seconds_of(moment: datetime) -> float:
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def named_queue(name: str | None) -> str | None:
+    with checking("queue"):
+        return None if name is None else full_path(name)

@@ -1,25 +1,27 @@
 """The agents' routes: sync, and pushing logs."""
 
 import asyncio
-import errno
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Response
 from pydantic_core import to_json
 
 from fairgrant.api import limits
-from fairgrant.api.sync import IDENTITY_HEADER, LogReceipt, SyncRequest
+from fairgrant.api.sync import LogReceipt, SyncRequest
 from fairgrant.api.views import Stream
-from fairgrant.core import queries
 from fairgrant.core.model import Cluster
 from fairgrant.server.agents import orders, reports
+from fairgrant.server.agents.timeouts import Timeouts
 from fairgrant.server.auth import node_access
-from fairgrant.server.auth.accounts import Caller
-from fairgrant.server.context import Server
-from fairgrant.server.http.parameters import LARGEST_ID, Agent, NameInPath, body_of, caller_of
-from fairgrant.server.loop import Batch
-from fairgrant.server.problems import Problem
+from fairgrant.server.auth.accounts import Accounts
+from fairgrant.server.hooks import Hooks
+from fairgrant.server.http.parameters import LARGEST_ID, Agent, NameInPath, OwnTurn, RawBody
+from fairgrant.server.log_files import LogFiles
+from fairgrant.server.loop import Batch, Loop
+from fairgrant.server.parts import Use
+from fairgrant.server.problems import Problem, disk_full
 from fairgrant.server.signals import after
+from fairgrant.server.sql import Sql
 
 router = APIRouter(prefix="/nodes", include_in_schema=False)
 
@@ -29,37 +31,44 @@ _BRIEF_HOLD_SECONDS = 0.25
 
 
 @router.post("/{name}/sync")
-async def sync_node(request: Request, name: NameInPath) -> Response:
-    caller = caller_of(request, "agent", "admin")
-    reply = await answer_sync(request.app.state.server, caller, name, await body_of(request))
-    return Response(reply, media_type="application/json")
-
-
-async def answer_sync(server: Server, caller: Caller, name: str, body: bytes) -> bytes:
-    node_access.check_token(server.accounts, caller, name)
-    message = reports.parse(body, server.loop.cluster_id)
-    hold_seconds = min(server.node_timeout / 3, LONGEST_HOLD_SECONDS)
-    with server.signals.listen("orders", name) as listener:
-        pending, stale, trusted = await _hear(server, name, message)
-        releases = await server.gangs.releases(name, message)
+async def sync_node(
+    loop: Use[Loop],
+    sql: Use[Sql],
+    hooks: Use[Hooks],
+    accounts: Use[Accounts],
+    timeouts: Use[Timeouts],
+    caller: Agent,
+    name: NameInPath,
+    body: RawBody,
+) -> Response:
+    node_access.check_token(accounts, caller, name)
+    message = reports.parse(body, loop.cluster_id)
+    hold_seconds = min(timeouts.node_timeout / 3, LONGEST_HOLD_SECONDS)
+    with loop.signals.listen("orders", name) as listener:
+        pending, stale, trusted = await _apply_sync(loop, timeouts, name, message)
+        extras = await _extras(hooks, name, message)
         if message["hold"] and (trusted or message["applied"] >= pending.through):
             until = after(hold_seconds if trusted and not stale else _BRIEF_HOLD_SECONDS)
-            while not (pending.orders or releases) and await listener.wait(until):
-                releases = await server.gangs.releases(name, message)
-                pending = await server.loop.inspect(lambda cluster: orders.collect(cluster, name, message))
-    reply = await orders.reply(server, pending, message["launches"], stale, hold_seconds)
-    if releases:
-        reply["releases"] = releases
-    return to_json(reply)
+            while not (pending.orders or extras) and await listener.wait(until):
+                extras = await _extras(hooks, name, message)
+                pending = await loop.inspect(lambda cluster: orders.collect(cluster, name, message))
+    reply = await orders.reply(loop, sql, accounts, pending, message["launches"], stale, hold_seconds)
+    return Response(to_json({**reply, **extras}), media_type="application/json")
 
 
-async def _hear(server: Server, name: str, message: SyncRequest) -> tuple[orders.Pending, list[int], bool]:
-    now = server.loop.now()
+async def _extras(hooks: Hooks, name: str, message: SyncRequest) -> dict[str, Any]:
+    return {key: value for hook in hooks.on_sync for key, value in (await hook(name, message)).items()}
+
+
+async def _apply_sync(
+    loop: Loop, timeouts: Timeouts, name: str, message: SyncRequest
+) -> tuple[orders.Pending, list[int], bool]:
+    now = loop.now()
     command = reports.as_command(name, message, now)
 
     def apply(batch: Batch) -> list[int]:
         stale = batch.apply(command)
-        server.silence.heard_node(name)
+        timeouts.note_node(name)
         return stale
 
     def finish(batch: Batch, stale: list[int]) -> tuple[orders.Pending, list[int], bool]:
@@ -69,41 +78,37 @@ async def _hear(server: Server, name: str, message: SyncRequest) -> tuple[orders
             batch.changes.ordered.pop(name, None)
         return orders.collect(batch.cluster, name, message), stale, bool(node and node.presence == "present")
 
-    return await server.loop.change(apply, finish, results=sum(len(turn.outcomes) for turn in command.turns))
+    return await loop.change_and_read(
+        apply, finish, results=sum(len(turn.outcomes) for turn in command.turns)
+    )
 
 
 @router.put("/{name}/logs/{turn}/{task}/{stream}")
 async def push_log(
-    request: Request,
-    caller: Agent,
-    name: NameInPath,
-    turn: Annotated[int, Path(ge=1, le=LARGEST_ID)],
+    loop: Use[Loop],
+    hooks: Use[Hooks],
+    log_files: Use[LogFiles],
+    find: OwnTurn,
     task: Annotated[int, Path(ge=0, le=LARGEST_ID)],
     stream: Stream,
+    data: RawBody,
     offset: Annotated[int, Query(ge=0)] = 0,
 ) -> LogReceipt:
-    server: Server = request.app.state.server
-    node_access.check_token(server.accounts, caller, name)
-    data = await body_of(request)
     if offset + len(data) > limits.LOG_BYTES:
         raise Problem(413, "too_large", "this log is past the limit; the agent should have cut it")
 
-    def job_of_turn(cluster: Cluster) -> int:
-        node = queries.find_node(cluster, name)
-        node_access.check_identity(node, request.headers.get(IDENTITY_HEADER, ""))
-        for grant in node.grants.values():
-            if grant.turn == turn and (
-                (grant.attempt and grant.attempt.task == task) or task in grant.backlog
-            ):
-                return grant.stage.job.id
-        raise Problem(410, "stale_turn", "this attempt is no longer the node's; drop its log")
+    def admit(cluster: Cluster) -> tuple[int, int]:
+        grant = find(cluster)
+        if not ((grant.attempt and grant.attempt.task == task) or task in grant.backlog):
+            raise node_access.stale_turn()
+        for hook in hooks.admit_log:
+            hook(grant, task, stream, offset + len(data))
+        return grant.stage.job.id, grant.turn
 
-    job_id = await server.loop.inspect(job_of_turn)
+    job_id, turn = await loop.inspect(admit)
     try:
-        size = await asyncio.to_thread(server.logs.append, turn, task, stream, offset, data)
+        size = await asyncio.to_thread(log_files.append, turn, task, stream, offset, data)
     except OSError as error:
-        remedy = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "check it"
-        message = f"the server cannot store logs in its data folder ({error.strerror}); {remedy}"
-        raise Problem(507, "disk_full", message) from None
-    server.signals.send("job", job_id)
+        raise disk_full(error, "store logs") from None
+    loop.signals.send("job", job_id)
     return {"size": size}

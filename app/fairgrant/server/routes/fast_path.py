@@ -5,109 +5,110 @@ answered here, by the same functions. All others go on to FastAPI, which says wh
 """
 
 import asyncio
+import inspect
 import re
-from collections.abc import Awaitable, Callable
-from types import SimpleNamespace
+from collections.abc import Callable
+from typing import Any
 
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairgrant.api import limits
 from fairgrant.api.fields import Name, Title
 from fairgrant.api.jobs import JobSpec
-from fairgrant.api.views import JobInfo
-from fairgrant.server.context import Server
 from fairgrant.server.http.gate import API
+from fairgrant.server.parts import Parts
 from fairgrant.server.problems import Problem
-from fairgrant.server.routes.agents import answer_sync
-from fairgrant.server.routes.jobs import get_job
-from fairgrant.server.routes.submit import submit_job
+from fairgrant.server.routes import agents, jobs, submit
 
-_JOB, _NAME, _KEY = TypeAdapter(JobInfo), TypeAdapter(Name), TypeAdapter(Title)
-_PEOPLE, _AGENTS = ("user", "admin"), ("agent", "admin")
-
-# It raises ValueError, or gives the call that makes the reply's body.
-_Prepare = Callable[[Server, Scope, str, bytes], Awaitable[bytes]]
+_NAME, _KEY = TypeAdapter(Name), TypeAdapter(Title)
+# From the scope, what the path's one parameter matched, and the body, to the route's arguments by name.
+# It raises ValueError for a request that is not well formed.
+_Read = Callable[[Scope, str, bytes], dict[str, Any]]
 
 
-def _sync(server: Server, scope: Scope, name: str, body: bytes) -> Awaitable[bytes]:
-    return answer_sync(server, scope["caller"], _NAME.validate_python(name), body)
+def _read_sync(scope: Scope, name: str, body: bytes) -> dict[str, Any]:
+    return {"name": _NAME.validate_python(name), "body": body}
 
 
-def _submit(server: Server, scope: Scope, _: str, body: bytes) -> Awaitable[bytes]:
+def _read_submit(scope: Scope, _: str, body: bytes) -> dict[str, Any]:
     spec, key = JobSpec.model_validate(from_json(body)), Headers(scope=scope).get("idempotency-key")
-    return _dumped(
-        submit_job(server, scope["caller"], spec, None if key is None else _KEY.validate_python(key))
-    )
+    return {"spec": spec, "idempotency_key": None if key is None else _KEY.validate_python(key)}
 
 
-def _get(server: Server, scope: Scope, job_id: str, _: bytes) -> Awaitable[bytes]:
+def _read_wait(scope: Scope, job_id: str, _: bytes) -> dict[str, Any]:
     wait = float(scope["query_string"].removeprefix(b"wait=") or 0)
     if wait > limits.WAIT_SECONDS:
         raise ValueError(wait)
-    return _dumped(get_job(server, scope["caller"], int(job_id), wait))
+    return {"job_id": int(job_id), "wait": wait}
 
 
-async def _dumped(job: Awaitable[JobInfo]) -> bytes:
-    return _JOB.dump_json(await job)
+class _Shortcut:
+    """Its method, path, parts, roles, status and reply are the route's. A test holds `read` to the rest."""
+
+    def __init__(
+        self, router: APIRouter, call: Callable[..., Any], read: _Read, subject: str, query: str
+    ) -> None:
+        (route,) = (it for it in router.routes if isinstance(it, APIRoute) and it.endpoint is call)
+        method = "|".join(route.methods or ())
+        path = re.sub(r"\{\w+\}", f"({subject})", route.path) if subject else f"{route.path}()"
+        self.route, self.read = route, read
+        self.pattern = re.compile(rf"(?:{method}) {API}{path}\?{query}")
+        self.roles = inspect.signature(call).parameters["caller"].annotation.__metadata__[0].dependency.roles
+        self._reply = route.response_model and TypeAdapter(route.response_model)
+
+    def response(self, answer: Any) -> Response:
+        if isinstance(answer, Response):
+            return answer
+        return Response(
+            self._reply.dump_json(answer), self.route.status_code or 200, None, "application/json"
+        )
 
 
-# By method, path and query: the roles, the status, the route's name in metrics, and what answers.
-_ROUTES: list[tuple[re.Pattern[str], tuple[str, ...], int, str, _Prepare]] = [
-    (re.compile(rf"POST {API}/nodes/([^/?]+)/sync\?"), _AGENTS, 200, "sync_node", _sync),
-    (re.compile(rf"POST {API}/jobs()\?"), _PEOPLE, 201, "submit_job", _submit),
-    (re.compile(rf"GET {API}/jobs/([0-9]{{1,18}})\?(?:wait=[0-9.]+)?"), _PEOPLE, 200, "get_job", _get),
+SHORTCUTS = [
+    _Shortcut(agents.router, agents.sync_node, _read_sync, "[^/?]+", ""),
+    _Shortcut(submit.router, submit.submit_job, _read_submit, "", ""),
+    _Shortcut(jobs.router, jobs.get_job, _read_wait, "[0-9]{1,18}", "(?:wait=[0-9.]+)?"),
 ]
 
 
-class Express:
-    def __init__(self, app: ASGIApp, server: Server) -> None:
+class FastPath:
+    def __init__(self, app: ASGIApp, parts: Parts) -> None:
         self._app = app
-        self._server = server
+        self._calls = {each: parts.bind(each.route.endpoint) for each in SHORTCUTS}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if "caller" in scope:
-            path, query = (
-                scope["path"].removeprefix(scope["root_path"]),
-                scope["query_string"].decode("latin-1"),
-            )
-            for pattern, roles, status, name, prepare in _ROUTES:
-                if (found := pattern.fullmatch(f"{scope['method']} {path}?{query}")) and scope[
-                    "caller"
-                ].role in roles:
-                    scope["route"] = SimpleNamespace(name=name)
-                    return await self._answer(scope, receive, send, prepare, found[1], status)
+            path = scope["path"].removeprefix(scope["root_path"])
+            line = f"{scope['method']} {path}?{scope['query_string'].decode('latin-1')}"
+            for each in SHORTCUTS:
+                if (found := each.pattern.fullmatch(line)) and scope["caller"].role in each.roles:
+                    scope["route"] = each.route
+                    return await self._answer(scope, receive, send, each, found[1])
         return await self._app(scope, receive, send)
 
-    async def _answer(
-        self, scope: Scope, receive: Receive, send: Send, prepare: _Prepare, subject: str, status: int
-    ) -> None:
+    async def _answer(self, scope: Scope, receive: Receive, send: Send, way: _Shortcut, subject: str) -> None:
         try:
             body = await Request(scope, receive).body() if scope["method"] == "POST" else b""
-        except ClientDisconnect:
-            return
-        try:
-            arguments = self._server, scope, subject, body
             # A million items take a second to validate.
-            call = (
-                await asyncio.to_thread(prepare, *arguments)
-                if len(body) > limits.MIB // 4
-                else prepare(*arguments)
-            )
+            if len(body) > limits.MIB // 4:
+                arguments = await asyncio.to_thread(way.read, scope, subject, body)
+            else:
+                arguments = way.read(scope, subject, body)
+        except ClientDisconnect:
+            return None
         except ValueError:
-            await self._app(scope, _replayed(body), send)
-            return
+            return await self._app(scope, _replayed(body), send)
         try:
-            reply = await call
+            response = way.response(await self._calls[way](scope["caller"], **arguments))
         except Problem as problem:
-            await problem.response()(scope, receive, send)
-            return
-        headers = [(b"content-length", b"%d" % len(reply)), (b"content-type", b"application/json")]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": reply})
+            response = problem.response()
+        return await response(scope, receive, send)
 
 
 def _replayed(body: bytes) -> Receive:

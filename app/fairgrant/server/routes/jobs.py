@@ -16,28 +16,30 @@ from fairgrant.api.views import (
     JobInfo,
     JobState,
     Page,
+    WaitReason,
     Why,
 )
 from fairgrant.core import commands, queries, restore
 from fairgrant.core.model import Cluster
-from fairgrant.server import waiting
+from fairgrant.server import wording
 from fairgrant.server.auth import audit
-from fairgrant.server.auth.accounts import Caller
-from fairgrant.server.context import Server
+from fairgrant.server.auth.accounts import Accounts, Caller
+from fairgrant.server.hooks import Hooks
 from fairgrant.server.http.parameters import (
     LARGEST_ID,
     JobId,
     NameFilter,
     Paged,
     Person,
-    TheServer,
     Wait,
+    named_queue,
     page_by_place,
 )
-from fairgrant.server.loop import Batch
+from fairgrant.server.loop import Batch, Loop
+from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem
-from fairgrant.server.routes.submit import named_queue
 from fairgrant.server.signals import after
+from fairgrant.server.sql import Sql
 from fairgrant.store import attempts, jobs, load
 from fairgrant.store.views import timestamp
 
@@ -63,7 +65,7 @@ def readable(connection: Connection, job_id: int, caller: Caller) -> RowMapping:
 
 @router.get("")
 async def list_jobs(
-    server: TheServer,
+    sql: Use[Sql],
     caller: Person,
     window: Paged,
     state: Annotated[list[JobState] | None, Query(max_length=20)] = None,
@@ -74,35 +76,35 @@ async def list_jobs(
 ) -> Page[JobInfo]:
     """Jobs, newest first."""
     conditions = jobs.matching(state or (), named_queue(queue), owner, search, id or ())
-    return await server.read(jobs.list_jobs, caller, window, conditions)
+    return await sql.read(jobs.list_jobs, caller, window, conditions)
 
 
 @router.get("/{job_id}")
-async def get_job(server: TheServer, caller: Person, job_id: JobId, wait: Wait = 0) -> JobInfo:
+async def get_job(loop: Use[Loop], sql: Use[Sql], caller: Person, job_id: JobId, wait: Wait = 0) -> JobInfo:
     """A job. With `wait`, the reply is held until the job has ended or the time is up."""
     if wait:
         until = after(wait)
-        with server.signals.listen("ended", job_id) as listener:
-            while await server.loop.inspect(lambda cluster: job_id in cluster.jobs):
+        with loop.signals.listen("ended", job_id) as listener:
+            while await loop.inspect(lambda cluster: job_id in cluster.jobs):
                 if not await listener.wait(until):
                     break
-    return await server.glance(
+    return await sql.lookup(
         lambda connection: jobs.describe(connection, [existing(connection, job_id)], caller)[0]
     )
 
 
 @router.get("/{job_id}/spec")
-async def get_spec(server: TheServer, caller: Person, job_id: JobId) -> dict[str, Any]:
+async def get_spec(sql: Use[Sql], caller: Person, job_id: JobId) -> dict[str, Any]:
     """The job as a body for `POST /jobs`, items included."""
-    row = await server.read(readable, job_id, caller)
+    row = await sql.read(readable, job_id, caller)
     if row["driver"]:
         raise Problem(409, "driver_job", f"job {job_id} belongs to a driver, so it has no fixed tasks")
-    return await server.read(jobs.specification, row)
+    return await sql.read(jobs.specification, row)
 
 
 @router.get("/{job_id}/attempts")
 async def list_attempts(
-    server: TheServer,
+    sql: Use[Sql],
     caller: Person,
     job_id: JobId,
     window: Paged,
@@ -112,27 +114,38 @@ async def list_attempts(
     node: NameFilter = None,
 ) -> Page[AttemptInfo]:
     """A job's attempts, oldest first."""
-    await server.read(existing, job_id)
-    return await server.read(attempts.list_attempts, job_id, window, stage, task, state, node)
+    await sql.read(existing, job_id)
+    return await sql.read(attempts.list_attempts, job_id, window, stage, task, state, node)
 
 
 @router.get("/{job_id}/failures")
-async def list_failures(
-    server: TheServer, caller: Person, job_id: JobId, window: Paged
-) -> Page[FailureGroup]:
+async def list_failures(sql: Use[Sql], caller: Person, job_id: JobId, window: Paged) -> Page[FailureGroup]:
     """Unsuccessful tasks by cause, the largest group first."""
-    await server.read(existing, job_id)
-    return page_by_place(await server.read(attempts.failures, job_id), window)
+    await sql.read(existing, job_id)
+    return page_by_place(await sql.read(attempts.failures, job_id), window)
 
 
 @router.get("/{job_id}/why")
-async def get_why(server: TheServer, caller: Person, job_id: JobId) -> Why:
+async def get_why(loop: Use[Loop], sql: Use[Sql], hooks: Use[Hooks], caller: Person, job_id: JobId) -> Why:
     """Why a job's tasks wait, and when it should start and end, where that can be known."""
-    reasons = await server.loop.inspect(lambda cluster: waiting.reasons(cluster, server, job_id))
-    if not reasons:
-        await server.read(existing, job_id)
-    start, end = await server.estimates.of(job_id)
-    return {"reasons": reasons, "estimated_start": _estimate(start), "estimated_end": _estimate(end)}
+    found = await loop.inspect(lambda cluster: reasons(cluster, hooks, job_id))
+    if not found:
+        await sql.read(existing, job_id)
+    start, end = await hooks.estimate(job_id) if hooks.estimate else (None, None)
+    return {"reasons": found, "estimated_start": _estimate(start), "estimated_end": _estimate(end)}
+
+
+def reasons(
+    cluster: Cluster, hooks: Hooks, job_id: int, fair: queries.Shares | None = None
+) -> list[WaitReason]:
+    """The core's reasons in words, with what features add. Empty for a job that is not live."""
+    job = cluster.jobs.get(job_id)
+    if job is None:
+        return []
+    worded = [(stage, wording.word(reason, job_id)) for stage, reason in queries.explain(cluster, job, fair)]
+    for explain in hooks.explain:
+        worded = explain(cluster, job, worded)
+    return [{"code": code, "message": message, "stage": stage} for stage, (code, message) in worded]
 
 
 def _estimate(times: tuple[float, float] | None) -> Estimate | None:
@@ -140,36 +153,44 @@ def _estimate(times: tuple[float, float] | None) -> Estimate | None:
 
 
 @router.post("/{job_id}/cancel")
-async def cancel_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
+async def cancel_job(
+    loop: Use[Loop], sql: Use[Sql], hooks: Use[Hooks], caller: Person, job_id: JobId
+) -> JobInfo:
     """Stop a job. It is `cancelling` until its processes are gone. Cancelling an ended job does nothing."""
-    return await _control(server, caller, job_id, "cancel", commands.Cancel(job_id))
+    return await _control(loop, sql, hooks, caller, job_id, "cancel", commands.Cancel(job_id))
 
 
 @router.post("/{job_id}/hold")
-async def hold_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
+async def hold_job(
+    loop: Use[Loop], sql: Use[Sql], hooks: Use[Hooks], caller: Person, job_id: JobId
+) -> JobInfo:
     """Start no more of a job's tasks. Those that run are left alone."""
-    info = await _control(server, caller, job_id, "hold", commands.Hold(job_id))
+    info = await _control(loop, sql, hooks, caller, job_id, "hold", commands.Hold(job_id))
     if info["ended_at"]:
         raise Problem(409, "job_ended", f"job {job_id} has already ended, so there is nothing to hold")
     return info
 
 
 @router.post("/{job_id}/release")
-async def release_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
+async def release_job(
+    loop: Use[Loop], sql: Use[Sql], hooks: Use[Hooks], caller: Person, job_id: JobId
+) -> JobInfo:
     """Lift a hold."""
-    return await _control(server, caller, job_id, "release", commands.Hold(job_id, held=False))
+    return await _control(loop, sql, hooks, caller, job_id, "release", commands.Hold(job_id, held=False))
 
 
 @router.post("/{job_id}/retry")
-async def retry_job(server: TheServer, caller: Person, job_id: JobId) -> JobInfo:
+async def retry_job(
+    loop: Use[Loop], sql: Use[Sql], hooks: Use[Hooks], accounts: Use[Accounts], caller: Person, job_id: JobId
+) -> JobInfo:
     """Reopen a job for its failed and cancelled tasks."""
-    await reopen(server, caller, await server.read(existing, job_id))
-    return await get_job(server, caller, job_id)
+    await reopen(loop, hooks, accounts, caller, await sql.read(existing, job_id))
+    return await get_job(loop, sql, caller, job_id)
 
 
-async def reopen(server: Server, caller: Caller, row: RowMapping) -> None:
+async def reopen(loop: Loop, hooks: Hooks, accounts: Accounts, caller: Caller, row: RowMapping) -> None:
     job_id = row["id"]
-    owner = server.accounts.by_name(row["owner"]) or Caller(row["owner"])
+    owner = accounts.by_name(row["owner"]) or Caller(row["owner"])
     entries = audit.of_job(caller, "retry", row)
 
     def apply(batch: Batch) -> None:
@@ -178,7 +199,7 @@ async def reopen(server: Server, caller: Caller, row: RowMapping) -> None:
         job = cluster.jobs.get(job_id)
         if stored is None:
             raise Problem(404, "no_such_job", f"job {job_id} has just been pruned; submit it anew")
-        server.operations.quotas.check_room(row["owner"])
+        hooks.check_work(row["owner"])
         if row["driver"]:
             raise Problem(409, "driver_job", f"job {job_id} belongs to a driver; run the driver again")
         if job and job.cancelling:
@@ -195,7 +216,7 @@ async def reopen(server: Server, caller: Caller, row: RowMapping) -> None:
         batch.apply(commands.Retry(job_id, stored.records))
         batch.additions.writes += entries
 
-    await server.loop.change(apply, lambda *_: None, lambda connection: load.stored_job(connection, job_id))
+    await loop.change_and_read(apply, lambda *_: None, lambda connection: load.stored_job(connection, job_id))
 
 
 def _check_unchanged(stored: load.StoredJob) -> None:
@@ -211,14 +232,20 @@ def _check_unchanged(stored: load.StoredJob) -> None:
 
 
 async def _control(
-    server: Server, caller: Caller, job_id: int, action: str, command: commands.Command[None]
+    loop: Loop,
+    sql: Sql,
+    hooks: Hooks,
+    caller: Caller,
+    job_id: int,
+    action: str,
+    command: commands.Command[None],
 ) -> JobInfo:
-    await change(server, caller, await server.read(existing, job_id), action, command)
-    return await get_job(server, caller, job_id)
+    await change(loop, hooks, caller, await sql.read(existing, job_id), action, command)
+    return await get_job(loop, sql, caller, job_id)
 
 
 async def change(
-    server: Server, caller: Caller, row: RowMapping, action: str, command: commands.Command[None]
+    loop: Loop, hooks: Hooks, caller: Caller, row: RowMapping, action: str, command: commands.Command[None]
 ) -> None:
     entries = audit.of_job(caller, action, row)
 
@@ -226,11 +253,11 @@ async def change(
         _check_control(batch.cluster, caller, row)
         if job := batch.cluster.jobs.get(row["id"]):
             if action == "release":
-                server.operations.quotas.check_room(job.owner)
+                hooks.check_work(job.owner)
             batch.apply(command)
             batch.additions.writes += entries
 
-    await server.loop.change(apply, lambda *_: None)
+    await loop.change(apply)
 
 
 def may_control(cluster: Cluster, caller: Caller, owner: str, queue: str) -> bool:

@@ -12,12 +12,15 @@ from sqlalchemy import Connection, RowMapping
 from fairgrant.api import limits
 from fairgrant.api.views import Stream
 from fairgrant.server.auth.accounts import Caller
-from fairgrant.server.context import Server
 from fairgrant.server.http.gate import Interrupted
-from fairgrant.server.http.parameters import BYTES, JobId, NameFilter, Person, TheServer
+from fairgrant.server.http.parameters import BYTES, JobId, NameFilter, Person
+from fairgrant.server.log_files import LogFiles
+from fairgrant.server.loop import Loop
+from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.routes.jobs import readable
-from fairgrant.server.signals import after
+from fairgrant.server.signals import Signals, after
+from fairgrant.server.sql import Sql
 from fairgrant.store import attempts, jobs
 
 router = APIRouter(tags=["jobs"])
@@ -31,7 +34,7 @@ Position = Annotated[int, Query(ge=0, le=2**40)]
 
 @dataclass(frozen=True, slots=True)
 class _Log:
-    server: Server
+    files: LogFiles
     job_id: int
     row: RowMapping
     stream: Stream
@@ -39,20 +42,18 @@ class _Log:
     @property
     def size(self) -> int:
         known: int | None = self.row[f"{self.stream}_bytes"]
-        return (
-            self.server.logs.size(self.row["turn"], self.row["task"], self.stream) if known is None else known
-        )
+        return self.files.size(self.row["turn"], self.row["task"], self.stream) if known is None else known
 
-    def check_whole(self) -> None:
+    def missing(self) -> str | None:
         if self.row[self.stream] is not None or not (size := self.size):
-            return
-        if (left := self.server.logs.size(self.row["turn"], self.row["task"], self.stream)) < size:
-            message = (
-                f"the {self.stream} of task {self.row['task']} of job {self.job_id} had {size:,} bytes, and "
-                f"its file on the server {f'has only {left:,}' if left else 'is gone'}; ask an admin to "
-                "put it back from a backup"
-            )
-            raise Problem(410, "log_missing", message)
+            return None
+        if (left := self.files.size(self.row["turn"], self.row["task"], self.stream)) >= size:
+            return None
+        return (
+            f"the {self.stream} of task {self.row['task']} of job {self.job_id} had {size:,} bytes, and "
+            f"its file on the server {f'has only {left:,}' if left else 'is gone'}; ask an admin to "
+            "put it back from a backup"
+        )
 
     async def pieces(self, start: int, stop: int) -> AsyncIterator[bytes]:
         if (inline := self.row[self.stream]) is not None:
@@ -60,23 +61,21 @@ class _Log:
             return
         while start < stop:
             place = (self.row["turn"], self.row["task"], self.stream)
-            piece = await asyncio.to_thread(
-                self.server.logs.read, *place, start, min(stop - start, _PIECE_BYTES)
-            )
+            piece = await asyncio.to_thread(self.files.read, *place, start, min(stop - start, _PIECE_BYTES))
             if not piece:
                 raise Interrupted
             start += len(piece)
             yield piece
 
-    async def follow(self, start: int) -> AsyncIterator[bytes]:
+    async def follow(self, sql: Sql, signals: Signals, start: int) -> AsyncIterator[bytes]:
         key = (self.row["stage_id"], self.row["task"], self.row["number"])
-        with self.server.signals.listen("job", self.job_id) as listener:
-            while not self.server.signals.closing:
+        with signals.listen("job", self.job_id) as listener:
+            while not signals.closing:
                 try:
-                    row = await self.server.read(attempts.for_log, *key)
+                    row = await sql.read(attempts.for_log, *key)
                 except Problem:
                     break
-                log = _Log(self.server, self.job_id, row or self.row, self.stream)
+                log = _Log(self.files, self.job_id, row or self.row, self.stream)
                 async for piece in log.pieces(start, log.size):
                     start += len(piece)
                     yield piece
@@ -89,9 +88,11 @@ class _Log:
 
 @router.get("/jobs/{job_id}/logs", response_class=Response, responses={200: {"content": {BYTES: {}}}})
 async def get_log(
-    request: Request,
-    server: TheServer,
+    loop: Use[Loop],
+    sql: Use[Sql],
+    log_files: Use[LogFiles],
     caller: Person,
+    request: Request,
     job_id: JobId,
     task: Annotated[int, Query(ge=0, le=limits.TASKS_PER_JOB * 100)] = 0,
     stream: Stream = "stdout",
@@ -105,12 +106,12 @@ async def get_log(
 ) -> Response:
     """The exact bytes of the winning or latest attempt."""
     headers = {"X-Content-Type-Options": "nosniff"}
-    with server.signals.listen("job", job_id) as listener:
+    with loop.signals.listen("job", job_id) as listener:
         while True:
-            row, may_start = await server.read(_find, caller, job_id, stage, task, attempt)
+            row, may_start = await sql.read(_find, caller, job_id, stage, task, attempt)
             if row is not None or not (follow and may_start) or await request.is_disconnected():
                 break
-            if server.signals.closing:
+            if loop.signals.closing:
                 raise unavailable("the server is shutting down")
             await listener.wait(after(5))
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -118,13 +119,18 @@ async def get_log(
         if attempt is not None:
             raise Problem(404, "no_such_attempt", f"task {task} of job {job_id} has had no attempt {attempt}")
         return Response(b"", headers=headers, media_type=BYTES)
-    log = _Log(server, job_id, row, stream)
-    log.check_whole()
+    log = _Log(log_files, job_id, row, stream)
+    if log.missing():
+        # Pruning changes the row before it deletes the file, and may have done both since the row was read.
+        again, _ = await sql.read(_find, caller, job_id, stage, task, row["number"])
+        log = _Log(log_files, job_id, again or row, stream)
+        if message := log.missing():
+            raise Problem(410, "log_missing", message)
     size = log.size
     start = offset if tail_bytes is None else max(offset, size - tail_bytes)
     headers |= {"Fairgrant-Attempt": str(row["number"]), "Fairgrant-Offset": str(start)}
     if follow and row["ended_at"] is None:
-        return StreamingResponse(log.follow(start), headers=headers, media_type=BYTES)
+        return StreamingResponse(log.follow(sql, loop.signals, start), headers=headers, media_type=BYTES)
     if size - start > _PIECE_BYTES:
         return StreamingResponse(log.pieces(start, size), headers=headers, media_type=BYTES)
     whole = b"".join([piece async for piece in log.pieces(start, size)])

@@ -7,29 +7,24 @@ from fairgrant.core import commands, queries
 from fairgrant.core.model import Cluster, Node
 from fairgrant.server import cluster_views
 from fairgrant.server.auth import audit
-from fairgrant.server.context import Server
 from fairgrant.server.http.parameters import (
     Admin,
     Limit,
     NameCursor,
     NameInPath,
     Person,
-    TheServer,
     WithEnded,
     page_by_name,
 )
-from fairgrant.server.loop import Batch
+from fairgrant.server.loop import Batch, Loop
+from fairgrant.server.parts import Use
 
 router = APIRouter(prefix="/nodes", tags=["nodes"])
 
 
 @router.get("")
 async def list_nodes(
-    server: TheServer,
-    caller: Person,
-    offline: WithEnded = False,
-    limit: Limit = 100,
-    cursor: NameCursor = None,
+    loop: Use[Loop], caller: Person, offline: WithEnded = False, limit: Limit = 100, cursor: NameCursor = None
 ) -> Page[NodeInfo]:
     """Nodes by name. Those whose agents have left are listed only with `all`."""
 
@@ -38,38 +33,38 @@ async def list_nodes(
         page = page_by_name(named, limit, cursor)
         return {"items": [cluster_views.node(node) for node in page["items"]], "next": page["next"]}
 
-    return await server.loop.inspect(look)
+    return await loop.inspect(look)
 
 
 @router.get("/{name}")
-async def get_node(server: TheServer, caller: Person, name: NameInPath) -> NodeInfo:
+async def get_node(loop: Use[Loop], caller: Person, name: NameInPath) -> NodeInfo:
     """One node."""
-    return await server.loop.inspect(lambda cluster: cluster_views.node(queries.find_node(cluster, name)))
+    return await loop.inspect(lambda cluster: cluster_views.node(queries.find_node(cluster, name)))
 
 
 @router.post("/{name}/drain")
-async def drain_node(server: TheServer, caller: Admin, name: NameInPath) -> NodeInfo:
+async def drain_node(loop: Use[Loop], caller: Admin, name: NameInPath) -> NodeInfo:
     """Give a node no new work. What runs there is left to finish."""
-    return await _act(server, name, commands.Drain(name), audit.Entry(caller, "node.drain", name))
+    return await _act(loop, name, commands.Drain(name), audit.Entry(caller, "node.drain", name))
 
 
 @router.post("/{name}/resume")
-async def resume_node(server: TheServer, caller: Admin, name: NameInPath) -> NodeInfo:
+async def resume_node(loop: Use[Loop], caller: Admin, name: NameInPath) -> NodeInfo:
     """End a drain, and lift any quarantine."""
-    return await _act(server, name, commands.Resume(name), audit.Entry(caller, "node.resume", name))
+    return await _act(loop, name, commands.Resume(name), audit.Entry(caller, "node.resume", name))
 
 
 @router.delete("/{name}", status_code=204)
-async def delete_node(server: TheServer, caller: Admin, name: NameInPath) -> None:
+async def delete_node(loop: Use[Loop], caller: Admin, name: NameInPath) -> None:
     """Forget a lost or offline node."""
-    await _act(server, name, commands.ForgetNode(name), audit.Entry(caller, "node.remove", name))
+    await _act(loop, name, commands.ForgetNode(name), audit.Entry(caller, "node.remove", name))
 
 
-async def _act(server: Server, name: str, command: commands.Command[None], entry: audit.Entry) -> NodeInfo:
+async def _act(loop: Loop, name: str, command: commands.Command[None], entry: audit.Entry) -> NodeInfo:
     def apply(batch: Batch) -> Node:
         node = queries.find_node(batch.cluster, name)
         batch.apply(command)
         batch.additions.writes.append(entry)
         return node
 
-    return await server.loop.change(apply, lambda _, node: cluster_views.node(node))
+    return await loop.change_and_read(apply, lambda _, node: cluster_views.node(node))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Response
-from pydantic import ValidationError
 
 from fairgrant import translate
 from fairgrant.api import limits
@@ -15,18 +14,17 @@ from fairgrant.core.model import Cluster, QueueRules
 from fairgrant.server import cluster_views
 from fairgrant.server.auth import audit
 from fairgrant.server.auth.accounts import Caller
-from fairgrant.server.context import Server
 from fairgrant.server.http.parameters import (
     Admin,
     Limit,
     NameCursor,
     Person,
     QueueInPath,
-    TheServer,
     page_by_name,
 )
-from fairgrant.server.loop import Batch
-from fairgrant.server.problems import Problem, invalid_input
+from fairgrant.server.loop import Batch, Loop
+from fairgrant.server.parts import Use
+from fairgrant.server.problems import Problem, checking
 
 router = APIRouter(tags=["queues"])
 
@@ -36,53 +34,51 @@ _DEFAULTS = QueueSettings().model_dump() | Configuration().model_dump()
 
 @router.get("/queues")
 async def list_queues(
-    server: TheServer, caller: Person, limit: Limit = 100, cursor: NameCursor = None
+    loop: Use[Loop], caller: Person, limit: Limit = 100, cursor: NameCursor = None
 ) -> Page[QueueInfo]:
     """Queues with their settings, use and shares, parents before children."""
-    queues = await server.loop.inspect(cluster_views.queues)
+    queues = await loop.inspect(cluster_views.queues)
     return page_by_name([(queue["path"], queue) for queue in queues], limit, cursor)
 
 
 @router.get("/queues/{path}")
-async def get_queue(server: TheServer, caller: Person, path: QueueInPath) -> QueueInfo:
+async def get_queue(loop: Use[Loop], caller: Person, path: QueueInPath) -> QueueInfo:
     """One queue."""
-    return await server.loop.inspect(lambda cluster: _describe(cluster, path))
+    return await loop.inspect(lambda cluster: _describe(cluster, path))
 
 
 @router.put("/queues/{path}", responses=_CREATED)
 async def put_queue(
-    server: TheServer, caller: Admin, path: QueueInPath, settings: QueueSettings, response: Response
+    loop: Use[Loop], caller: Admin, path: QueueInPath, settings: QueueSettings, response: Response
 ) -> QueueInfo:
     """Create or replace a queue. Read-only fields are ignored."""
-    return await _set(server, caller, path, lambda _: settings, response)
+    return await _set(loop, caller, path, lambda _: settings, response)
 
 
 @router.patch("/queues/{path}", responses=_CREATED)
 async def patch_queue(
-    server: TheServer,
+    loop: Use[Loop],
     caller: Admin,
     path: QueueInPath,
     changes: Annotated[dict[str, Any], Body(examples=[{"weight": 2}])],
     response: Response,
 ) -> QueueInfo:
     """Create a queue, or change the settings that are named. Null restores a default."""
-    return await change_queue(server, caller, path, changes, response, create=True)
+    return await change_queue(loop, caller, path, changes, response, create=True)
 
 
 async def change_queue(
-    server: Server, caller: Caller, path: str, changes: Mapping[str, Any], response: Response, *, create: bool
+    loop: Loop, caller: Caller, path: str, changes: Mapping[str, Any], response: Response, *, create: bool
 ) -> QueueInfo:
     def merged(written: Mapping[str, Any]) -> QueueSettings:
-        try:
+        with checking():
             return patched(written, changes)
-        except ValidationError as error:
-            raise invalid_input(error.errors()) from None
 
-    return await _set(server, caller, path, merged, response, create)
+    return await _set(loop, caller, path, merged, response, create)
 
 
 @router.delete("/queues/{path}", status_code=204)
-async def delete_queue(server: TheServer, caller: Admin, path: QueueInPath) -> None:
+async def delete_queue(loop: Use[Loop], caller: Admin, path: QueueInPath) -> None:
     """Remove a queue that has no children and no live jobs."""
     entry = audit.Entry(caller, "queue.remove", path)
 
@@ -99,13 +95,13 @@ async def delete_queue(server: TheServer, caller: Admin, path: QueueInPath) -> N
         batch.apply(commands.Configure(tree))
         entry.add_to(batch, before=dict(queue.rules.written))
 
-    await server.loop.change(apply, lambda *_: None)
+    await loop.change(apply)
 
 
 @router.get("/configuration")
-async def get_configuration(server: TheServer, caller: Person) -> dict[str, Any]:
+async def get_configuration(loop: Use[Loop], caller: Person) -> dict[str, Any]:
     """Every setting that differs from its default, as a body for `PUT /configuration`."""
-    return await server.loop.inspect(_written)
+    return await loop.inspect(_written)
 
 
 def _written(cluster: Cluster) -> dict[str, Any]:
@@ -115,7 +111,7 @@ def _written(cluster: Cluster) -> dict[str, Any]:
 
 @router.put("/configuration")
 async def put_configuration(
-    server: TheServer, caller: Admin, configuration: Configuration, dry_run: bool = False
+    loop: Use[Loop], caller: Admin, configuration: Configuration, dry_run: bool = False
 ) -> ConfigurationResult:
     """Replace every queue, rule and limit at once, or change nothing."""
     wanted = {
@@ -145,13 +141,13 @@ async def put_configuration(
         return changes
 
     if dry_run:
-        return await server.loop.inspect(
+        return await loop.inspect(
             lambda cluster: {
                 "changes": differences(cluster),
                 "queues": cluster_views.queues_if(cluster, wanted),
             }
         )
-    return await server.loop.change(
+    return await loop.change_and_read(
         apply, lambda batch, changes: {"changes": changes, "queues": cluster_views.queues(batch.cluster)}
     )
 
@@ -173,14 +169,12 @@ def _change(
 
 
 def _rules(settings: QueueSettings, field: str) -> QueueRules:
-    try:
+    with checking(field):
         return translate.queue_rules(settings)
-    except ValueError as error:
-        raise Problem.invalid((field, str(error))) from None
 
 
 async def _set(
-    server: Server,
+    loop: Loop,
     caller: Caller,
     path: str,
     settings: Callable[[Mapping[str, Any]], QueueSettings],
@@ -201,7 +195,7 @@ async def _set(
         batch.apply(commands.Configure(tree))
         entry.add_to(batch, before=before, after=dict(tree[path].written))
 
-    return await server.loop.change(apply, lambda batch, _: _describe(batch.cluster, path))
+    return await loop.change_and_read(apply, lambda batch, _: _describe(batch.cluster, path))
 
 
 def _describe(cluster: Cluster, path: str) -> QueueInfo:

@@ -1,39 +1,37 @@
-"""Listings of requests, grants, copies and preemptions, and the report."""
-
-from datetime import UTC, datetime
+"""Listings of requests, grants, copies and preemptions."""
 
 from fastapi import APIRouter
+from sqlalchemy import ColumnElement, Table, select
 
-from fairgrant.api.views import CopyInfo, GrantInfo, Page, PreemptionInfo, ReportRow, RequestInfo
-from fairgrant.features.reports import report
+from fairgrant.api.views import CopyInfo, GrantInfo, Page, PreemptionInfo, RequestInfo
 from fairgrant.server.http.parameters import (
     JobFilter,
     NameFilter,
     Paged,
     Person,
-    TheServer,
     WithEnded,
-    page_by_place,
 )
-from fairgrant.server.problems import Problem
-from fairgrant.store import records
+from fairgrant.server.parts import Use
+from fairgrant.server.sql import Sql
+from fairgrant.store import views
+from fairgrant.store.tables import copies, grants, preemptions, requests
 
 router = APIRouter(tags=["records"])
-
-_WEEK = 7 * 86_400
 
 
 @router.get("/requests")
 async def list_requests(
-    server: TheServer, caller: Person, window: Paged, job: JobFilter = None, ended: WithEnded = False
+    sql: Use[Sql], caller: Person, window: Paged, job: JobFilter = None, ended: WithEnded = False
 ) -> Page[RequestInfo]:
     """Requests that still want a slot, or with `all` every one."""
-    return await server.read(records.list_requests, window, job, ended)
+    live = () if ended else (requests.c.ended_at.is_(None), requests.c.slots > 0)
+    query = views.REQUESTS.where(*live, *_equal(requests, job_id=job))
+    return await sql.read(window.page, query, requests.c.id, views.request)
 
 
 @router.get("/grants")
 async def list_grants(
-    server: TheServer,
+    sql: Use[Sql],
     caller: Person,
     window: Paged,
     job: JobFilter = None,
@@ -41,46 +39,28 @@ async def list_grants(
     ended: WithEnded = False,
 ) -> Page[GrantInfo]:
     """Grants that are held, or with `all` every one."""
-    return await server.read(records.list_grants, window, job, node, ended)
+    live = () if ended else (grants.c.ended_at.is_(None),)
+    query = views.GRANTS.where(*live, *_equal(grants, job_id=job, node=node))
+    return await sql.read(window.page, query, grants.c.id, views.grant)
 
 
 @router.get("/copies")
-async def list_copies(
-    server: TheServer, caller: Person, window: Paged, job: JobFilter = None
-) -> Page[CopyInfo]:
+async def list_copies(sql: Use[Sql], caller: Person, window: Paged, job: JobFilter = None) -> Page[CopyInfo]:
     """Speculative copies, newest first."""
-    return await server.read(records.list_copies, window, job)
+    query = views.COPIES.where(*_equal(copies, job_id=job))
+    return await sql.read(window.page, query, copies.c.id, views.copy, newest_first=True)
 
 
 @router.get("/preemptions")
 async def list_preemptions(
-    server: TheServer, caller: Person, window: Paged, job: JobFilter = None
+    sql: Use[Sql], caller: Person, window: Paged, job: JobFilter = None
 ) -> Page[PreemptionInfo]:
     """Preemptions, newest first. `job` matches the victim or the gainer."""
-    return await server.read(records.list_preemptions, window, job)
+    query = select(preemptions)
+    if job is not None:
+        query = query.where((preemptions.c.job_id == job) | (preemptions.c.for_job == job))
+    return await sql.read(window.page, query, preemptions.c.id, views.preemption, newest_first=True)
 
 
-@router.get("/report")
-async def get_report(
-    server: TheServer,
-    caller: Person,
-    window: Paged,
-    since: datetime | None = None,
-    until: datetime | None = None,
-    by: report.Grouping = "both",
-) -> Page[ReportRow]:
-    """Resource-hours, waits, and requested against used. A time with no offset is in UTC."""
-    start, stop = period(since, until, server.loop.now(), _WEEK)
-    return page_by_place(await server.read(report.report, start, stop, by), window)
-
-
-def period(since: datetime | None, until: datetime | None, now: float, usual: float) -> tuple[float, float]:
-    stop = now if until is None else _seconds(until)
-    start = stop - usual if since is None else _seconds(since)
-    if start > stop:
-        raise Problem.invalid(("since", "this is later than until; swap them"))
-    return max(min(start, now), 0), max(min(stop, now), 0)
-
-
-def _seconds(moment: datetime) -> float:
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def _equal(table: Table, **wanted: object) -> list[ColumnElement[bool]]:
+    return [table.c[name] == value for name, value in wanted.items() if value is not None]

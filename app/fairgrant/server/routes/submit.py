@@ -2,77 +2,82 @@
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel
 from pydantic_core import to_json
+from sqlalchemy import Connection
 
 from fairgrant import translate
 from fairgrant.api.jobs import JobSpec
-from fairgrant.api.queues import full_path
 from fairgrant.api.submitter import Submitter
 from fairgrant.api.views import JobInfo
 from fairgrant.core import commands
 from fairgrant.core.model import Job
-from fairgrant.features.scripts import service as scripts
-from fairgrant.features.users.routes import get_webhook_secret
 from fairgrant.server.auth.accounts import Caller
-from fairgrant.server.context import Server
-from fairgrant.server.http.parameters import IdempotencyKey, Person, TheServer, one_at_a_time
-from fairgrant.server.loop import Batch
-from fairgrant.server.problems import Problem, unavailable
+from fairgrant.server.hooks import Hooks
+from fairgrant.server.http.parameters import IdempotencyKey, Person, named_queue
+from fairgrant.server.loop import Batch, Loop
+from fairgrant.server.parts import Use
+from fairgrant.server.problems import Problem, checking, unavailable
+from fairgrant.server.sql import Sql
 from fairgrant.store import jobs, load, rows, views
 from fairgrant.store.environments import Environment
 from fairgrant.store.rows import Submission
 from fairgrant.store.tables import ITEMS_PER_CHUNK
+from fairgrant.translate import Definition
 
 router = APIRouter(tags=["jobs"])
 
-Answer = TypeVar("Answer")
 
 _TASKS_ON_THE_LOOP = 2000
 
 
 @router.post("/jobs", status_code=201)
 async def submit_job(
-    server: TheServer, caller: Person, spec: JobSpec, idempotency_key: IdempotencyKey = None
+    loop: Use[Loop],
+    sql: Use[Sql],
+    hooks: Use[Hooks],
+    caller: Person,
+    spec: JobSpec,
+    idempotency_key: IdempotencyKey = None,
 ) -> JobInfo:
     """Submit a job. The reply comes once it is durable."""
-    mark = await _off_loop_if(_is_large(spec), lambda: _checked_fingerprint(spec, idempotency_key))
-    if spec.stages[0].script is None:
-        return await _submit(server, caller, spec, idempotency_key, mark, {})
-    async with scripts.settled(server, caller.name, spec) as of_script:
-        return await _submit(server, caller, spec, idempotency_key, mark, of_script)
+    check = partial(_checked_fingerprint, spec, idempotency_key)
+    mark = await asyncio.to_thread(check) if _is_large(spec) else check()
+    async with AsyncExitStack() as stack:
+        extras: Definition = {}
+        for hook in hooks.around_spec:
+            await stack.enter_async_context(hook(caller, spec, extras))
+        return await _submit(loop, sql, hooks, caller, spec, idempotency_key, mark, extras)
 
 
 def _is_large(spec: JobSpec) -> bool:
     return sum(stage.size for stage in spec.stages if stage.items or stage.output) > _TASKS_ON_THE_LOOP
 
 
-async def _off_loop_if(is_slow: bool, work: Callable[[], Answer]) -> Answer:
-    return await asyncio.to_thread(work) if is_slow else work()
-
-
 def _checked_fingerprint(spec: JobSpec, key: str | None) -> str | None:
-    try:
+    with checking("output"):
         spec.check_outputs()
-    except ValueError as error:
-        raise Problem.invalid(("output", str(error))) from None
     return fingerprint(spec, key)
 
 
 async def _submit(
-    server: Server,
+    loop: Loop,
+    sql: Sql,
+    hooks: Hooks,
     caller: Caller,
     spec: JobSpec,
     key: str | None,
     mark: str | None,
-    of_script: dict[str, Any],
+    extras: Definition,
 ) -> JobInfo:
     named = named_queue(spec.queue)
-    definitions = [translate.stage_definition(stage) | of_script for stage in spec.stages]
+    definitions = [translate.stage_definition(stage) | extras for stage in spec.stages]
     stages = [
         (translate.stage_rules(stage.name, definition), stage.size)
         for stage, definition in zip(spec.stages, definitions, strict=True)
@@ -81,25 +86,26 @@ async def _submit(
     after_jobs = list(dict.fromkeys(spec.after_jobs))
     name = spec.title
     size = len(to_json([name, spec.webhook, definitions, after_jobs, [stage.items for stage in spec.stages]]))
-    submission = Submission(name, after_jobs, key, mark, spec.webhook, size, *to_store(spec.submitter))
+    submission = Submission(
+        name, after_jobs, key, mark, spec.webhook, size, *to_store(spec.submitter), shipped
+    )
 
-    def apply(batch: Batch) -> Job:
+    def add(batch: Batch) -> Job:
         after = batch.fetched or {}
         if unknown := [other for other in after_jobs if other not in after]:
             raise Problem.invalid(
                 ("after_jobs", f"there is no job {unknown[0]}; `fairgrant jobs` lists them")
             )
-        server.operations.quotas.admit(batch, caller.name, submission.size)
+        for admit in hooks.admit_job:
+            admit(batch, caller.name, size)
         queue = batch.apply(commands.ChooseQueue(caller, named, [rules.kind.shape for rules, _ in stages]))
-        if of_script:
-            of_script["batch"]["variables"]["SLURM_JOB_PARTITION"] = queue.path.removeprefix("root.")
+
         job = batch.apply(
             commands.Submit(
                 caller.name, queue.path, stages, spec.priority, spec.held, after, spec.after_outcomes
             )
         )
-        batch.additions.jobs[job.id] = submission
-        server.shipments.record(batch, job.id, shipped)
+
         for stage, given, definition in zip(job.stages.values(), spec.stages, definitions, strict=True):
             batch.additions.stages[stage.id] = definition
             if given.items:
@@ -108,19 +114,7 @@ async def _submit(
 
     fetch = (lambda connection: load.endings(connection, after_jobs)) if after_jobs else None
 
-    def commit() -> Awaitable[JobInfo]:
-        return server.loop.change(apply, lambda batch, job: accepted(server, batch, job), fetch)
-
-    return await once(
-        server, caller, submission, lambda: server.shipments.naming(caller.name, shipped, commit)
-    )
-
-
-def named_queue(name: str | None) -> str | None:
-    try:
-        return None if name is None else full_path(name)
-    except ValueError as error:
-        raise Problem.invalid(("queue", str(error))) from None
+    return await once(loop, sql, hooks, caller, submission, add, fetch)
 
 
 def fingerprint(body: BaseModel, key: str | None) -> str | None:
@@ -139,42 +133,49 @@ def to_store(submitter: Submitter | None) -> tuple[rows.Row | None, Environment 
     return facts, Environment.of(submitter.env) if submitter.env else None
 
 
-def accepted(server: Server, batch: Batch, job: Job) -> JobInfo:
+def _accepted(sql: Sql, batch: Batch, job: Job) -> JobInfo:
     """Describe a job from the rows just written, and keep at hand what its first orders will need."""
     added = batch.additions
     for stage in job.stages.values():
         if stage.grants:
-            server.remember(added.stages[stage.id], jobs.definition, stage.id)
+            sql.cache.put((jobs.definition, stage.id), added.stages[stage.id])
             if items := added.items.get(stage.id):
-                server.remember(items[:ITEMS_PER_CHUNK], jobs.item_chunk, stage.id, 0)
+                sql.cache.put((jobs.item_chunk, stage.id, 0), items[:ITEMS_PER_CHUNK])
     stage_rows = [rows.new_stage(stage, added.stages[stage.id]) for stage in job.stages.values()]
     return views.job(rows.new_job(job, added.jobs[job.id]), stage_rows, with_env=True)
 
 
 async def once(
-    server: Server, caller: Caller, submission: Submission, create: Callable[[], Awaitable[JobInfo]]
+    loop: Loop,
+    sql: Sql,
+    hooks: Hooks,
+    caller: Caller,
+    submission: Submission,
+    add: Callable[[Batch], Job],
+    fetch: Callable[[Connection], Any] | None = None,
 ) -> JobInfo:
-    key = submission.idempotency_key
-    if key is None:
-        await _check_webhook(server, caller, submission.webhook)
-        return await create()
-    async with one_at_a_time(server, (caller.name, key)):
-        # An earlier try whose commit is in doubt has landed, or never will, only once the loop has reloaded.
-        if server.loop.trouble:
-            raise unavailable(server.loop.trouble)
-        earlier = await server.keys.job_row(caller.name, key)
-        if earlier is None:
-            await _check_webhook(server, caller, submission.webhook)
-            return await create()
-    if earlier["fingerprint"] != submission.fingerprint:
-        message = f"this Idempotency-Key made job {earlier['id']} from another body; use a new key"
-        raise Problem(409, "key_reused", message)
-    return (await server.read(jobs.describe, [earlier], caller))[0]
+    """Commit the job that `add` gives the core, unless its idempotency key has made one already."""
 
+    def apply(batch: Batch) -> Job:
+        job = add(batch)
+        batch.additions.jobs[job.id] = submission
+        for hook in hooks.on_new_job:
+            hook(batch, job)
+        return job
 
-async def _check_webhook(server: Server, caller: Caller, url: str | None) -> None:
-    if url is not None:
-        if refusal := server.operations.webhooks.refusal(url):
-            raise Problem.invalid(("webhook", refusal))
-        # It is made at first need.
-        await get_webhook_secret(server, caller, caller.name)
+    async with AsyncExitStack() as stack:
+        if (key := submission.idempotency_key) is not None:
+            await stack.enter_async_context(sql.lock(caller.name, key))
+            # An earlier try whose commit is in doubt has landed, or never will, only after a reload.
+            if loop.trouble:
+                raise unavailable(loop.trouble)
+            if earlier := await sql.job_by_key(caller.name, key):
+                if earlier["fingerprint"] != submission.fingerprint:
+                    message = (
+                        f"this Idempotency-Key made job {earlier['id']} from another body; use a new key"
+                    )
+                    raise Problem(409, "key_reused", message)
+                return (await sql.read(jobs.describe, [earlier], caller))[0]
+        for hook in hooks.around_new_job:
+            await stack.enter_async_context(hook(caller, submission))
+        return await loop.change_and_read(apply, lambda batch, job: _accepted(sql, batch, job), fetch)

@@ -1,8 +1,12 @@
 """The short way to the busiest routes answers as FastAPI's own does."""
 
+import inspect
 import json
 
 import pytest
+
+from fairgrant.server.parts import Use
+from fairgrant.server.routes.fast_path import SHORTCUTS
 
 # A query that is only a separator is not taken the short way, and changes nothing else.
 THE_LONG_WAY = "?&"
@@ -54,3 +58,13 @@ def test_a_bad_job_is_refused_in_the_same_words(api, body):
 @pytest.mark.parametrize("query", ["wait=61", "wait=1.2.3", "wait=.", "other=1"])
 def test_a_bad_wait_is_refused(api, query):
     assert api.get(f"/jobs/1?{query}").status_code == 422
+
+
+def test_a_shortcut_gives_its_route_every_argument_and_skips_no_dependency():
+    examples = {"submit_job": ("", b'{"command": ["a"]}'), "sync_node": ("a", b""), "get_job": ("1", b"")}
+    for each in SHORTCUTS:
+        given = each.read({"headers": [], "query_string": b""}, *examples[each.route.name])
+        dependant = each.route.dependant
+        parts = [it.name for it in dependant.dependencies if it.call.__module__ == Use.__module__]
+        assert list(inspect.signature(each.route.endpoint).parameters) == [*parts, "caller", *given]
+        assert all(it.name for it in dependant.dependencies)

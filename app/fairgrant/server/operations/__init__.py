@@ -1,1 +1,0 @@
-"""What keeps a cluster in order beside scheduling."""
