@@ -91,3 +91,12 @@ def test_run_and_show_say_what_was_killed(live):
     said = live.cli("run", "--", "sh", "-c", "setsid sleep 600 &").stderr
     assert "killed: sleep (" in said
     assert "killed: sleep (" in live.cli("show", live.client.jobs(limit=1)[0].id).stdout
+
+
+def test_a_sweeps_logs_go_on_past_one_that_is_missing(live):
+    job = live.client.submit(["sh", "-c", "echo task {index}; seq 20000"], count=3).wait(60)
+    files = live.data.glob("logs/*/*/*.stdout")
+    next(path for path in files if path.read_text().startswith("task 1\n1\n")).unlink()
+    read = live.cli("logs", job.id, check=False)
+    assert [line for line in read.stdout.splitlines() if "task" in line] == ["task 0", "task 2"]
+    assert (read.returncode, f"task 1 of job {job.id}" in read.stderr) == (1, True)

@@ -145,3 +145,26 @@ def test_a_call_may_start_processes(pool):
             return inner.submit(pow, 2, 3).result(), subprocess.run(["sh", "-c", "exit 4"]).returncode
 
     assert pool.submit(nested).result(timeout=60) == (8, 4)
+
+
+def test_an_argument_may_be_changed_once_it_is_submitted(pool, latch):
+    pool.submit(latch.hold, 0)
+    numbers, futures = [], []
+    for number in range(3):
+        numbers.append(number)
+        futures.append(pool.submit(same, numbers))
+    latch.open()
+    assert results(futures) == [[0], [0, 1], [0, 1, 2]]
+
+
+def test_what_calls_write_in_a_shipped_folder_can_be_fetched(cluster, tmp_path):
+    def write(name):
+        with open(name, "w") as file:
+            file.write(name)
+        threading.Thread(target=threading.Event().wait).start()  # It keeps its process from exiting.
+
+    (tmp_path / "project").mkdir()
+    with Executor(2, cwd=tmp_path / "project", ship=True, client=cluster.client) as pool:
+        list(pool.map(write, "abc", timeout=60))
+    pool.job.fetch(tmp_path / "fetched")
+    assert {path.name: path.read_text() for path in (tmp_path / "fetched").iterdir()} == {n: n for n in "abc"}

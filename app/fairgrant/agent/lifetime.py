@@ -56,10 +56,8 @@ class Lifetime:
             since, until = self._evicting
             if not warning and now < until < math.inf:
                 # SIGKILL comes next, so there is no time to drain.
-                self._stop_at, self._quit_at = (
-                    min(self._stop_at, now),
-                    min(self._quit_at, now + _EVICTION_SECONDS),
-                )
+                self._stop_at = min(self._stop_at, now)
+                self._quit_at = min(self._quit_at, now + _EVICTION_SECONDS)
             # The task's end may have been timed before the agent woke.
             since = min(since, now - 1) if now < until else now - 1
             self._evicting = since, now + _WARNING_SECONDS if warning else math.inf

@@ -8,6 +8,7 @@ import selectors
 import signal
 import time
 from contextlib import suppress
+from dataclasses import InitVar, dataclass
 from enum import Enum, auto
 from functools import partial
 from time import monotonic
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _UNREACHABLE_SECONDS = 2
 _SLOW_SECONDS = 10
 _PARENT_CHECK_SECONDS = 0.5
+_CHECK_ADDRESS = "Check that it runs, and --url or FAIRGRANT_URL"
 _REMEDIES = {
     "name_taken": "Give this agent another --name, or the --state folder that the name was used with",
     "stale_run": "Another agent has a copy of this state folder; give each a --state of its own",
@@ -50,36 +52,28 @@ class Phase(Enum):
 _HOLDS = {Phase.REPLAYING: [False], Phase.WORKING: [False, True], Phase.ABANDONING: []}
 
 
+@dataclass(eq=False)
 class Agent:
-    def __init__(
-        self,
-        name: str,
-        offer: sync.Offer,
-        planner: Planner,
-        addresses: Addresses,
-        folder: StateFolder,
-        link: Link,
-        parent: int | None,
-        gpus: GpuMonitor | None = None,
-        lifetime: Lifetime | None = None,
-        transfers: Transfers | None = None,
-    ) -> None:
-        """With a `parent`, it leaves once that process has died and nothing is running."""
-        self._name = name
-        self._offer = offer
-        self._folder = folder
-        self._link = link
-        self._addresses = addresses
-        self._parent = parent
-        self._gpus = gpus
-        self._lifetime = lifetime
+    _name: str
+    _offer: sync.Offer
+    planner: InitVar[Planner]
+    _addresses: Addresses
+    _folder: StateFolder
+    _link: Link
+    _parent: int | None  # it leaves once that process has died and nothing is running
+    _gpus: GpuMonitor | None = None
+    _lifetime: Lifetime | None = None
+    transfers: InitVar[Transfers | None] = None
+
+    def __post_init__(self, planner: Planner, transfers: Transfers | None) -> None:
+        folder, link = self._folder, self._link
         self._selector = selectors.DefaultSelector()
         self._selector.register(link.wakeup_fd, selectors.EVENT_READ, link.deliver)
         self._pacing = Pacing()
-        self._work = Work(self._selector, folder, link, planner, addresses, self._news, transfers)
+        self._work = Work(self._selector, folder, link, planner, self._addresses, self._news, transfers)
         self._outage = WarnOnce()
         self._phase = Phase.REPLAYING
-        self._session = Session(folder.agent, folder.cluster, folder.run, offer, self._work.turns)
+        self._session = Session(folder.agent, folder.cluster, folder.run, self._offer, self._work.turns)
         self._joined = False
         self._signals = -1  # the pipe that they are written to
         self._interruptions = 0
@@ -153,11 +147,10 @@ class Agent:
         folder = self._folder
         try:
             self._work.forget()
-            self._session = Session(
-                folder.agent, folder.cluster, folder.next_run(), self._offer, self._work.turns
-            )
+            run = folder.next_run()
         except OSError as error:
             raise folder.unusable(error) from None
+        self._session = Session(folder.agent, folder.cluster, run, self._offer, self._work.turns)
         self._phase = Phase.WORKING
         self._joined = self._drain_answered = False
         self._pacing = Pacing()
@@ -242,12 +235,9 @@ class Agent:
             remedy = _REMEDIES.get(str(answer.code), "Check the agent's options")
             raise AgentError(f"the server at {answer.url} refused this agent: {answer.detail}. {remedy}.")
         elif self._pacing.failures > 1:  # one failure may be only a connection that had gone idle
-            advice = (
-                "Running tasks go on" if self._joined else "Check that it runs, and --url or FAIRGRANT_URL"
-            )
-            self._outage.say(
-                f"cannot reach the server at {answer.url}: {answer.detail}. {advice}; still trying"
-            )
+            advice = "Running tasks go on" if self._joined else _CHECK_ADDRESS
+            problem = f"cannot reach the server at {answer.url}: {answer.detail}"
+            self._outage.say(f"{problem}. {advice}; still trying")
 
     def _token_refused(self, answer: Answer) -> None:
         problem = "refused the token" if answer.token else "needs a token"

@@ -72,11 +72,8 @@ def run(settings: Settings) -> None:
 
 
 def _serve(settings: Settings, environment: dict[bytes, bytes], *, in_allocation: bool) -> None:
-    lifetime = None
-    if in_allocation or settings.lifetime is not None or settings.idle_timeout is not None:
-        lifetime = Lifetime(
-            time.monotonic(), settings.lifetime, settings.idle_timeout, evictable=in_allocation
-        )
+    lifetime = Lifetime(time.monotonic(), settings.lifetime, settings.idle_timeout, evictable=in_allocation)
+    is_limited = in_allocation or settings.lifetime is not None or settings.idle_timeout is not None
     parent = os.getppid() if settings.exit_with_parent else None
     name = settings.name or detect.node_name()
     told_gpus = settings.resources.get("gpu")
@@ -111,19 +108,10 @@ def _serve(settings: Settings, environment: dict[bytes, bytes], *, in_allocation
     offer["enforcement"] = "cgroups" if delegated else "watchdog"
     token_file = None if settings.token_file == _STANDARD_INPUT else settings.token_file
     isolation = Isolation(accounts.Accounts(mode), folder, token_file, delegated, settings.max_processes)
+    planner, limit = Planner(name, devices, environment, isolation), lifetime if is_limited else None
     try:
-        agent = Agent(
-            name,
-            offer,
-            Planner(name, devices, environment, isolation),
-            addresses,
-            folder,
-            link,
-            parent,
-            monitor,
-            lifetime,
-            Transfers(link, folder, settings.ship_cache, settings.workspaces),
-        )
+        transfers = Transfers(link, folder, settings.ship_cache, settings.workspaces)
+        agent = Agent(name, offer, planner, addresses, folder, link, parent, monitor, limit, transfers)
     except OSError as error:
         raise folder.unusable(error) from None
     agent.run()
@@ -137,9 +125,8 @@ def _take_cgroup(wish: str, folder: StateFolder) -> Path | None:
         cgroups.take_over(delegated)
     except cgroups.Unavailable as cause:
         if wish == "on":
-            raise AgentError(
-                f"cannot use cgroups: {cause}; delegate them, or leave out --cgroups on"
-            ) from None
+            remedy = "delegate them to the agent, or leave out --cgroups on"
+            raise AgentError(f"cannot use cgroups: {cause}; {remedy}") from None
         return None
     for earlier in delegated.glob(f"{folder.mark}*"):
         cgroup.remove(str(earlier))
@@ -170,11 +157,9 @@ def _read_token(path: Path) -> str:
     except OSError as error:
         raise AgentError(f"cannot read the token file {path}: {error.strerror}; check --token-file") from None
     except UnicodeDecodeError:
-        raise AgentError(f"the token file {path} is not UTF-8 text; save it as that") from None
+        raise AgentError(f"the token file {path} is not UTF-8 text; save it as UTF-8") from None
     if len(words) != 1 or not (words[0].isascii() and words[0].isprintable()):
-        raise AgentError(
-            f"the token file {path} must hold the agent token and nothing else; copy it in again"
-        )
+        raise AgentError(f"the token file {path} must hold the agent token and nothing else; copy it again")
     return words[0]
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import selectors
 from collections.abc import Callable
+from dataclasses import InitVar, dataclass
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -27,28 +29,23 @@ if TYPE_CHECKING:
     from fairgrant.api.orders import Launch, Roster, RunOrder
 
 
+@dataclass(eq=False)
 class Work:
-    def __init__(
-        self,
-        selector: selectors.BaseSelector,
-        folder: StateFolder,
-        link: Link,
-        planner: Planner,
-        addresses: Addresses,
-        on_news: Callable[[Urgency], None],
-        transfers: Transfers | None,
-    ) -> None:
-        self._transfers = transfers
+    selector: InitVar[selectors.BaseSelector]
+    _folder: StateFolder
+    link: InitVar[Link]
+    _planner: Planner
+    _addresses: Addresses
+    _on_news: Callable[[Urgency], None]
+    _transfers: Transfers | None
+
+    def __post_init__(self, selector: selectors.BaseSelector, link: Link) -> None:
         self.turns: dict[int, Turn] = {}
         self._members: dict[int, WaitingMember] = {}  # by turn, until it is released or over
-        self._folder = folder
-        self._planner = planner
-        self._addresses = addresses
-        self._on_news = on_news
         self._disk_trouble = WarnOnce()
-        self._journal = Journal(folder.journal, self._disk_trouble)
+        self._journal = Journal(self._folder.journal, self._disk_trouble)
         self._pusher = pusher.LogPusher(link, self._log_caught_up)
-        self._runners = Runners(selector, folder.progress, self._update, self._runner_failed)
+        self._runners = Runners(selector, self._folder.progress, self._update, self._runner_failed)
         self._runners.prestart()
 
     @property
@@ -136,12 +133,10 @@ class Work:
             self._journal.record(turn, [])
         self._runners.start(number, plan)
         if self._transfers and workspace and not turn.over:
-            self._transfers.open(
-                number,
-                launch,
-                workspace["outbox"],
-                lambda end: self._runners.tell(number, ("transferred", end)),
-            )
+            self._transfers.open(number, launch, workspace["outbox"], partial(self._transferred, number))
+
+    def _transferred(self, number: int, outcome: wire.Transfer) -> None:
+        self._runners.tell(number, ("transferred", outcome))
 
     def _release(self, number: int, roster: Roster) -> None:
         if not (member := self._members.pop(number, None)):

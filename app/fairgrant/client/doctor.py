@@ -42,9 +42,8 @@ def examine(transport: Transport) -> Iterator[Check]:
     try:
         yield from transport.items("/doctor")
     except FairgrantError as error:
-        yield _check(
-            "cluster", "warning" if error.status == 403 else "failed", f"not checked: {error.detail}"
-        )
+        verdict: Verdict = "warning" if error.status == 403 else "failed"
+        yield _check("cluster", verdict, f"not checked: {error.detail}")
 
 
 def _check(name: str, verdict: Verdict, message: str) -> Check:
@@ -66,13 +65,11 @@ def _server(transport: Transport, url: str) -> Iterator[Check]:
         yield _check("server", "failed", f"{url}: {cause}")
         return
     if reply.status_code not in (200, 503) or "json" not in reply.headers.get("content-type", ""):
-        yield _check(
-            "server", "failed", f"{url} does not answer as a Fairgrant server does; check FAIRGRANT_URL"
-        )
+        message = f"{url} does not answer as a Fairgrant server does; check FAIRGRANT_URL"
+        yield _check("server", "failed", message)
         return
-    yield _check(
-        "server", "ok", f"{url} {'is scheduling' if reply.is_success else 'answers, and is not scheduling'}"
-    )
+    standing = "is scheduling" if reply.is_success else "answers, and is not scheduling"
+    yield _check("server", "ok", f"{url} {standing}")
     if certificate:
         left = ssl.cert_time_to_seconds(certificate["notAfter"]) - time.time()
         yield _expiry("tls", f"the certificate of {url} is trusted, and", left, "renew it")
@@ -82,11 +79,8 @@ def _server(transport: Transport, url: str) -> Iterator[Check]:
 
 def _expiry(name: str, subject: str, left: float, remedy: str) -> Check:
     message = f"{subject} expires in {format_duration(left // 86_400 * 86_400 or max(left, 1))}"
-    return (
-        _check(name, "ok", message)
-        if left > _SOON_SECONDS
-        else _check(name, "warning", f"{message}; {remedy}")
-    )
+    is_soon = left <= _SOON_SECONDS
+    return _check(name, "warning", f"{message}; {remedy}") if is_soon else _check(name, "ok", message)
 
 
 def _caller(transport: Transport) -> Iterator[Check]:
@@ -99,13 +93,10 @@ def _caller(transport: Transport) -> Iterator[Check]:
         yield _expiry("token", f"{whose}, and", left, "ask an admin for a new one")
     else:
         yield _check("token", "ok", whose)
-    if me["server_version"] == ours:
+    if (theirs := me["server_version"]) == ours:
         yield _check("version", "ok", f"{ours}, here and on the server")
     else:
-        yield _check(
-            "version", "warning", f"{ours} here, {me['server_version']} on the server; install the same"
-        )
+        yield _check("version", "warning", f"{ours} here, {theirs} on the server; install the same version")
     if (skew := abs(time.time() - now)) > _SKEW_SECONDS:
-        yield _check(
-            "clock", "warning", f"this machine's is {format_duration(skew)} from the server's; set up NTP"
-        )
+        message = f"this machine's clock is {format_duration(skew)} from the server's; set up NTP"
+        yield _check("clock", "warning", message)

@@ -9,6 +9,7 @@ from typing import Any
 from fairgrant.client.errors import Refused
 
 _OUTPUTS_CHECKED = 10_000
+_MAKE_WAY = "choose another path, add --overwrite to replace it, or --skip-existing to keep it"
 
 
 def placed(stage: Any, default: object) -> Any:
@@ -41,6 +42,17 @@ def require_list(command: object) -> None:
         raise Refused(f'command: give a list, like ["echo", "hi"], or ["sh", "-c", {command!r:.60}]')
 
 
+def output_paths(stage: Mapping[str, Any], most: int) -> list[str]:
+    """Those of its first tasks. Empty if it is malformed, which is left for the server to describe."""
+    from fairgrant.api.outputs import final_paths
+
+    with suppress(TypeError, AttributeError, ValueError, IndexError, ZeroDivisionError):
+        grid = {key: list(map(str, values)) for key, values in (stage.get("grid") or {}).items()}
+        items = [str(item) for item in islice(stage.get("items") or (), most)]
+        return list(final_paths({**stage, "grid": grid, "items": items}, most))
+    return []
+
+
 def refuse_occupied_outputs(job: Mapping[str, Any]) -> None:
     """Say now what a node would say only after the work. Past the first tasks, that is left to the nodes."""
     stages = job.get("stages")
@@ -49,17 +61,10 @@ def refuse_occupied_outputs(job: Mapping[str, Any]) -> None:
             continue
         if any(stage.get(name) for name in ("ship", "overwrite", "skip_existing")):
             continue
-        from fairgrant.api.outputs import final_paths
         from fairgrant.api.shipping.folders import is_inside
 
-        # What is malformed is left for the server to describe, and what cannot be read here for the node.
-        with suppress(TypeError, AttributeError, ValueError, ZeroDivisionError, OSError):
-            grid = {key: list(map(str, values)) for key, values in (stage.get("grid") or {}).items()}
-            items = [str(item) for item in islice(stage.get("items") or (), _OUTPUTS_CHECKED)]
-            sent = {**stage, "grid": grid, "items": items}
-            for path in final_paths(sent, _OUTPUTS_CHECKED):
-                if os.path.isdir(path) and os.listdir(path) and not is_inside(sent["cwd"], path):
-                    remedy = (
-                        "choose another path, add --overwrite to replace it, or --skip-existing to keep it"
-                    )
-                    raise Refused(f"output: the folder {path!r:.300} is not empty; {remedy}", "in_the_way")
+        # What cannot be read here is left for the node.
+        with suppress(OSError, ValueError):
+            for path in output_paths(stage, _OUTPUTS_CHECKED):
+                if os.path.isdir(path) and os.listdir(path) and not is_inside(stage["cwd"], path):
+                    raise Refused(f"output: the folder {path!r:.300} is not empty; {_MAKE_WAY}", "in_the_way")

@@ -66,12 +66,9 @@ class Job:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             left = max(deadline - time.monotonic(), 0)
-            self.info = self._transport.call(
-                "GET",
-                self._path,
-                query={"wait": round(min(left, limits.WAIT_SECONDS), 3)},
-                patience=max(min(left, WAITING_PATIENCE_SECONDS), self._transport.patience),
-            )
+            query = {"wait": round(min(left, limits.WAIT_SECONDS), 3)}
+            patience = max(min(left, WAITING_PATIENCE_SECONDS), self._transport.patience)
+            self.info = self._transport.call("GET", self._path, query=query, patience=patience)
             if self.ended:
                 return self
             if time.monotonic() >= deadline:
@@ -141,7 +138,8 @@ class Job:
     def _check_outputs(self, stage: str | None) -> None:
         """An empty list would hide a slip."""
         stages = {each["name"]: each for each in self.info["stages"]}
-        if not any(each["ship"] for each in stages.values()):
+        # A driver's stages do not show its shipment.
+        if not (self.info["driver"] or any(each["ship"] for each in stages.values())):
             detail = f"job {self.id} was not submitted with --ship, so its outputs are where it wrote them"
             raise Refused(detail, "not_shipped")
         if stage is not None and stage not in stages:
@@ -179,10 +177,8 @@ class Job:
     ) -> bytes:
         """What the task's winning or latest attempt has written so far, or only its last `tail_bytes`."""
         query = {"task": task, "stream": stream, "stage": stage, "attempt": attempt}
-        path = f"{PREFIX}{self._path}/logs"
-        return self._transport.send(
-            "GET", path, query={**query, "offset": offset, "tail_bytes": tail_bytes}
-        ).content
+        query |= {"offset": offset, "tail_bytes": tail_bytes}
+        return self._transport.send("GET", f"{PREFIX}{self._path}/logs", query=query).content
 
     def follow(
         self,
@@ -195,15 +191,12 @@ class Job:
     ) -> Iterator[bytes]:
         """One attempt's log, from its start to its end, as it is written. No byte is lost or repeated."""
         stage = stage or self.info["stages"][0]["name"]
-        is_last_read = False
+        path, is_last_read = f"{PREFIX}{self._path}/logs", False
         while True:
             query = {"task": task, "stream": stream, "stage": stage, "attempt": attempt, "offset": offset}
+            query["follow"] = not is_last_read
             response = self._transport.send(
-                "GET",
-                f"{PREFIX}{self._path}/logs",
-                query={**query, "follow": not is_last_read},
-                patience=WAITING_PATIENCE_SECONDS,
-                stream=True,
+                "GET", path, query=query, patience=WAITING_PATIENCE_SECONDS, stream=True
             )
             attempt = attempt or int(response.headers.get("Fairgrant-Attempt", 0)) or None
             try:
@@ -225,9 +218,8 @@ class Job:
     def _is_over(self, stage: str, task: int, attempt: int | None) -> bool:
         query = {"stage": stage, "task": task, "limit": limits.PAGE_ITEMS}
         patience = WAITING_PATIENCE_SECONDS
-        for each in self._transport.call("GET", f"{self._path}/attempts", query=query, patience=patience)[
-            "items"
-        ]:
+        page = self._transport.call("GET", f"{self._path}/attempts", query=query, patience=patience)
+        for each in page["items"]:
             if each["number"] == attempt:
                 return bool(each["state"] != "running")
         self.info = self._transport.call("GET", self._path, patience=patience)

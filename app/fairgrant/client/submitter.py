@@ -47,20 +47,14 @@ def capture(*, inherit: bool, as_script: bool = False, named: Collection[str] = 
         left_out += [_OF_THE_SESSION, *([_OF_A_GANG] if "FAIRGRANT_RANK" in os.environ else [])]
     is_left_out = re.compile("|".join(left_out)).fullmatch
     env = {name: value for name, value in os.environ.items() if not is_left_out(name)} if inherit else {}
-    withheld = (
-        [] if as_script else [it for it, value in env.items() if looks_secret(it, value) and it not in named]
-    )
+    withheld = [] if as_script else [it for it in env if looks_secret(it, env[it]) and it not in named]
     env |= {name: os.environ[name] for name in named}
     return {
         # JSON cannot carry bytes that are not UTF-8.
-        "env": {
-            name: value for name, value in env.items() if name not in withheld and _is_text(name + value)
-        },
+        "env": {it: value for it, value in env.items() if it not in withheld and _is_text(it + value)},
         "withheld": sorted(name[:200] for name in withheld if _is_text(name)),
         "umask": _umask(),
-        "limits": {
-            name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in _LIMITS
-        },
+        "limits": {it: resource.getrlimit(getattr(resource, f"RLIMIT_{it.upper()}"))[0] for it in _LIMITS},
     }
 
 
@@ -107,8 +101,7 @@ def _export_of(script: Any) -> Any:
     from fairgrant.api.sbatch.directives import Directives
 
     try:
-        return Directives(
-            *([script, ""] if isinstance(script, str) else [script["text"], script.get("sbatch", "")])
-        ).export
+        given = {"text": script} if isinstance(script, str) else script
+        return Directives(given["text"], given.get("sbatch", "")).export
     except (ValueError, TypeError, KeyError, AttributeError):
         return None

@@ -36,14 +36,11 @@ logger = logging.getLogger("fairgrant.client")
 
 class Transport:
     def __init__(self, target: local.Target, patience: float, direct: bool = False) -> None:
+        on_silence = None if direct else _tell_of_silence
         try:
-            self.connection = Connection(
-                target, use_proxy=not direct, on_silence=None if direct else _tell_of_silence
-            )
+            self.connection = Connection(target, use_proxy=not direct, on_silence=on_silence)
         except ValueError as error:
-            raise (
-                Refused(str(error), "tls") if isinstance(error, tls.Unusable) else Refused(str(error))
-            ) from None
+            raise Refused(str(error), "tls" if isinstance(error, tls.Unusable) else "invalid") from None
         self.urls = target.urls
         self.url = self.urls[0]
         self.patience = patience
@@ -77,9 +74,8 @@ class Transport:
 
     def items(self, path: str, limit: int | None = None, **query: Any) -> list[Any]:
         found: list[Any] = []
-        for _, page in self.pages(
-            path, {**query, "limit": min(limit or limits.PAGE_ITEMS, limits.PAGE_ITEMS)}
-        ):
+        query["limit"] = min(limit or limits.PAGE_ITEMS, limits.PAGE_ITEMS)
+        for _, page in self.pages(path, query):
             found += page
             if limit is not None and len(found) >= limit:
                 break
@@ -103,10 +99,7 @@ class Transport:
         A `slow` one may take any time to come.
         """
         content = body if body is None or isinstance(body, bytes) else _encode(body)
-        headers = {
-            **(headers or {}),
-            **({"Content-Type": "application/json"} if content else {}),
-        }
+        headers = {**(headers or {}), **({"Content-Type": "application/json"} if content else {})}
         params = {name: _parameter(value) for name, value in (query or {}).items() if value is not None}
         path = f"{path}?{httpx.QueryParams(params)}" if params else path
         seconds = None if slow else _REPLY_SECONDS + params.get("wait", 0)
@@ -199,7 +192,7 @@ class _Outage:
         elif self.reached or isinstance(
             self._error, httpx.ConnectTimeout | httpx.ProxyError | UntrustedServer
         ):
-            remedy = "check its address, and the way there"
+            remedy = "check its address, and any proxy or firewall in between"
         return Unavailable(f"cannot reach a server at {where}; {remedy}", "unreachable")
 
 
@@ -230,7 +223,7 @@ def _encode(body: object) -> bytes:
     try:
         text = json.dumps(body, default=_plain, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     except ValueError:
-        raise Refused("a number is infinite or not a number; give a finite one") from None
+        raise Refused("a number is infinite or not a number; give a finite number") from None
     try:
         content = text.encode()
     except UnicodeEncodeError as error:

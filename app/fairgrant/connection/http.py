@@ -45,7 +45,7 @@ class Connection:
             _check(url, is_pinned=bool(target.ca_fingerprint))
         token = target.token
         if token and not (token.isascii() and token.isprintable()):
-            raise ValueError("the token has characters that no token has; copy it again, alone on one line")
+            raise ValueError("the token contains a line break or a non-ASCII character; copy it again")
         self.target = target
         self._headers = {"User-Agent": "fairgrant"} | ({"Authorization": f"Bearer {token}"} if token else {})
         self._trust = tls.Trust(target.urls, target.ca_file, target.ca_fingerprint)
@@ -73,16 +73,12 @@ class Connection:
         """One request to one of the target's URLs. The reply's body is unread."""
         headers = {**self._headers, **(headers or {})}
         call = object() if self._is_watched else None
-        return self._send(
-            httpx.Request(method, _address(url + path), content=content, headers=headers), url, seconds, call
-        )
+        request = httpx.Request(method, _address(url + path), content=content, headers=headers)
+        return self._send(request, url, seconds, call)
 
     def _send(self, request: httpx.Request, url: str, seconds: float | None, call: object) -> httpx.Response:
-        request.extensions = {
-            "timeout": httpx.Timeout(
-                seconds, connect=min(seconds or _CONNECT_SECONDS, _CONNECT_SECONDS)
-            ).as_dict(),
-        }
+        connect = min(seconds or _CONNECT_SECONDS, _CONNECT_SECONDS)
+        request.extensions = {"timeout": httpx.Timeout(seconds, connect=connect).as_dict()}
         # Tracing costs every request, and an agent on loopback needs none.
         if call or self.target.proof or not url.startswith("http:"):
             request.extensions["trace"] = partial(self._trace, url, call)
@@ -140,9 +136,8 @@ def describe(error: Exception, url: str) -> str:
 def _demand_proof(connection: socket.socket, url: str, token: str, is_direct: bool) -> None:
     """On each new connection, since the port can change hands between two of them."""
     key, nonce, parts = proof.digest(token), os.urandom(16).hex(), _address(url)
-    path = (
-        f"{parts.raw_path.decode().rstrip('/')}{proof.PATH}?key={key[: proof.KEY_CHARACTERS]}&nonce={nonce}"
-    )
+    query = f"key={key[: proof.KEY_CHARACTERS]}&nonce={nonce}"
+    path = f"{parts.raw_path.decode().rstrip('/')}{proof.PATH}?{query}"
     try:
         connection.sendall(f"GET {path} HTTP/1.1\r\nHost: {parts.netloc.decode()}\r\n\r\n".encode())
         with http.client.HTTPResponse(connection) as reply:
@@ -153,12 +148,11 @@ def _demand_proof(connection: socket.socket, url: str, token: str, is_direct: bo
         address, _, signature = body.partition(" ")
         # A stranger could pass the question on to the real server, which would then name another address.
         is_passed_on = is_direct and address != proof.address(connection.getpeername())
-        if is_passed_on or not hmac.compare_digest(
-            signature.encode(), proof.sign(key, nonce, address).encode()
-        ):
+        expected = proof.sign(key, nonce, address)
+        if is_passed_on or not hmac.compare_digest(signature.encode(), expected.encode()):
             raise UntrustedServer(
-                "it did not prove that it knows your stored token, so that was not sent. Either another "
-                "program holds the port, or the token is wrong or revoked"
+                "it did not prove that it knows your stored token, so the token was not sent. Check that no "
+                "other program holds the port, and that the token is not wrong or revoked"
             )
     except (OSError, http.client.HTTPException, UntrustedServer) as error:
         connection.close()

@@ -45,13 +45,9 @@ class Trust:
         try:
             certificate = ssl.PEM_cert_to_DER_cert(offered.decode())
         except ValueError:
-            raise OtherAuthority(
-                "it has no CA of its own, so no fingerprint applies; leave that out"
-            ) from None
+            raise OtherAuthority("it has no CA of its own, so leave out the fingerprint") from None
         if fingerprint(certificate) != awaited:
-            raise OtherAuthority(
-                "its CA does not have the fingerprint that was given; check that with its admin"
-            )
+            raise OtherAuthority("its CA does not have the fingerprint that was given; ask its admin for it")
         self.context.load_verify_locations(cadata=certificate)
         self._awaited = None
 
@@ -63,7 +59,7 @@ def fingerprint(certificate: bytes) -> str:
 def parse_fingerprint(text: str) -> str:
     digits = text.strip().lower().removeprefix("sha256:").replace(":", "")
     if not re.fullmatch("[0-9a-f]{64}", digits):
-        raise Unusable(f"{text!r:.100} is not a CA's fingerprint; copy all of the one that the server prints")
+        raise Unusable(f"{text!r:.100} is not a CA's fingerprint; copy the whole one that the server prints")
     return f"sha256:{digits}"
 
 

@@ -83,9 +83,11 @@ class Log:
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
             for number, line in enumerate(iter(lambda: file.readline(LINE_CHARACTERS), ""), 1):
                 if "\0" in line:
-                    raise BadLine(number, "this is not UTF-8 text; save it as that, or name a gzip file *.gz")
+                    raise BadLine(
+                        number, "this is not UTF-8 text; save it as UTF-8, or name a gzip file *.gz"
+                    )
                 if len(line) == LINE_CHARACTERS:
-                    raise BadLine(number, "it is longer than the limit of 1 MiB")
+                    raise BadLine(number, "it is longer than the limit of 1 MiB; check that this is a log")
                 if stated := _SIZE_HEADER.match(line.strip()):
                     self._header[stated[1].lower()] = int(stated[2])
                 yield number, line

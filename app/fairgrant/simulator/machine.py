@@ -144,11 +144,8 @@ class Simulation:
         grant = turn.grant
         is_live = self._turns.get(grant) is turn and grant.ended_at is None
         # A stop order is for the turn, whichever of its tasks is running.
-        if (
-            is_live
-            and (turn.task == task or arguments[-1:] == ("stopped",))
-            and grant.node.name not in self.silent
-        ):
+        is_meant = turn.task == task or arguments[-1:] == ("stopped",)
+        if is_live and is_meant and grant.node.name not in self.silent:
             action(turn, *arguments)
 
     def _obey(self, grant: Grant) -> None:
@@ -162,19 +159,13 @@ class Simulation:
             turn = self._turns[grant] = Turn(grant, grant.turn, backlog)
             delay = grant.turn_started_at - self.cluster.now + self._turn_seconds
             self._start(turn, grant.attempt.task, grant.attempt.number, delay)
-        if turn is None or turn.obeyed == (
-            last := max(grant.recall_order, grant.stop_order, grant.publish_order)
-        ):
+        last = max(grant.recall_order, grant.stop_order, grant.publish_order)
+        if turn is None or turn.obeyed == last:
             return
         turn.obeyed, turn.closed = last, True
         if grant.stop_order:
-            self.later(
-                self._turn_seconds + (0 if turn.ready else turn.run.stops_in),
-                self._end,
-                turn,
-                None,
-                "stopped",
-            )
+            delay = self._turn_seconds + (0 if turn.ready else turn.run.stops_in)
+            self.later(delay, self._end, turn, None, "stopped")
         elif grant.publish_order:
             self.later(0, self._end, turn, 0, None)
         else:

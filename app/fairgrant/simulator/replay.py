@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
@@ -142,20 +142,16 @@ def _configure(cluster: Cluster, body: Mapping[str, Any], policy: str | None, ba
         raise ValueError(str(refusal)) from None
 
 
+@dataclass
 class _Feeder:
     """Submits each record when its time comes, and reads no further ahead than the next."""
 
-    def __init__(
-        self, simulation: Simulation, machines: Machines, records: Iterator[Record], dropped: Counter[str]
-    ) -> None:
-        self._simulation, self._machines, self._records, self._dropped = (
-            simulation,
-            machines,
-            records,
-            dropped,
-        )
-        self.ignored: set[str] = set()
-        self.redirected = 0
+    _simulation: Simulation
+    _machines: Machines
+    _records: Iterator[Record]
+    _dropped: Counter[str]
+    ignored: set[str] = field(default_factory=set)
+    redirected: int = 0
 
     def arrive(self, record: Record) -> None:
         try:
@@ -171,9 +167,8 @@ class _Feeder:
         if kind is None:
             self._dropped["larger than the cluster"] += 1
             return
-        self.ignored |= {
-            name for name in ("memory", "gpu") if getattr(record, name)
-        } - self._machines.resources
+        needs = {name for name in ("memory", "gpu") if getattr(record, name)}
+        self.ignored |= needs - self._machines.resources
         named = _leaf_path(record.queue) if record.queue else None
         if named and not (named in cluster.queues and cluster.queues[named].is_leaf):
             named, self.redirected = None, self.redirected + 1

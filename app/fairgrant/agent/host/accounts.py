@@ -7,6 +7,7 @@ import pwd
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -60,36 +61,27 @@ def mode(*, trust_everyone: bool) -> Mode:
 class Accounts:
     def __init__(self, mode: Mode) -> None:
         self._mode = mode
-        self._known: dict[str, tuple[Account, float]] = {}
 
     def of(self, order: RunOrder, owner: str) -> Account | None:
         """None for the agent's own. Raises NoAccount."""
         if self._mode in ("mapped", "private") and "account" not in order:
-            raise NoAccount(
-                f"{owner} has no account; give one with `fairgrant users set {owner} --account NAME`"
-            )
+            remedy = f"give one with `fairgrant users set {owner} --account NAME`"
+            raise NoAccount(f"{owner} has no account; {remedy}")
         name = order.get("account")
         if name is None or self._mode in ("private", "shared"):
             return None
-        if name not in self._known or self._known[name][1] < monotonic():
-            self._known[name] = _look_up(name), monotonic() + _REMEMBERED_SECONDS
-        return self._known[name][0]
+        return _look_up(name, monotonic() // _REMEMBERED_SECONDS)
 
 
-def _look_up(name: str) -> Account:
+@lru_cache(maxsize=1024)
+def _look_up(name: str, _period: float) -> Account:
     try:
         entry = pwd.getpwnam(name)
     except KeyError:
-        raise NoAccount(
-            f"the node has no account {name!r}; add it there, or map the user to another"
-        ) from None
+        remedy = "add it there, or map the user to another"
+        raise NoAccount(f"the node has no account {name!r}; {remedy}") from None
     if entry.pw_uid == 0:
         raise NoAccount(f"the account {name!r} is root by another name; map the user to another")
     ids = entry.pw_uid, entry.pw_gid, os.getgrouplist(name, entry.pw_gid)
-    return Account(
-        name,
-        ids,
-        entry.pw_dir,
-        entry.pw_shell or "/bin/sh",
-        entry.pw_dir if os.path.isdir(entry.pw_dir) else "/",
-    )
+    start_folder = entry.pw_dir if os.path.isdir(entry.pw_dir) else "/"
+    return Account(name, ids, entry.pw_dir, entry.pw_shell or "/bin/sh", start_folder)

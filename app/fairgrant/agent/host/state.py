@@ -112,6 +112,5 @@ class StateFolder:
                 with suppress(PermissionError):
                     self.path.chmod(0o700)
         except (ValueError, KeyError, TypeError):
-            raise AgentError(
-                f"{self._identity} is damaged; delete it, and the agent will join under a new identity"
-            ) from None
+            remedy = "delete it, and the agent will join under a new identity"
+            raise AgentError(f"{self._identity} is damaged; {remedy}") from None

@@ -10,9 +10,9 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
@@ -73,7 +73,7 @@ class Transfers:
         self._prefix = f"{place}/{folder.mark}work-"
         self._outboxes = folder.path / "task-outputs"
         self._cache = Cache(folder.path / "shipped", cache_bytes)
-        self._listings: dict[tuple[str, str], _Listing] = {}
+        self._listing_of = lru_cache(_LISTINGS_KEPT)(lambda owner, workspace: _Listing())
         self._by_turn: dict[int, _TurnTransfer] = {}
         self._room = threading.Semaphore(_AT_ONCE)
         self._trouble = WarnOnce()
@@ -101,10 +101,7 @@ class Transfers:
 
     def open(self, turn: int, launch: Launch, outbox: str, answer: Callable[[wire.Transfer], None]) -> None:
         """Fetch the turn's workspace. `answer` is called on the loop as each of its transfers ends."""
-        key = launch["owner"], launch["workspace"]
-        listing = self._listings[key] = self._listings.pop(key, _Listing())
-        if len(self._listings) > _LISTINGS_KEPT:
-            del self._listings[next(iter(self._listings))]
+        listing = self._listing_of(launch["owner"], launch["workspace"])
         transfer = self._by_turn[turn] = _TurnTransfer(turn, outbox, answer)
         try:
             threading.Thread(
@@ -186,21 +183,17 @@ class Transfers:
     def _ask(
         self, transfer: _TurnTransfer, method: str, path: str, body: bytes | Callable[[], bytes] = b""
     ) -> bytes:
-        pause = 0.1
+        pause, send = 0.1, partial(self._link.transfer, method, f"/turns/{transfer.turn}{path}")
         while not transfer.is_over.is_set():
-            if callable(body):
-                # Not while it pauses, or outputs that wait for a full disk would hold up every fetch.
-                with self._room:
-                    answer, content = self._link.transfer(method, f"/turns/{transfer.turn}{path}", body())
-            else:
-                answer, content = self._link.transfer(method, f"/turns/{transfer.turn}{path}", body)
+            # Not while it pauses, or outputs that wait for a full disk would hold up every fetch.
+            with self._room if callable(body) else nullcontext():
+                answer, content = send(body() if callable(body) else body)
             if answer.status in (200, 204):
                 return content
             is_full = answer.status == 507
             if answer.status not in _PASSING or (is_full and path.startswith("/workspace")):
-                raise _Failure(
-                    answer.detail, "bad_cwd" if answer.code == "bad_outputs" else "launch_error", answer.code
-                )
+                reason: EndReason = "bad_cwd" if answer.code == "bad_outputs" else "launch_error"
+                raise _Failure(answer.detail, reason, answer.code)
             if is_full:
                 self._trouble.say(f"the server is not taking outputs, so they wait: {answer.detail}")
             transfer.is_over.wait(pause)

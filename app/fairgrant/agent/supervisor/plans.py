@@ -30,11 +30,7 @@ _OURS = ("CUDA_VISIBLE_DEVICES", "FAIRGRANT_JOB", "FAIRGRANT_STAGE", "FAIRGRANT_
 
 def public_environment() -> dict[bytes, bytes]:
     """The agent's environment without Fairgrant's own settings, among which are its secrets."""
-    return {
-        name: value
-        for name, value in os.environb.items()
-        if name and not name.upper().startswith(b"FAIRGRANT_")
-    }
+    return {key: it for key, it in os.environb.items() if key and not key.upper().startswith(b"FAIRGRANT_")}
 
 
 class Planner:
@@ -118,12 +114,11 @@ def _tasks(order: RunOrder, launch: Launch, cwd: str) -> tuple[list[wire.Task], 
     varying = {place: argument for place, argument in enumerate(execution["command"]) if "{" in argument}
     templates = {name: text for name, text in launch["env"].items() if "{" in text and name not in _OURS}
     grid = execution["grid"]
+    has_placeholders = varying or templates or execution["output"]
     tasks: list[wire.Task] = []
     output: wire.Output | None = None
     for (index, attempt), item in zip(numbered, items, strict=True):
-        values = (
-            placeholders.task_values(index, item, grid) if varying or templates or execution["output"] else {}
-        )
+        values = placeholders.task_values(index, item, grid) if has_placeholders else {}
         if execution["output"]:
             final = PurePosixPath(cwd, placeholders.expand(execution["output"], values))
             output = {

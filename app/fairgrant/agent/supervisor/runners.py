@@ -78,9 +78,8 @@ class Runners:
         try:
             runner = self._idle.pop() if self._idle else self._spawn()
         except OSError as error:
-            self._on_failure(
-                turn, f"the agent cannot start a runner: {error.strerror}; check the node's limits"
-            )
+            remedy = "check the node's limits on processes and open files"
+            self._on_failure(turn, f"the agent cannot start a runner: {error.strerror}; {remedy}")
             return
         runner.turn, runner.plan = turn, plan
         self._busy[turn] = runner

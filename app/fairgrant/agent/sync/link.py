@@ -43,6 +43,10 @@ class Answer:
         return "".join(character if character.isprintable() else " " for character in text)
 
 
+# It takes the field that a JSON reply must have, or None for a reply that is wanted as bytes.
+_Request = Callable[[str | None], tuple[Answer, bytes]]
+
+
 class Link:
     def __init__(self, node: str, locate: Locate) -> None:
         self._route = f"/api/v1/nodes/{quote(node, safe='')}"
@@ -58,24 +62,14 @@ class Link:
 
     def sync(self, request: object, seconds: float, then: Callable[[Answer], None]) -> None:
         body = json.dumps(request, separators=(",", ":")).encode()
-        self._call("POST", "/sync", "application/json", body, seconds, "through", then)
+        self._call(self._request("POST", "/sync", body, seconds), "through", then)
 
     def push(self, path: str, data: bytes, then: Callable[[Answer], None]) -> None:
-        self._call("PUT", path, "application/octet-stream", data, 30, "size", then)
+        self._call(self._request("PUT", path, data, 30, "application/octet-stream"), "size", then)
 
     def transfer(self, method: str, path: str, content: bytes) -> tuple[Answer, bytes]:
         """For a thread other than the loop's, since it waits. The answer's body is only a refusal's."""
-        url, connection = self.url, self._connection
-        token, headers = connection.target.token, self._headers("application/json")
-        try:
-            with closing(
-                connection.send(method, url, self._route + path, _TRANSFER_SECONDS, content, headers)
-            ) as response:
-                response.read()
-        except FAILURES as error:
-            return Answer(url, token, 0, {"detail": describe(error, url)}), b""
-        status, body = (response.status_code, {}) if response.is_success else _read(response, "")
-        return Answer(url, token, status or response.status_code, body), response.content
+        return self._request(method, path, content, _TRANSFER_SECONDS)(None)
 
     def on_loop(self, call: Callable[[], None]) -> None:
         self._answers.put(call)
@@ -99,36 +93,32 @@ class Link:
             self.url = target.urls[(target.urls.index(self.url) + 1) % len(target.urls)]
         return target.token != failed.token
 
-    def _call(
-        self,
-        method: str,
-        path: str,
-        content_type: str,
-        content: bytes,
-        seconds: float,
-        expected_field: str,
-        then: Callable[[Answer], None],
-    ) -> None:
-        url, connection = self.url, self._connection
-        token, headers = connection.target.token, self._headers(content_type)
+    def _call(self, send: _Request, expected_field: str, then: Callable[[Answer], None]) -> None:
+        self._calls.put(lambda: self.on_loop(partial(then, send(expected_field)[0])))
 
-        def call() -> None:
-            ends = None
+    def _request(
+        self, method: str, path: str, content: bytes, seconds: float, content_type: str = "application/json"
+    ) -> _Request:
+        """For the server that is in use now, though it may be sent later and from another thread."""
+        url, connection, path = self.url, self._connection, self._route + path
+        token, headers = (
+            connection.target.token,
+            {"Content-Type": content_type, IDENTITY_HEADER: self.identity},
+        )
+
+        def send(expected_field: str | None) -> tuple[Answer, bytes]:
             try:
-                with closing(
-                    connection.send(method, url, self._route + path, seconds, content, headers)
-                ) as response:
+                with closing(connection.send(method, url, path, seconds, content, headers)) as response:
                     ends = _ends(response)
                     response.read()
-                status, body = _read(response, expected_field)
             except FAILURES as error:
-                status, body = 0, {"detail": describe(error, url)}
-            self.on_loop(partial(then, Answer(url, token, status, body, ends)))
+                return Answer(url, token, 0, {"detail": describe(error, url)}), b""
+            if expected_field is not None:
+                return Answer(url, token, *_read(response, expected_field), ends), b""
+            refusal = {} if response.is_success else _read(response, "")[1]
+            return Answer(url, token, response.status_code, refusal), response.content
 
-        self._calls.put(call)
-
-    def _headers(self, content_type: str) -> dict[str, str]:
-        return {"Content-Type": content_type, IDENTITY_HEADER: self.identity}
+        return send
 
     def _work(self) -> None:
         while True:

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
-if TYPE_CHECKING:
-    from fairgrant.client.executor.pool import Pool
+from fairgrant.client.executor.pickling import Arguments
 
-Work = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+Work = tuple[Callable[..., Any], Arguments]
+
+
+class _Pool(Protocol):
+    def withdraw(self, call: "Call") -> bool: ...
+    def has_started(self, call: "Call") -> bool: ...
 
 
 class Call(Future[Any]):
@@ -21,7 +25,7 @@ class Call(Future[Any]):
     _settle_by = 0.0
     _losses = 0
 
-    def __init__(self, pool: "Pool", work: Work) -> None:
+    def __init__(self, pool: _Pool, work: Work) -> None:
         super().__init__()
         self._pool = pool
         self._work: Work | None = work

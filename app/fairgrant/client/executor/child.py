@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 from typing import BinaryIO, NoReturn
 
-from fairgrant.client.executor import pickling
+from fairgrant.client.executor import pickling, wire
 
 _SIZE = struct.Struct("=Q")
 _READ_BYTES = 1 << 20
@@ -104,6 +104,8 @@ def _serve(orders: BinaryIO, output: BinaryIO, tickets: int, place: str) -> NoRe
             del outcome
             if not goes_on:
                 break
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(wire.EXIT_SECONDS)
     sys.exit()
 
 

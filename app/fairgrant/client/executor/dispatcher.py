@@ -1,6 +1,7 @@
 """The threads that carry calls to the relay, reports from it, and outcomes to their futures."""
 
 import pickle
+from functools import partial
 
 from fairgrant.api.features import relay
 from fairgrant.api.limits import MIB
@@ -17,8 +18,8 @@ _UNANSWERED_BYTES = 256 * MIB
 class Dispatcher:
     def __init__(self, pool: Pool, transport: Transport, job: int) -> None:
         self._pool = pool
-        self._transport = transport
-        self._path = f"{PREFIX}/drivers/{job}/relay"
+        path = f"{PREFIX}/drivers/{job}/relay"
+        self._send = partial(transport.send, path=path, patience=WAITING_PATIENCE_SECONDS)
         self._is_stopped = False
 
     def stop(self) -> None:
@@ -30,9 +31,7 @@ class Dispatcher:
         pool = self._pool
         while not self._is_stopped:
             if messages := self._collect():
-                self._transport.send(
-                    "POST", self._path, relay.pack(messages), patience=WAITING_PATIENCE_SECONDS
-                )
+                self._send("POST", body=relay.pack(messages))
             else:
                 pool.for_dispatcher.wait()
 
@@ -40,7 +39,7 @@ class Dispatcher:
         cursor = ""
         while not self._is_stopped:
             query = {"cursor": cursor, "wait": relay.HOLD_SECONDS}
-            reply = self._transport.send("GET", self._path, query=query, patience=WAITING_PATIENCE_SECONDS)
+            reply = self._send("GET", query=query)
             before, cursor = cursor, reply.headers[relay.CURSOR_HEADER]
             if relay.relay_of(before) != relay.relay_of(cursor):
                 self._pool.send_again()
@@ -75,13 +74,14 @@ class Dispatcher:
         for call in calls:
             if size >= _BATCH_BYTES or (work := call._work) is None:
                 break
-            function, args, kwargs = work
+            function, arguments = work
             try:
                 if id(function) not in functions:
                     functions[id(function)] = pickling.dump(function)
                     size += len(functions[id(function)])
-                packed.append((functions[id(function)], pickling.dump_arguments(args, kwargs)))
-                size += len(packed[-1][1])
+                pickled = arguments if isinstance(arguments, bytes) else pickling.dump_arguments(*arguments)
+                packed.append((functions[id(function)], pickled))
+                size += len(pickled)
             except Exception as error:
                 error.add_note("The call cannot be pickled, so it was not run.")
                 refused[call] = error

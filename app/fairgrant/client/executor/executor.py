@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Literal, ParamSpec, TypeVar
 
+from fairgrant.api.limits import MIB
 from fairgrant.api.units import parse_duration
 from fairgrant.client.client import Client
 from fairgrant.client.errors import FairgrantError, Refused
-from fairgrant.client.executor import launch
+from fairgrant.client.executor import launch, pickling, wire
 from fairgrant.client.executor.dispatcher import Dispatcher
 from fairgrant.client.executor.pool import Pool
 from fairgrant.client.executor.scaling import STAGE, Scaler, WorkerSpec
@@ -27,6 +28,8 @@ Value = TypeVar("Value")
 
 MOST_WORKERS = 10_000
 _DEFAULT_WORKERS = 1000
+# Past this, calls wait unpickled, so that a long map over one large argument does not copy it for each.
+_PICKLED_BYTES = 256 * MIB
 # If the server cannot be told by then, the heartbeat timeout ends the job.
 _ABORT_SECONDS = 10.0
 
@@ -69,26 +72,21 @@ class Executor(concurrent.futures.Executor):
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         cwd = os.path.abspath(os.path.expanduser(cwd))
+        variables = {**(env or {}), **launch.ENVIRONMENT}
         spec = WorkerSpec(
             python=os.path.expanduser(python or sys.executable),
             slot={"resources": resources, "require": require or {}, "exclude": exclude},
-            run={
-                "env": {**(env or {}), **launch.ENVIRONMENT},
-                "cwd": None if ship else cwd,
-                "grace": _seconds("grace", grace),
-            },
+            run={"env": variables, "cwd": None if ship else cwd, "grace": _seconds("grace", grace)},
             idle_timeout=_seconds("idle_timeout", idle_timeout),
             yield_after=_seconds("yield_after", yield_after),
+            # A shipped worker's files are sent back after it exits, unless it is stopped.
+            exit_seconds=math.inf if ship else wire.EXIT_SECONDS,
         )
         pool = Pool(max_workers, rerun, launch.setup(cwd, initializer, initargs if initializer else ()))
-        fields = {
-            "queue": queue,
-            "priority": priority,
-            "heartbeat_timeout": heartbeat_timeout,
-            "inherit_env": inherit_env,
-        }
+        fields: dict[str, Any] = {"queue": queue, "priority": priority, "inherit_env": inherit_env}
+        fields |= {"name": name, "heartbeat_timeout": heartbeat_timeout}
         self._max_workers = max_workers  # Dask and others size their work by this attribute.
-        self._run = _Run(pool, client, spec, name, fields, cwd if ship else None)
+        self._run = _Run(pool, client, spec, fields, cwd if ship else None)
         weakref.finalize(self, pool.close).atexit = False
 
     def __repr__(self) -> str:
@@ -112,7 +110,9 @@ class Executor(concurrent.futures.Executor):
         """Have a worker call `fn`, and return the call's future."""
         if os.getpid() != self._run.pid:
             raise RuntimeError("an Executor does not survive a fork; make another in this process")
-        return self._run.pool.submit((fn, args, kwargs))
+        pool = self._run.pool
+        may_pickle = pool.pickled_bytes < _PICKLED_BYTES
+        return pool.submit((fn, pickling.freeze(args, kwargs) if may_pickle else (args, kwargs)))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. The job ends once those that are not cancelled have finished."""
@@ -125,13 +125,7 @@ class _Run:
     """The job and the threads. They finish their calls even if the Executor itself is dropped."""
 
     def __init__(
-        self,
-        pool: Pool,
-        client: Client | None,
-        spec: WorkerSpec,
-        name: str,
-        fields: dict[str, Any],
-        shipped: str | None,
+        self, pool: Pool, client: Client | None, spec: WorkerSpec, fields: dict[str, Any], shipped: str | None
     ) -> None:
         self.pool = pool
         self.pid = os.getpid()
@@ -140,7 +134,7 @@ class _Run:
             if shipped:
                 fields = {**fields, "ship": client.ship(shipped)}
             with ExitStack() as on_error:
-                self.driver = on_error.enter_context(client.driver(name, **fields))
+                self.driver = on_error.enter_context(client.driver(**fields))
                 # So that the server refuses a bad request here, and not at some later call.
                 trial = self.driver.request(type=STAGE, **spec.slot)
                 self.driver.flush()

@@ -1,4 +1,7 @@
-"""A worker's side of the relay. It uses `http.client`, since httpx would triple the time to start."""
+"""A worker's side of the relay.
+
+It uses `http.client`: httpx would add two thirds to the time to start, and cannot wait for a signal too.
+"""
 
 import http.client
 import json

@@ -14,6 +14,8 @@ import cloudpickle
 from fairgrant.client.errors import FairgrantError, WorkerLost
 from fairgrant.client.executor import wire
 
+Arguments = bytes | tuple[tuple[Any, ...], dict[str, Any]]
+
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _SENT_CLASSES: WeakValueDictionary[int, type] = WeakValueDictionary()
 
@@ -69,6 +71,14 @@ def dump(value: object, reduce: Callable[[object], Any] | None = None) -> bytes:
 def dump_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     is_plain = not kwargs and _PLAIN.issuperset(map(type, args))
     return pickle.dumps((args, kwargs), 5) if is_plain else dump((args, kwargs))
+
+
+def freeze(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+    """Pickled now if they could be changed. Those that cannot be pickled fail when their call is sent."""
+    if kwargs or not _PLAIN.issuperset(map(type, args)):
+        with suppress(Exception):
+            return dump((args, kwargs))
+    return args, kwargs
 
 
 def value_outcome(value: object) -> bytes:
@@ -127,9 +137,8 @@ def _load_error(data: bytes, summary: str, text: str) -> BaseException:
     with suppress(BaseException):
         error = _Unpickler(io.BytesIO(data)).load()
     if not isinstance(error, BaseException):
-        error = FairgrantError(
-            f"the call raised an exception that cannot be pickled: {summary}", "unpicklable"
-        )
+        detail = f"the call raised an exception that cannot be pickled: {summary}"
+        error = FairgrantError(detail, "unpicklable")
     # Not by assignment, which a frozen dataclass forbids.
     object.__setattr__(error, "__cause__", RemoteTraceback(text))
     return error

@@ -8,6 +8,7 @@ from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
+from typing import Literal
 
 from fairgrant.api.features.relay import PART_BYTES, Message
 from fairgrant.client.errors import WorkerLost
@@ -58,6 +59,7 @@ class Pool:
     def __init__(self, max_workers: int, rerun: bool, setup: bytes) -> None:
         self.max_workers = max_workers
         self.unfinished = 0
+        self.pickled_bytes = 0  # of the arguments of unfinished calls
         self.closing = False
         self.failure: BaseException | None = None
         self.for_dispatcher = Wakeup()
@@ -86,6 +88,8 @@ class Pool:
                 raise self._broken()
             self._queue.append(call)
             self.unfinished += 1
+            if isinstance(work[1], bytes):
+                self.pickled_bytes += len(work[1])
             if self._idle:
                 self.for_dispatcher.wake()
             if len(self._workers) < self.unfinished <= self.max_workers:
@@ -307,19 +311,20 @@ class Pool:
         """Withdraw a call that is in the queue, or else as soon as it comes back unstarted."""
         call._is_unwanted = True
         if call._where == "queued":
-            call._where, call._work = "withdrawn", None
-            self._count_finished(1)
+            self._count_finished([call], "withdrawn")
 
     def _finish(self, calls: list[Call], outcomes: Sequence[Outcome]) -> None:
-        for call in calls:
-            call._where, call._work = "started", None
         if calls:
             self.finished.put(zip(calls, outcomes, strict=True))
-            self._count_finished(len(calls))
+            self._count_finished(calls, "started")
         self._settled.notify_all()
 
-    def _count_finished(self, calls: int) -> None:
-        self.unfinished -= calls
+    def _count_finished(self, calls: list[Call], where: Literal["started", "withdrawn"]) -> None:
+        for call in calls:
+            if call._work and isinstance(call._work[1], bytes):
+                self.pickled_bytes -= len(call._work[1])
+            call._where, call._work = where, None
+        self.unfinished -= len(calls)
         # The scaler thread looks by itself now and then, which is soon enough to withdraw requests.
         if self.closing and not self.unfinished:
             self.for_scaler.wake()

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 STAGE = "workers"
 
 _LOOK_SECONDS = 0.25
-_EXIT_SECONDS = 5.0
 _NOTICE_SECONDS = 10.0
 # Requests wait for up to this many more workers, or as many again as there are.
 _FEWEST_WAITING = 32
@@ -40,6 +39,7 @@ class WorkerSpec:
     run: Mapping[str, Any]  # and of its command
     idle_timeout: float
     yield_after: float
+    exit_seconds: float  # how long a worker that is let go has, before its grant is taken away
 
 
 class Scaler:
@@ -119,14 +119,11 @@ class Scaler:
         worker, attempt = self._workers.pop(request), command.wait()
         place = f"task {attempt['task']} of job {attempt['job']} on {attempt['node']}"
         code = {"preempted": "preempted", "failed": "crashed"}.get(attempt["state"], "node_lost")
-        how = attempt["message"] or (
-            f"it was killed by signal {attempt['signal']}"
-            if attempt["signal"]
-            else f"it exited with code {attempt['exit_code']}"
-        )
-        cause = {"preempted": "was preempted", "crashed": f"failed: {how}"}.get(
-            code, "was lost with its node"
-        )
+        signal, status = attempt["signal"], attempt["exit_code"]
+        end = f"it was killed by signal {signal}" if signal else f"it exited with code {status}"
+        how = attempt["message"] or end
+        causes = {"preempted": "was preempted", "crashed": f"failed: {how}"}
+        cause = causes.get(code, "was lost with its node")
         self._pool.remove(worker, code, f"the call's worker, {place}, {cause}")
         self._has_worked |= worker.ready_at is not None
         if worker.init_error or (attempt["state"] == "failed" and worker.ready_at is None):
@@ -173,17 +170,17 @@ class Scaler:
         for worker, since in self._pool.idle_since().items():
             if now - since >= self._spec.idle_timeout:
                 self._pool.retire(worker, only_if_idle=True)
-        # A thread that a call left behind can keep a worker from exiting.
-        late = [key for key, it in self._workers.items() if now - (it.dismissed_at or now) > _EXIT_SECONDS]
-        if late:
+        if late := [request for request, worker in self._workers.items() if self._is_late(worker)]:
             self._driver.release(*late)
+
+    def _is_late(self, worker: Worker) -> bool:
+        return time.monotonic() > (worker.dismissed_at or math.inf) + self._spec.exit_seconds
 
     def _dismiss_all(self) -> bool:
         """Let workers exit by themselves, and say whether any is worth waiting for."""
-        now, ready = time.monotonic(), [worker for worker in self._workers.values() if worker.ready_at]
         for worker in self._workers.values():
             self._pool.retire(worker)
-        return any(now - (worker.dismissed_at or now) < _EXIT_SECONDS for worker in ready)
+        return any(worker.ready_at and not self._is_late(worker) for worker in self._workers.values())
 
     def _review(self) -> None:
         """Give busy workers' grants back to the scheduler if others wait, or if their nodes are draining."""

@@ -13,6 +13,8 @@ from fairgrant.api.features.relay import PART_BYTES
 VERSION = 1
 # A worker gives back what it has not started of a batch after this long.
 SLICE_SECONDS = 0.03
+# A thread that a call left behind keeps its process from exiting for no longer than this.
+EXIT_SECONDS = 5
 
 # The first byte of a call's outcome.
 VALUE, ERROR, CRASH = b"v", b"e", b"c"

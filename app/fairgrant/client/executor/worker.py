@@ -108,17 +108,13 @@ class Worker:
         return self._signals.stopping
 
     def _crash(self, what: str) -> bytes:
-        text = (
-            f"the process that ran {what} {self._child.describe_end()}, in {self._place}; see `{self._log}`"
-        )
-        return wire.CRASH + text.encode()
+        end = f"the process that ran {what} {self._child.describe_end()}"
+        return wire.CRASH + f"{end}, in {self._place}; see `{self._log}`".encode()
 
 
 def main(number: int, wire_version: int, their_cloudpickle: str) -> None:
     if wire_version != wire.VERSION:
-        sys.exit(
-            f"{sys.executable} has another version of Fairgrant than the client; install the same in both"
-        )
+        sys.exit(f"{sys.executable} has another version of Fairgrant than the client; install the same one")
     if cloudpickle.__version__.partition(".")[0] != their_cloudpickle.partition(".")[0]:
         sys.exit(
             f"the client has cloudpickle {their_cloudpickle} and {sys.executable} has "

@@ -146,12 +146,9 @@ def _count_slots(options: Mapping[str, Any]) -> int:
     size = {name: parse_amount(name, amount) for name, amount in asked.items()}
     with ExitStack() as stack:
         nodes = (options.get("client") or stack.enter_context(Client())).nodes()
-    slots = sum(
-        min(
-            (int(node["capacity"].get(name, 0) / amount) for name, amount in size.items() if amount),
-            default=0,
-        )
-        for node in nodes
-        if node["state"] == "ready" and node["name"] not in options.get("exclude", ())
-    )
+    slots = 0
+    for node in nodes:
+        if node["state"] == "ready" and node["name"] not in options.get("exclude", ()):
+            fits = (int(node["capacity"].get(name, 0) / amount) for name, amount in size.items() if amount)
+            slots += min(fits, default=0)
     return slots or _UNKNOWN_SLOTS

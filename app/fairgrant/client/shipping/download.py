@@ -99,11 +99,7 @@ def _is_same(place: str, entry: Entry) -> bool:
 
 
 def _download(
-    transport: Transport,
-    job: int,
-    staged: blobs.Blobs,
-    sizes: dict[str, int],
-    progress: Progress,
+    transport: Transport, job: int, staged: blobs.Blobs, sizes: dict[str, int], progress: Progress
 ) -> None:
     received, total = 0, sum(sizes.values())
     progress(received, total)

@@ -1,16 +1,15 @@
 """Sending a working folder to the server, but for the contents that it already has."""
 
 import hashlib
-import itertools
 import os
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, cast
 
-from fairgrant.api import limits, placeholders
+from fairgrant.api import limits
 from fairgrant.api.shipping import blobs, folders
 from fairgrant.api.shipping.shipments import Entry, ShipmentInfo
 from fairgrant.client.errors import Refused
-from fairgrant.client.fields import placed
+from fairgrant.client.fields import output_paths, placed
 from fairgrant.client.shipping.ignoring import IgnoreRules
 from fairgrant.client.shipping.progress import Progress, log_progress
 from fairgrant.client.transport import Transport, as_sent, logger
@@ -36,7 +35,7 @@ def shipped(
         return job, None
     places = [placed(stage, os.curdir)["cwd"] or os.curdir for stage in stages]
     if not all(isinstance(place, str) for place in places):
-        raise Refused("cwd: give the path of the folder to ship")
+        raise Refused("cwd: this is not a path; give the path of the folder to ship")
     places = [os.path.realpath(place) for place in places]
     root = min(places, key=len)
     for stage, place in zip(stages, places, strict=True):
@@ -55,18 +54,8 @@ def _existing_outputs(root: str, stage: Mapping[str, Any]) -> list[str]:
     """These travel even if ignored, or `skip_existing` would not find them."""
     if not (stage.get("skip_existing") and stage.get("output")):
         return []
-    try:
-        items = [str(item) for item in stage.get("items") or ()]
-        grid = {key: [str(each) for each in values] for key, values in (stage.get("grid") or {}).items()}
-        size = len(items) or stage.get("count") or 1
-        tasks = itertools.product(*grid.values()) if grid else range(size)
-        paths = []
-        for index, _ in enumerate(itertools.islice(tasks, limits.ITEMS_PER_JOB)):
-            values = placeholders.task_values(index, items[index] if items else None, grid)
-            paths.append(os.path.join(stage["cwd"] or "", placeholders.expand(str(stage["output"]), values)))
-    except (TypeError, AttributeError, IndexError):
-        return []
-    return [os.path.normpath(path) for path in paths if os.path.exists(os.path.join(root, path))]
+    paths = output_paths(stage, limits.ITEMS_PER_JOB)
+    return [path for path in paths if os.path.exists(os.path.join(root, path))]
 
 
 def _warn_of_ignored(root: str, stage: Mapping[str, Any], entries: Sequence[Entry]) -> None:
@@ -119,7 +108,7 @@ def list_folder(root: str, wanted: Set[str] = frozenset()) -> list[Entry]:
         folders.check_links(entries)
         _hash(root, [entry for entry in entries if entry["kind"] == "file"])
     except folders.Unfit as cause:
-        raise Refused(f"cannot ship {root}: {cause}; name what should stay in .fairgrantignore") from None
+        raise Refused(f"cannot ship {root}: {cause}; list what to leave out in .fairgrantignore") from None
     except OSError as error:
         raise _unreadable(error) from None
     return entries
@@ -139,9 +128,8 @@ def _hash(root: str, files: Sequence[Entry]) -> None:
 
 
 def _unreadable(error: OSError) -> Refused:
-    return Refused(
-        f"cannot ship {error.filename}: {error.strerror}; check it, or name it in .fairgrantignore"
-    )
+    remedy = "check it, or name it in .fairgrantignore"
+    return Refused(f"cannot ship {error.filename}: {error.strerror}; {remedy}")
 
 
 def _offer(transport: Transport, entries: Sequence[Entry]) -> ShipmentInfo:
