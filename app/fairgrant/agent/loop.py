@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _UNREACHABLE_SECONDS = 2
 _SLOW_SECONDS = 10
 _PARENT_CHECK_SECONDS = 0.5
-_CHECK_ADDRESS = "Check that it runs, and --url or FAIRGRANT_URL"
+_CHECK_ADDRESS = "Check that it runs, and that --url or FAIRGRANT_URL names it"
 _REMEDIES = {
     "name_taken": "Give this agent another --name, or the --state folder that the name was used with",
     "stale_run": "Another agent has a copy of this state folder; give each a --state of its own",

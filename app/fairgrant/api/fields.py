@@ -98,11 +98,11 @@ def resource_map(parse: Callable[[str, object], Any]) -> Callable[[object], dict
 def _task_size(amounts: dict[str, float]) -> dict[str, float]:
     amounts = {"cpu": 1, **amounts}
     if not any(amounts.values()):
-        raise ValueError("a task must ask for something; cpu may be 0 only beside another resource")
+        raise ValueError("the task asks for no resource; give cpu above 0, or ask for another resource")
     if 0 < amounts.get("memory", 0) < limits.MIB:
         raise ValueError(f"memory: {amounts['memory']} bytes is too little; give a unit, like 512M or 4G")
     if amounts.get("gpu", 0) > 1 and amounts["gpu"] % 1:
-        raise ValueError("gpu: ask for part of one device, or for whole devices")
+        raise ValueError("gpu: an amount above 1 must be whole; ask for part of one device, or whole devices")
     return amounts
 
 

@@ -9,13 +9,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from fairgrant.api import limits, outputs, placeholders
 from fairgrant.api.features.settings import Webhook
-from fairgrant.api.fields import (
-    Id,
-    Name,
-    Names,
-    Priority,
-    Title,
-)
+from fairgrant.api.fields import Id, Name, Names, Priority, Title
 from fairgrant.api.stages import DEFAULTS, Script, Speculation, StageFields, as_script
 from fairgrant.api.submitter import Submitter
 
@@ -49,9 +43,9 @@ class StageSpec(StageFields):
         self._check_output()
         self._check_gang()
         if not self.rerun and (self.retries or self.speculate):
-            raise ValueError("rerun: false forbids retries and speculate; drop one or the other")
+            raise ValueError("rerun: false forbids retries and speculate; allow reruns, or drop those")
         if both := set(self.prefer) & set(self.exclude):
-            raise ValueError(f"prefer: {min(both)!r} is also excluded; name it once")
+            raise ValueError(f"prefer: {min(both)!r} is also excluded; remove it from prefer or exclude")
         return self
 
     def _check_tasks(self) -> None:
@@ -66,7 +60,7 @@ class StageSpec(StageFields):
             if not values:
                 raise ValueError(f"grid: {key!r} has no values; give at least one")
         if sum(len(value) + 3 for values in (self.grid or {}).values() for value in values) > limits.MIB:
-            raise ValueError("grid: its values are longer than 1 MiB in all; use items")
+            raise ValueError("grid: its values are longer than 1 MiB in all; list them as items instead")
         if self.size > limits.TASKS_PER_JOB:
             raise ValueError(f"grid: {self.size:,} tasks is past the limit of {limits.TASKS_PER_JOB:,}")
         used = placeholders.names_in([*self._templates(), self.output or ""])
@@ -120,11 +114,11 @@ class StageSpec(StageFields):
         wanted = "output" in placeholders.names_in(self._templates())
         if self.output is None:
             if wanted:
-                raise ValueError("output: the command has {output}; say where to publish it")
+                raise ValueError("output: the command has {output}, but no output is set; give its path")
             if self.skip_existing:
-                raise ValueError("skip_existing: this needs an output to look for")
+                raise ValueError("skip_existing: this needs an output to look for; add one")
             if self.overwrite:
-                raise ValueError("overwrite: this needs an output to replace")
+                raise ValueError("overwrite: this needs an output to replace; add one")
             return
         if not wanted:
             raise ValueError("output: the command has no {output}; put it where the result is written")
@@ -138,9 +132,9 @@ def check_command(
     command: list[str] | None, env: dict[str, str], cwd: str | None, ship: str | None = None
 ) -> None:
     if not command or not command[0]:
-        raise ValueError('command: name a program, like ["echo", "hello"]')
+        raise ValueError('command: it is empty; name a program, like ["echo", "hello"]')
     if sum(map(len, [*command, *env, *env.values()])) > limits.COMMAND_BYTES:
-        raise ValueError("command: with its environment it is past the limit of 1 MiB; use a file")
+        raise ValueError("command: with its environment it is past the limit of 1 MiB; put data in a file")
     if ship and cwd is not None and outputs.leaves_folder(cwd):
         raise ValueError(f"cwd: {cwd!r:.80} is outside the shipped folder; give a relative path, or none")
     if not ship and cwd is not None and not cwd.startswith("/"):
@@ -214,7 +208,7 @@ class JobSpec(StageFields):
             self.stages = [StageSpec.model_construct({"name", *on_top}, name="main", after=[], **fields)]
             self.stages[0]._check()  # type: ignore[operator]
         elif on_top:
-            raise ValueError(f"{min(on_top)}: a job with stages takes this inside each stage")
+            raise ValueError(f"{min(on_top)}: a job with stages takes this inside each stage; move it")
         self._check_order()
         if (tasks := sum(stage.size for stage in self.stages)) > limits.TASKS_PER_JOB:
             raise ValueError(f"stages: {tasks:,} tasks is past the limit of {limits.TASKS_PER_JOB:,}")

@@ -159,7 +159,9 @@ class PlacementRule(Body):
         if self.under and self.rule not in ("user", "primary_group", "any_group"):
             raise ValueError(f"under: only user and group rules take it, not {self.rule}")
         if self.under and (self.under.under or self.under.rule == "reject"):
-            raise ValueError("under: the inner rule must name a queue by itself")
+            raise ValueError(
+                "under: the inner rule must name a queue by itself; nest no further, nor use reject"
+            )
         return self
 
 

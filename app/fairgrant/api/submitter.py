@@ -15,7 +15,7 @@ def _passable(env: dict[str, str]) -> dict[str, str]:
     """All in one pass, since every job from a shell has a hundred. No message may show a value."""
     names, values = "".join(env), "".join(env.values())
     if "=" in names or "" in env or re.search("[\0\ud800-\udfff]", names + values):
-        raise ValueError("each name must be without =, and all must be UTF-8 text without NUL")
+        raise ValueError("a variable has = in its name, a NUL, or text that is not UTF-8; unset it")
     if len(names) + len(values) > limits.COMMAND_BYTES:
         raise ValueError("your environment is past the limit of 1 MiB; use --no-inherit-env")
     return env

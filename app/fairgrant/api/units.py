@@ -31,7 +31,7 @@ def parse_number(value: object) -> float:
     if isinstance(value, str) and re.fullmatch(rf"-?(?:{_NUMBER})", value.strip(), re.ASCII):
         value = float(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise ValueError(f"{value!r:.60} is not a number")
+        raise ValueError(f"{value!r:.60} is not a number; write it like 2 or 0.5")
     if not 0 <= value <= _LARGEST:
         raise ValueError(f"{value!r:.60} is out of range; give a finite number, 0 or more")
     return value
@@ -52,7 +52,7 @@ def parse_duration(value: object) -> float:
     """Seconds, from a number or from 90s, 1h30m, 2d, 01:30:00 or 1-12:00:00."""
     seconds = _spelt_duration(value.strip().lower()) if isinstance(value, str) else parse_number(value)
     if seconds > limits.LONGEST_SECONDS:
-        raise ValueError(f"{value!r:.60} is longer than the limit of ten years")
+        raise ValueError(f"{value!r:.60} is longer than the limit of ten years; give less")
     return float(seconds)
 
 
@@ -83,7 +83,7 @@ def parse_amount(resource: str, value: object) -> float:
         return parse_size(value)
     number = parse_number(value)
     if number > 10**12:
-        raise ValueError(f"{value!r} is too much {resource}; the limit is a million million")
+        raise ValueError(f"{value!r} is too much {resource}; the limit is 1e12")
     if 0 < number < 0.001:
         raise ValueError(f"{value!r} is too little {resource}; the smallest amount is 0.001")
     return _tidy(round(number, 3))

@@ -81,7 +81,7 @@ def with_submitter(job: Mapping[str, Any]) -> dict[str, Any]:
             named += [name for name, value in env.items() if value is None]
             stage["env"] = {name: value for name, value in env.items() if value is not None}
     if not isinstance(inherit, bool | None):
-        raise Refused("inherit_env: give true or false")
+        raise Refused("inherit_env: this is not a boolean; give true or false")
     if "submitter" in body:
         return body
     # Nodes that do not share the folder are unlikely to share the paths in the environment.

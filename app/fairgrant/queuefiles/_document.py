@@ -22,7 +22,7 @@ class Warnings:
     def add(self, place: str, message: str) -> None:
         self._places.setdefault(message, {})[place] = None
         if len(self._places) > WARNINGS:
-            raise ValueError(f"it draws more than {WARNINGS:,} warnings; is it an allocation file?")
+            raise ValueError(f"it causes more than {WARNINGS:,} warnings; is it an allocation file?")
 
     def unknown(self, place: str, tag: str, known: Collection[str]) -> None:
         names = {name.lower(): name for name in known} if len(self._places) < _SUGGESTIONS else {}

@@ -163,7 +163,7 @@ class Declared:
             self.warnings.add(path, "is declared more than once; the declarations are combined")
         settings = self.queues.setdefault(path, {})
         if len(self.queues) > limits.QUEUES:
-            raise ValueError(f"there are more queues than the limit of {limits.QUEUES:,}")
+            raise ValueError(f"there are more queues than the limit of {limits.QUEUES:,}; merge some")
         is_parent = element.get("type", "").strip().lower() == "parent"
         if is_parent and path != "root":
             settings["parent"] = True

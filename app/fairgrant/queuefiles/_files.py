@@ -37,7 +37,7 @@ def read_bytes(path: FilePath) -> bytes:
         with open(path, "rb") as file:
             data = file.read(FILE_BYTES + 1)
     except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}") from None
+        raise ValueError(f"cannot be read: {error.strerror}; check its path and permissions") from None
     if len(data) > FILE_BYTES:
         raise ValueError(f"is larger than the limit of {FILE_BYTES // limits.MIB} MiB for a queue file")
     return data
@@ -46,7 +46,7 @@ def read_bytes(path: FilePath) -> bytes:
 def build_configuration(queues: Mapping[str, Any], rest: Mapping[str, Any]) -> Configuration:
     """Check queue by queue, since pydantic's dotted locations would run a path and a setting together."""
     if len(queues) > limits.QUEUES:
-        raise ValueError(f"there are more queues than the limit of {limits.QUEUES:,}")
+        raise ValueError(f"there are more queues than the limit of {limits.QUEUES:,}; merge some")
     checked = {}
     for path, settings in queues.items():
         with within(f"queue {path}"):

@@ -88,7 +88,7 @@ def _parse(text: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"is not valid TOML: {error}") from None
     except RecursionError:
-        raise ValueError("its arrays or tables are nested too deeply") from None
+        raise ValueError("its arrays or tables are nested too deeply; check its brackets") from None
 
 
 def _collect(name: str, table: object, queues: dict[str, dict[str, Any]]) -> None:

@@ -127,7 +127,7 @@ def _swf_number(line: int, place: int, word: str) -> float:
     except ValueError:
         number = math.nan
     if not abs(number) <= _LARGEST:
-        raise BadLine(line, f"field {place} is {word!r:.40}, which is not a number up to a million million")
+        raise BadLine(line, f"field {place} is {word!r:.40}, which is not a number up to 1e12")
     return number
 
 

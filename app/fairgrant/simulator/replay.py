@@ -89,7 +89,7 @@ def simulate(
 
 def _checked_nodes(nodes: Sequence[Mapping[str, float | str]]) -> list[dict[str, float]]:
     if not 0 < len(nodes) <= MOST_NODES:
-        raise ValueError(f"nodes: give from 1 to {MOST_NODES:,}")
+        raise ValueError(f"nodes: the cluster must have from 1 to {MOST_NODES:,} nodes")
     sizes = [{name: parse_amount(name, amount) for name, amount in node.items()} for node in nodes]
     if unknown := {name for size in sizes for name in size} - {"cpu", "memory", "gpu"}:
         raise ValueError(f"nodes: logs ask only for cpu, memory and gpu, not {min(unknown)!r:.60}")

@@ -52,7 +52,7 @@ def _resolve(stated: str) -> str:
             return address
     raise AgentError(
         f"--address: {stated!r:.100} gives no address of this machine that others could connect to; "
-        "`ip address` lists them, and neither 0.0.0.0 nor fe80:: ones will do"
+        "`ip address` lists them, and 0.0.0.0 and fe80:: addresses cannot be used"
     )
 
 

@@ -78,10 +78,10 @@ def _look_up(name: str, _period: float) -> Account:
     try:
         entry = pwd.getpwnam(name)
     except KeyError:
-        remedy = "add it there, or map the user to another"
+        remedy = "add it there, or map the user to another account"
         raise NoAccount(f"the node has no account {name!r}; {remedy}") from None
     if entry.pw_uid == 0:
-        raise NoAccount(f"the account {name!r} is root by another name; map the user to another")
+        raise NoAccount(f"the account {name!r} is root by another name; map the user to another one")
     ids = entry.pw_uid, entry.pw_gid, os.getgrouplist(name, entry.pw_gid)
     start_folder = entry.pw_dir if os.path.isdir(entry.pw_dir) else "/"
     return Account(name, ids, entry.pw_dir, entry.pw_shell or "/bin/sh", start_folder)

@@ -58,7 +58,7 @@ class StateFolder:
     def unusable(self, error: OSError) -> AgentError:
         return AgentError(
             f"cannot use the state folder {self.path}: {error.strerror}; "
-            "check its rights and free space, or choose another with --state"
+            "check its permissions and free space, or choose another with --state"
         )
 
     def next_run(self) -> int:

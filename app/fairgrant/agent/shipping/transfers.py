@@ -108,7 +108,7 @@ class Transfers:
                 target=self._serve, args=(transfer, launch["owner"], listing), daemon=True
             ).start()
         except RuntimeError:
-            answer(("launch_error", "the agent cannot start a thread; check the node's limits"))
+            answer(("launch_error", "the agent cannot start a thread; check the node's ulimit -u"))
 
     def send(self, turn: int, entries: bytes) -> None:
         self._by_turn[turn].outputs.put(entries)
@@ -198,4 +198,4 @@ class Transfers:
                 self._trouble.say(f"the server is not taking outputs, so they wait: {answer.detail}")
             transfer.is_over.wait(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-        raise _Failure("its turn is over")
+        raise _Failure("the task has ended")

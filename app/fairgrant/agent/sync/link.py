@@ -137,7 +137,7 @@ def _read(response: httpx.Response, expected_field: str) -> tuple[int, dict[str,
         body = None
     if isinstance(body, dict) and (expected_field if response.status_code == 200 else "code") in body:
         return response.status_code, body
-    return 0, {"detail": f"what answered, with status {response.status_code}, is not a Fairgrant server"}
+    return 0, {"detail": f"the reply, of status {response.status_code}, is not from a Fairgrant server"}
 
 
 def _connect(target: Target) -> Connection:

@@ -27,7 +27,7 @@ def check_name(text: str) -> str:
 def _size(amounts: dict[str, float]) -> dict[str, float]:
     amounts = {name: amount for name, amount in {"cpu": 1, **amounts}.items() if amount or name == "cpu"}
     if amounts["cpu"] < 1 or amounts["cpu"] % 1:
-        raise ValueError("cpu: give a whole number, 1 or more")
+        raise ValueError("cpu: an agent gets whole cores; give a whole number, 1 or more")
     if amounts.get("gpu", 0) % 1 or amounts.get("gpu", 0) > 1024:
         raise ValueError("gpu: give a whole number of devices, up to 1024")
     if amounts.get("memory", limits.MIB) < limits.MIB:
@@ -39,7 +39,7 @@ def _labels(labels: dict[str, str]) -> dict[str, str]:
     if LABEL in labels:
         raise ValueError(f"the label {LABEL!r} is always the pool's name; leave it out")
     if len(labels) > 90:
-        raise ValueError("give up to 90, since an agent adds some of its own")
+        raise ValueError("there are too many labels; give up to 90, since an agent adds some of its own")
     return labels
 
 

@@ -40,7 +40,7 @@ def _webhook(url: str) -> str:
             return url
     except ValueError:
         pass
-    raise ValueError("write it like https://host/path, in ASCII, with no spaces and no user name")
+    raise ValueError("this is not a usable URL; write https://host/path in ASCII, with no space or user")
 
 
 def _size_or_unlimited(value: object) -> object:

@@ -107,7 +107,7 @@ def _split(line: str, where: str, words: deque[_Word]) -> None:
         if piece[5] == "#":
             break
         if piece[5]:
-            raise ValueError(f"{where}: the quote {piece[5]} is never closed")
+            raise ValueError(f"{where}: the quote {piece[5]} is never closed; close it")
         if not piece[1]:
             word.append(re.sub(r"\\(.?)", r"\1", piece[2] or piece[3] or piece[4] or ""))
         elif word:

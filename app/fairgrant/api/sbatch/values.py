@@ -23,19 +23,19 @@ def seconds(text: str) -> int | None:
         return None
     match = re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text, re.ASCII)
     if not match:
-        raise ValueError("write it as M, M:S, H:M:S, D-H, D-H:M or D-H:M:S")
+        raise ValueError("this is not a time; write it as M, M:S, H:M:S, D-H, D-H:M or D-H:M:S")
     parts = [int(part) for part in match[2].split(":")]
     units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
     total = int(match[1] or 0) * 86_400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
     if total > limits.LONGEST_SECONDS:
-        raise ValueError("this is longer than the limit of ten years")
+        raise ValueError("this is longer than the limit of ten years; give less")
     return math.ceil(total / 60) * 60 or None
 
 
 def mebibytes(text: str) -> int:
     match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,9})?)(?:([kmgt])i?b?)?", text, re.IGNORECASE | re.ASCII)
     if not match:
-        raise ValueError("give megabytes, or a size like 500M or 4G")
+        raise ValueError("this is not a size; give megabytes, or a size like 500M or 4G")
     return math.ceil(float(match[1]) * 1024.0 ** ("kmgt".index((match[2] or "m").lower()) - 1))
 
 
@@ -55,10 +55,10 @@ def array(text: str) -> Array:
     for part in filter(None, indexes.removeprefix("[").removesuffix("]").split(",")):
         match = _ARRAY_PART.fullmatch(part)
         if not match or int(match[2] or match[1]) < int(match[1]) or not int(match[3] or 1):
-            raise ValueError("write it like 1-10, 0-20:5, 1,4,9 or 1-100%4")
+            raise ValueError("this is not a range; write it like 1-10, 0-20:5, 1,4,9 or 1-100%4")
         spans.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
     if not spans:
-        raise ValueError("give at least one index")
+        raise ValueError("the array is empty; give at least one index")
     spans.sort(key=lambda span: span.start)
     size = sum(map(len, spans))
     if size > limits.TASKS_PER_JOB:
@@ -76,7 +76,7 @@ def hosts(text: str) -> list[str]:
     """The names in a list like gpu[01-03,7],big."""
     names: list[str] = []
     if not re.fullmatch(r"(?:[\w.,-]|\[\d{1,9}(?:[-,]\d{1,9})*\])+", text):
-        raise ValueError("name the nodes like a,b or node[01-04]")
+        raise ValueError("this is not a list of nodes; name the nodes like a,b or node[01-04]")
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
         grown = [""]
         for place, piece in enumerate(re.split(r"[\[\]]", pattern)):
@@ -88,7 +88,7 @@ def hosts(text: str) -> list[str]:
                 choices += [str(number).zfill(len(first)) for number in numbers]
             grown = [start + choice for start in grown for choice in choices]
             if grown and len(grown[0]) > 128:
-                raise ValueError("a node's name has up to 128 characters")
+                raise ValueError("a node's name is too long; it may have up to 128 characters")
         names += grown
     return names
 
@@ -161,7 +161,7 @@ def _outcome(kind: str) -> str:
         return "failure"
     if kind == "after":
         raise ValueError("waiting for a job to start is not supported; afterany waits for its end")
-    raise ValueError("the kinds are afterok, afterany, afternotok, aftercorr and singleton")
+    raise ValueError("unknown kind of dependency; use afterok, afterany, afternotok, aftercorr or singleton")
 
 
 class Export(NamedTuple):
@@ -175,12 +175,12 @@ def export(text: str) -> Export:
     pairs = (entry.partition("=") for entry in entries if "=" in entry)
     assigned = {name: re.sub(r"""^(["'])(.*)\1$""", r"\2", value) for name, _, value in pairs}
     if "" in assigned or not entries:
-        raise ValueError("write it like ALL, NONE or ALL,NAME=value")
+        raise ValueError("this is not a list of variables; write it like ALL, NONE or ALL,NAME=value")
     names = [entry for entry in entries if "=" not in entry and entry.upper() not in ("ALL", "NONE", "NIL")]
     return Export("ALL" in map(str.upper, entries), names, assigned)
 
 
 def appends(text: str) -> bool:
     if text[:1].lower() not in ("a", "t"):
-        raise ValueError("give append or truncate")
+        raise ValueError("this is not a mode; give append or truncate")
     return text[0].lower() == "a"

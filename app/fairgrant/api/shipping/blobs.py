@@ -163,7 +163,7 @@ class Blobs:
 
 def _verify(digest: str, found: str) -> None:
     if found != digest:
-        raise Mismatch(f"what arrived as {digest} has another hash")
+        raise Mismatch(f"what arrived as {digest} is damaged: its hash differs")
 
 
 def _size(path: str) -> int | None:

@@ -144,7 +144,7 @@ def check_links(entries: Iterable[Entry]) -> None:
             name, budget = ahead.pop(), budget - 1
             step = f"{here[-1]}/{name}" if here[-1] else name
             if hops > _MOST_HOPS or budget < 0:
-                raise Unfit(f"the link {path!r:.200} goes round in circles")
+                raise Unfit(f"the link {path!r:.200} is part of a loop of links")
             if name == "..":
                 here.pop()
             elif step in links:

@@ -42,7 +42,7 @@ def login(url: str | None, ca_file: Path | None, ca_fingerprint: str | None) -> 
         raise Refused("a task cannot use a stored login; give it FAIRGRANT_URL and FAIRGRANT_TOKEN")
     urls = local.split_urls(url or _ask_for_url())
     if not urls:
-        raise click.UsageError("give the server's address, like https://head:8470")
+        raise click.UsageError("no server is named; give the server's address, like https://head:8470")
     for each in urls:
         if each.lower().startswith("http:") and not local.is_loopback(each):
             note(f"Warning: {each} does not use TLS, so the token travels unencrypted.")
@@ -73,7 +73,7 @@ def logout() -> None:
     except FileNotFoundError:
         note("No login is stored.")
     except OSError as error:
-        raise Refused(f"cannot remove {local.login_file()}: {error.strerror}") from None
+        raise Refused(f"cannot remove {local.login_file()}: {error.strerror}; check its folder") from None
     _tell_of_variables("still applies")
 
 
@@ -112,7 +112,7 @@ def _store(found: local.Login) -> None:
             finally:
                 Path(file.name).unlink(missing_ok=True)
     except OSError as error:
-        raise Refused(f"cannot write {path}: {error.strerror}") from None
+        raise Refused(f"cannot write {path}: {error.strerror}; check its folder's permissions") from None
 
 
 def _tell_of_variables(effect: str) -> None:

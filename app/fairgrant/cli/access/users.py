@@ -84,7 +84,7 @@ def set_user(name: str, role: Role | None, groups: Sequence[str], account: str |
     if account is not None:
         changes["account"] = account or None
     if not changes:
-        raise click.UsageError("say what to change, with --role, --group or --account")
+        raise click.UsageError("no change is given; say what to change, with --role, --group or --account")
     finish_if_json(user := connect().set_user(name, **changes))
     _print_users([user])
 

@@ -102,7 +102,7 @@ def set_settings(allow_webhook: Sequence[str], forbid_webhook: Sequence[str], **
         if value not in (None, ())
     }
     if not (changes or allow_webhook or forbid_webhook):
-        raise click.UsageError("say what to change; --help lists the settings")
+        raise click.UsageError("no change is given; --help lists the settings")
     client = connect()
     if allow_webhook or forbid_webhook:
         hosts = client.settings()["webhook_hosts"]

@@ -41,7 +41,7 @@ _SECONDS_PER_NODE = 0.01
 def top(interval: float, once: bool, **options: Any) -> None:
     """Watch the cluster's use, its queues and its live jobs. `n` shows nodes, `j` jobs, and `q` quits."""
     if interval < _SHORTEST_SECONDS:
-        raise click.BadParameter(f"give at least {_SHORTEST_SECONDS}s", param_hint="--interval")
+        raise click.BadParameter(f"too short; give at least {_SHORTEST_SECONDS}s", param_hint="--interval")
     client, console = connect(), Console()
     watcher = _Watcher(client, bulk.filters_for(client, **options), interval)
     if once or not (sys.stdin.isatty() and sys.stdout.isatty()) or console.is_dumb_terminal:

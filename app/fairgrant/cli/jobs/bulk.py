@@ -46,7 +46,7 @@ def is_by_filter(has_ids: bool, options: dict[str, Any]) -> bool:
     given = [name for name, value in options.items() if value not in (None, (), False) and name != "yes"]
     if has_ids and given:
         raise click.UsageError(
-            f"--{given[0].replace('_', '-')} is for choosing jobs without ids; drop it or them"
+            f"--{given[0].replace('_', '-')} is for choosing jobs without ids; drop one of the two"
         )
     if not has_ids and given in ([], ["dry_run"]):
         raise click.UsageError("no job is chosen; name jobs, give a filter such as --mine, or give --all")

@@ -122,7 +122,7 @@ def simulate(
     if page and str(page) == "-" and wants_json():
         raise click.UsageError("--html - and --json would share standard output; give the page a file")
     if page and not page.absolute().parent.is_dir():
-        raise click.UsageError(f"--html: there is no folder {printable(page.parent)}")
+        raise click.UsageError(f"--html: there is no folder {printable(page.parent)}; create it first")
     # A replay makes millions of short-lived objects, and few that outlast their job.
     gc.set_threshold(20_000)
     with _progress("Simulating") as show:
@@ -151,7 +151,7 @@ def simulate(
             with click.open_file(page, "w", encoding="utf-8", errors="replace", atomic=is_file) as file:
                 file.write(render(result, log.name, settings))
         except OSError as error:
-            raise Refused(f"cannot write {page}: {error.strerror}") from None
+            raise Refused(f"cannot write {page}: {error.strerror}; check the path of --html") from None
 
 
 @command(

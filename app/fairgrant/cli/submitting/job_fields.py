@@ -27,7 +27,7 @@ _NOT_AS_GIVEN = (*_READ_HERE, *_GATHERED, *_AFTER)
 def job_fields(options: Fields) -> Fields:
     """The arguments of Client.submit."""
     if options["file"] is None and not options["command"]:
-        raise click.UsageError("give a command after --, a Slurm script, or a job file with --file")
+        raise click.UsageError("nothing to run; give a command after --, a Slurm script, or --file")
     if not options["is_script"]:
         if options["sbatch"]:
             raise click.UsageError("--sbatch is for a Slurm script, and none is given; name one")
@@ -129,7 +129,7 @@ def _each_overridden(stages: list[Fields], given: Fields) -> list[Fields]:
         raise Refused(f"{name}: the job file has several stages; set this there, in the stage that it is for")
     for name in given.keys() & {*_SWEEPS, *_OF_OUTPUTS}:
         if not any(_takes(stage, name) for stage in stages):
-            raise Refused(f"{name}: no stage of the job file has a use for this; set it there")
+            raise Refused(f"{name}: no stage of the job file has a use for this; set it in the file")
     return [
         _overridden(stage, {name: value for name, value in given.items() if _takes(stage, name)})
         for stage in stages

@@ -44,7 +44,7 @@ def lines_of(path: str) -> list[str]:
     lines = [line for line in re.split(r"[\r\n]+", _read(path)) if line.strip()]
     if not lines:
         raise Refused(
-            f"{source_name(path)}: there are no lines, so there is nothing to run; give an item a line"
+            f"{source_name(path)}: there are no lines, so there is nothing to run; put one item on each line"
         )
     return lines
 

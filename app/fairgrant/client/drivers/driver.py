@@ -195,7 +195,7 @@ class Driver:
         """
         require_list(command)
         if request.node is None:
-            raise Refused(f"request {request.id} has had no grant; poll until it has one", "no_grant")
+            raise Refused(f"request {request.id} has had no grant yet; poll until it has one", "no_grant")
         body = placed({**fields, "command": command, "key": os.urandom(16).hex()}, self._cwd)
         body = {name: value for name, value in body.items() if value is not None}
         before = self._state

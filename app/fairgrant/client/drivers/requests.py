@@ -132,5 +132,5 @@ class RequestTracker:
     def _require_grant(self, request: Request) -> None:
         # One that has been revoked meanwhile will do: the driver cannot know of that in time.
         if request.node is None:
-            raise Refused(f"request {request.id} has had no grant; poll until it has one", "no_grant")
+            raise Refused(f"request {request.id} has had no grant yet; poll until it has one", "no_grant")
         self._tasks.setdefault(request.task, _Task())

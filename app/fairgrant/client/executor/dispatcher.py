@@ -6,8 +6,7 @@ from functools import partial
 from fairgrant.api.features import relay
 from fairgrant.api.limits import MIB
 from fairgrant.client.executor import pickling, wire
-from fairgrant.client.executor.calls import Call
-from fairgrant.client.executor.pool import Outcome, Pool, Worker
+from fairgrant.client.executor.pool import Call, Outcome, Pool, Worker
 from fairgrant.client.transport import PREFIX, WAITING_PATIENCE_SECONDS, Transport, logger
 
 _BATCH_BYTES = MIB

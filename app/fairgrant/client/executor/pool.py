@@ -3,17 +3,17 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Literal
+from typing import Any, Literal
 
 from fairgrant.api.features.relay import PART_BYTES, Message
 from fairgrant.client.errors import WorkerLost
 from fairgrant.client.executor import wire
-from fairgrant.client.executor.calls import Call, Work
+from fairgrant.client.executor.pickling import Arguments
 
 BATCH_CALLS = 2000
 MOST_LOSSES = 3
@@ -22,7 +22,39 @@ _BATCH_GROWTH = 8
 # A lent call whose worker is silent for this long counts as started.
 _SETTLE_SECONDS = 2.0
 
+Work = tuple[Callable[..., Any], Arguments]
 Outcome = bytes | BaseException
+
+
+class Call(Future[Any]):
+    """A call that is *lent* is in a batch, and only its worker knows whether it has started.
+
+    `cancel` and `running` wait to hear, which takes at most a slice. The pool's lock guards `_where`.
+    """
+
+    _where: Literal["queued", "lent", "started", "withdrawn", "cancelled"] = "queued"
+    _is_unwanted = False
+    _settle_by = 0.0
+    _losses = 0
+
+    def __init__(self, pool: "Pool", work: Work) -> None:
+        super().__init__()
+        self._pool = pool
+        self._work: Work | None = work
+
+    def __repr__(self) -> str:
+        state = "cancelled" if self.cancelled() else "finished" if self.done() else "pending"
+        return f"<Future {'running' if state == 'pending' and self._where == 'started' else state}>"
+
+    def cancel(self) -> bool:
+        if self._pool.withdraw(self):
+            super().cancel()
+            self.set_running_or_notify_cancel()
+        # Another thread may have withdrawn it and not yet said so.
+        return self._where == "cancelled" and super().cancel()
+
+    def running(self) -> bool:
+        return self._pool.has_started(self) and not self.done()
 
 
 class Wakeup:

@@ -48,7 +48,9 @@ def fetch(
     except blobs.BadPiece as cause:
         raise FairgrantError(f"cannot fetch job {job}: {cause}; check the server's disk", "damaged") from None
     except OSError as error:
-        message = f"cannot write {error.filename or destination}: {error.strerror}; check rights and space"
+        message = (
+            f"cannot write {error.filename or destination}: {error.strerror}; check permissions and space"
+        )
         raise Refused(message, "cannot_write") from None
 
 
