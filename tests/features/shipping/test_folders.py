@@ -77,7 +77,7 @@ def test_an_ignore_file_reads_the_same_however_it_was_saved(tmp_path, text):
         ({"l": Link("/etc/passwd")}, "the link 'l' leads out of the folder"),
         ({"d/l": Link("../../x")}, "the link 'd/l' leads out"),
         ({"d/up": Link(".."), "l": Link("d/up/..")}, "the link 'l' leads out"),
-        ({"a": Link("b"), "b": Link("a")}, "goes round in circles"),
+        ({"a": Link("b"), "b": Link("a")}, "is part of a loop of links"),
         ({"d/" * 64 + "f": ""}, "limit of 64 levels"),
         ({os.fsdecode(b"caf\xe9"): ""}, "not UTF-8"),
         ({".gitignore": "a".encode("utf-16")}, "UTF-16"),

@@ -24,7 +24,7 @@ def test_a_job_names_a_shipment_only_once_all_of_it_has_arrived_and_is_verified(
     info = apart.api.post("/shipments", json={"entries": [entry("a", "by hand")]}).json()
     files, job = f"/shipments/{info['id']}/files", {"command": ["cat", "a"], "ship": info["id"]}
     assert info["missing"] == {digest("by hand"): 0}
-    assert "another hash" in problem(apart.api.post(files, content=piece("by foot", "by hand")), 409)
+    assert "its hash differs" in problem(apart.api.post(files, content=piece("by foot", "by hand")), 409)
     assert "not among the files" in problem(apart.api.post(files, content=piece("stowaway")), 422)
     assert "HASH OFFSET LENGTH" in problem(apart.api.post(files, content=piece("by hand")[:-1]), 422)
     assert "have not arrived" in problem(apart.api.post("/jobs", json=job), 422)
@@ -169,7 +169,7 @@ def test_overwrite_replaces_a_link_and_not_what_it_leads_to(tree, tmp_path, pres
 def test_fetch_trusts_neither_the_servers_paths_nor_its_bytes(apart, project, tmp_path, monkeypatch):
     job = succeeds(apart.ship(project(), 'printf sound > "$0"', "{output}", output="x"))
     next(apart.data.glob(f"shipped/*/*/files/{digest('sound')}")).write_text("spoil")
-    with pytest.raises(FairgrantError, match="another hash"):
+    with pytest.raises(FairgrantError, match="its hash differs"):
         job.fetch(tmp_path / "to")
     monkeypatch.setattr(
         job, "outputs", lambda **_: [{"stage": "main", "task": 0, "entries": [entry("../escaped", "")]}]

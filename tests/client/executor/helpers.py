@@ -1,4 +1,4 @@
-from tests.executor.work import same
+from tests.client.executor.work import same
 from tests.harness import wait_until
 
 

@@ -7,8 +7,8 @@ from concurrent.futures import as_completed
 
 import pytest
 
-from tests.executor.helpers import started
-from tests.executor.work import same
+from tests.client.executor.helpers import started
+from tests.client.executor.work import same
 
 SIZES = [2**power for power in range(8)]
 FEW = [(1, 1), (1, 128), (128, 1), (8, 8), (128, 16), (32, 128)]

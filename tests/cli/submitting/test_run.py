@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import is_alive, wait_until
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def newest(cluster):

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from fairgrant import Client
-from tests.executor.helpers import results, started
-from tests.executor.work import same
+from tests.client.executor.helpers import results, started
+from tests.client.executor.work import same
 
 
 @pytest.fixture

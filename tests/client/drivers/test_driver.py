@@ -10,7 +10,7 @@ import pytest
 from fairgrant import Refused
 from tests.harness import is_alive, wait_until
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "driver.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "driver.py"
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.agent.test_publishing import publish, tree, until_ready
+from tests.agent.runner.test_publishing import publish, tree, until_ready
 
 LINES = b"".join(b"%d\n" % number for number in range(1, 200_001))
 

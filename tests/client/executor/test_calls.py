@@ -13,8 +13,8 @@ import traceback
 import pytest
 
 from fairgrant import Executor, FairgrantError, WorkerLost
-from tests.executor.helpers import results, started, teach_batching
-from tests.executor.work import NeedsTwo, Unloadable, fail, same
+from tests.client.executor.helpers import results, started, teach_batching
+from tests.client.executor.work import NeedsTwo, Unloadable, fail, same
 from tests.harness import is_alive, wait_until
 
 

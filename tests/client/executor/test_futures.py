@@ -10,8 +10,8 @@ from concurrent.futures import FIRST_COMPLETED, FIRST_EXCEPTION, CancelledError,
 import pytest
 
 from fairgrant import Executor
-from tests.executor.helpers import results, started, teach_batching
-from tests.executor.work import fail, same
+from tests.client.executor.helpers import results, started, teach_batching
+from tests.client.executor.work import fail, same
 from tests.harness import wait_until
 
 

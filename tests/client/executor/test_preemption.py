@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from fairgrant import WorkerLost
-from tests.executor.helpers import results, started, teach_batching
-from tests.executor.work import same
+from tests.client.executor.helpers import results, started, teach_batching
+from tests.client.executor.work import same
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import itertools
 import pytest
 
 from fairgrant import Executor
-from tests.executor.work import Latch
+from tests.client.executor.work import Latch
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from fairgrant import Refused
-from tests.executor.helpers import results, started
-from tests.executor.work import fail, same
+from tests.client.executor.helpers import results, started
+from tests.client.executor.work import fail, same
 from tests.harness import is_alive, wait_until
 
 
@@ -91,7 +91,7 @@ def test_a_class_that_comes_back_from_a_worker_is_left_as_it_was(program):
 
 
 def test_the_example_runs(cluster):
-    example = Path(__file__).parents[2] / "examples" / "executor.py"
+    example = Path(__file__).parents[3] / "examples" / "executor.py"
     done = subprocess.run([sys.executable, example], env=cluster.env(), capture_output=True, text=True)
     assert "78,498 primes below 1,000,000" in done.stdout, done.stderr
 
