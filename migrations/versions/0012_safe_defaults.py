@@ -35,6 +35,7 @@ def upgrade() -> None:
     )
     _note_unmet_dependencies()
     _complete_definitions()
+    _complete_drivers()
 
 
 def _note_unmet_dependencies() -> None:
@@ -67,3 +68,10 @@ def _complete_definitions() -> None:
     ).all():
         connection.execute(update, [{"key": row.id, "new": added | row.definition} for row in rows])
         last = rows[-1].id
+
+
+def _complete_drivers() -> None:
+    jobs, connection = sa.table("jobs", sa.column("id"), sa.column("driver", JSON)), op.get_bind()
+    for row in connection.execute(sa.select(jobs).where(jobs.c.driver.is_not(None))).all():
+        driver = {"missed_heartbeat": False} | row.driver
+        connection.execute(jobs.update().where(jobs.c.id == row.id).values(driver=driver))

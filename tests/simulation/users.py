@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fairgrant.api.jobs import JobSpec
 from fairgrant.api.queues import Configuration
 from fairgrant.core.schedule import why
+from fairgrant.server.loop import Loop
 from fairgrant.server.routes import jobs, nodes, queues, submit
 from tests.simulation.network import Call
 from tests.simulation.promises import CAP, CAPPED_QUEUE
@@ -117,7 +118,10 @@ async def look_at(run, name, job_id):
         if job and not job.grants and not job.cancelling:
             run.promises.explained(name, why.explain(cluster, job))
 
-    await ask(run, lambda server, _: server.loop.inspect(look))
+    def route(loop: Loop, _):
+        return loop.inspect(look)
+
+    await ask(run, route)
 
 
 async def drain_a_while(run, node):

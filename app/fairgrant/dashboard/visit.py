@@ -54,6 +54,7 @@ class Visit:
         # Cookies ignore ports, and a demo may run beside a real cluster.
         self.cookie = f"fairgrant-{self.server.loop.cluster_id[:8]}"
         self.secret = request.cookies.get(self.cookie, "")
+        self.posted = request.method == "POST"
         self.refreshing = request.method == "GET" and REFRESH_HEADER in request.headers
         self.now = self.refresher.at if self.refreshing else self.server.loop.now()
         self.form: dict[str, str] = {}
@@ -62,12 +63,10 @@ class Visit:
 
     async def identify(self) -> bool:
         session = await self.server.sql.read(sessions.find, self.secret) if self.secret else None
-        caller = (
-            self.server.accounts.by_name(session["owner"], expires_at=session["token_expires_at"])
-            if session
-            else None
+        caller = session and self.server.accounts.by_name(
+            session["owner"], expires_at=session["token_expires_at"]
         )
-        if session and caller and caller.role in ("user", "admin"):
+        if session and isinstance(caller, Caller) and caller.role in ("user", "admin"):
             self.session, self.caller, self.signed_in = session, caller, True
         return self.signed_in
 
@@ -173,7 +172,7 @@ async def _signed_in(request: Request) -> AsyncIterator[Visit]:
     visit = visit_of(request)
     if not await visit.identify():
         raise SignedOut
-    if request.method == "POST":
+    if visit.posted:
         await visit.read_form()
     if visit.refreshing:
         async with visit.refresher.refresh():
@@ -181,11 +180,11 @@ async def _signed_in(request: Request) -> AsyncIterator[Visit]:
             yield visit
     else:
         yield visit
-    if request.method == "POST":
+    if visit.posted:
         visit.refresher.forget()
 
 
-Stranger = Annotated[Visit, Depends(_anyone)]
+AnyVisitor = Annotated[Visit, Depends(_anyone)]
 Visitor = Annotated[Visit, Depends(_signed_in, scope="function")]
 
 

@@ -53,3 +53,8 @@ class Signals:
 
 def after(seconds: float) -> float:
     return asyncio.get_running_loop().time() + seconds
+
+
+async def sleep_unless(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)

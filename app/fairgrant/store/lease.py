@@ -9,21 +9,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Column, Connection, Double, Engine, Table, Text, event, text
+from sqlalchemy import Connection, Double, Engine, Text, event, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from fairgrant.store.errors import Deposed
-from fairgrant.store.tables import Id, metadata
+from fairgrant.store.tables import Id, define, primary
 
 SECONDS = 5.0
 
 # Not in the leader row, which each commit holds locked.
-table = Table(
+table = define(
     "lease",
-    metadata,
-    Column("id", Id, primary_key=True, autoincrement=False),
-    Column("holder", Text, nullable=False),  # also the `application_name` of that server's sessions
-    Column("expires_at", Double, nullable=False),
+    id=primary(Id),
+    holder=Text,  # also the `application_name` of that server's sessions
+    expires_at=Double,
 )
 
 _NOW = "extract(epoch FROM clock_timestamp())"

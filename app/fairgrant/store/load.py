@@ -3,7 +3,7 @@
 import math
 from collections import namedtuple
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any
 
@@ -80,16 +80,9 @@ def _load_queues(connection: Connection, cluster: Cluster) -> None:
 
 def _load_nodes(connection: Connection, cluster: Cluster) -> None:
     for row in connection.execute(select(tables.nodes)):
-        offer = Offer(
-            to_inner(row.capacity),
-            row.labels,
-            row.host,
-            row.version,
-            row.accounts,
-            row.enforcement,
-            row.account,
-            row.outdated,
-        )
+        stored = {each.name: getattr(row, each.name) for each in fields(Offer)}
+        stored["capacity"] = to_inner(row.capacity)
+        offer = Offer(**stored)
         node = Node(
             row.name, row.agent, row.run, offer, Room.empty(offer.capacity), row.presence, row.seen_at
         )
@@ -135,8 +128,8 @@ def _load_work(connection: Connection, cluster: Cluster) -> None:
     }
     _load_histories(connection, cluster, stages, requests)
     for row in _live(connection, tables.copies):
-        fields = {name: value for name, value in row._asdict().items() if name not in ("job_id", "stage_id")}
-        requests[row.request_id].copy = Copy(stage=stages[row.stage_id], **fields)
+        kept = {name: value for name, value in row._asdict().items() if name not in ("job_id", "stage_id")}
+        requests[row.request_id].copy = Copy(stage=stages[row.stage_id], **kept)
     _load_grants(connection, cluster, requests)
     for request in requests.values():
         restore.add_request(cluster, request)
@@ -162,7 +155,7 @@ def _bare_job(row: Any, queue: Queue) -> Job:
             stored["heartbeat_timeout"], Ranges(stored["used_keys"]), {}, dict(stored["revoked"])
         )
         job.driver.version, job.driver.verdict = stored["version"], stored["verdict"]
-        job.driver.missed_heartbeat = stored.get("missed_heartbeat", False)
+        job.driver.missed_heartbeat = stored["missed_heartbeat"]
     return job
 
 
@@ -242,11 +235,8 @@ def _load_exited_member(cluster: Cluster, row: Any, request: Request) -> None:
 
 def _outcome(row: Any, now: float) -> Outcome:
     outcome = Outcome(row.task, row.started_at, now - row.started_at, row.exit_code, message=row.message)
-    outcome.cpu_seconds, outcome.peak_memory, outcome.log_cut = (
-        row.cpu_seconds,
-        row.peak_memory,
-        bool(row.log_cut),
-    )
+    outcome.cpu_seconds, outcome.peak_memory = row.cpu_seconds, row.peak_memory
+    outcome.log_cut = bool(row.log_cut)
     outcome.stdout, outcome.stderr = row.stdout or row.stdout_bytes, row.stderr or row.stderr_bytes
     return outcome
 

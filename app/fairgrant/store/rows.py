@@ -247,18 +247,15 @@ def preemption(record: Preemption) -> Row:
 
 def node(node: Node) -> Row:
     names = ("name", "agent", "run", "presence", "drained", "leaving", "fence", "seen_at", "ends_at")
-    return {name: getattr(node, name) for name in names} | {
-        "capacity": to_outer(node.offer.capacity),
-        "labels": node.offer.labels,
-        "host": node.offer.host,
-        "version": node.offer.version,
-        "accounts": node.offer.accounts,
-        "account": node.offer.account,
-        "outdated": node.offer.outdated,
-        "enforcement": node.offer.enforcement,
-        "quarantines": {user: asdict(each) for user, each in node.quarantines.items()},
-        "paces": list(node.paces),
-    }
+    return (
+        {name: getattr(node, name) for name in names}
+        | asdict(node.offer)
+        | {
+            "capacity": to_outer(node.offer.capacity),
+            "quarantines": {user: asdict(each) for user, each in node.quarantines.items()},
+            "paces": list(node.paces),
+        }
+    )
 
 
 def queue(queue: Queue) -> Row:

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-from sqlalchemy import Column, Connection, Table, Text, select
+from sqlalchemy import Connection, Text, select
 
-from fairgrant.store.tables import Json, metadata
+from fairgrant.store.tables import Json, define, primary
 
 ADMINS = "settings"  # those that differ from their defaults
 TASK_KEY = "task_key"
 LAST_BACKUP = "last_backup"
 
-settings = Table(
-    "settings", metadata, Column("name", Text, primary_key=True), Column("value", Json, nullable=False)
-)
+settings = define("settings", name=primary(Text), value=Json)
 
 
 def get(connection: Connection, name: str) -> Any:

@@ -43,16 +43,17 @@ def maybe_timestamp(seconds: float | None) -> str | None:
     return None if seconds is None else timestamp(seconds)
 
 
-def _pick(row: Row, *names: str) -> dict[str, Any]:
+def pick(row: Row, *names: str) -> Any:
+    """These columns, with times as text."""
     return {name: maybe_timestamp(row[name]) if name.endswith("_at") else row[name] for name in names}
 
 
 def stage(row: Row, with_env: bool) -> views.StageInfo:
-    counts = _pick(row, *_TASK_STATES)
+    counts = pick(row, *_TASK_STATES)
     info = (
         execution_of(row["definition"])
         | row["definition"]
-        | _pick(row, "name", "speculating", "speculative_requests", "peak_grants")
+        | pick(row, "name", "speculating", "speculative_requests", "peak_grants")
     )
     del info["has_items"], info["members"]
     for derived in ("batch", "warnings"):
@@ -69,13 +70,13 @@ def stage(row: Row, with_env: bool) -> views.StageInfo:
 
 def job(row: Row, stage_rows: Sequence[Row], with_env: bool) -> views.JobInfo:
     described: list[Any] = [stage(each, with_env) for each in stage_rows]
-    info = _pick(row, "id", "name", "owner", "queue", "priority", "state", "held", "cancelling", "after_jobs")
+    info = pick(row, "id", "name", "owner", "queue", "priority", "state", "held", "cancelling", "after_jobs")
     info.update(
-        _pick(row, "peak_grants", "submitted_at", "started_at", "ended_at"),
+        pick(row, "peak_grants", "submitted_at", "started_at", "ended_at"),
         after_outcomes=row["after_outcomes"] or {},
         warnings=[text for each in stage_rows if with_env for text in each["definition"].get("warnings", ())],
         driver=row["driver"] is not None,
-        missed_heartbeat=(row["driver"] or {}).get("missed_heartbeat", False),
+        missed_heartbeat=row["driver"] is not None and row["driver"]["missed_heartbeat"],
         webhook=row["webhook"] if with_env else None,
         submitter=_submitter(row) if with_env else None,
         tasks={
@@ -94,10 +95,10 @@ def _submitter(row: Row) -> Row | None:
 
 
 def attempt(row: Row, stage_name: str, item: str | None) -> views.AttemptInfo:
-    info = _pick(row, "id", "task", "number", "node", "state", "speculative", "exit_code", "signal", "reason")
+    info = pick(row, "id", "task", "number", "node", "state", "speculative", "exit_code", "signal", "reason")
     info.update(
-        _pick(row, "message", "progress", "cpu_seconds", "peak_memory", "stdout_bytes", "stderr_bytes"),
-        **_pick(row, "started_at", "ended_at"),
+        pick(row, "message", "progress", "cpu_seconds", "peak_memory", "stdout_bytes", "stderr_bytes"),
+        **pick(row, "started_at", "ended_at"),
         job=row["job_id"],
         stage=stage_name,
         item=item,
@@ -108,21 +109,21 @@ def attempt(row: Row, stage_name: str, item: str | None) -> views.AttemptInfo:
 
 
 def request(row: Row) -> views.RequestInfo:
-    info = _pick(row, "id", "stage", "queue", "kind", "resources", "prefer", "created_at", "ended_at")
+    info = pick(row, "id", "stage", "queue", "kind", "resources", "prefer", "created_at", "ended_at")
     info.update(job=row["job_id"], count=row["slots"], exclude=sorted({*row["exclude"], *row["avoid"]}))
     return cast(views.RequestInfo, info)
 
 
 def grant(row: Row) -> views.GrantInfo:
-    info = _pick(row, "id", "stage", "queue", "node", "resources", "gpus", "state", "granted_at", "ended_at")
+    info = pick(row, "id", "stage", "queue", "node", "resources", "gpus", "state", "granted_at", "ended_at")
     info.update(job=row["job_id"], request=row["request_id"], speculative=row["kind"] == "copy")
     return cast(views.GrantInfo, info)
 
 
 def copy(row: Row) -> views.CopyInfo:
-    info = _pick(row, "id", "stage", "task", "cause", "outcome", "original_node", "node", "threshold")
+    info = pick(row, "id", "stage", "task", "cause", "outcome", "original_node", "node", "threshold")
     info.update(
-        _pick(row, "slot_seconds", "requested_at", "ended_at"),
+        pick(row, "slot_seconds", "requested_at", "ended_at"),
         job=row["job_id"],
         attempt=row["number"],
         estimated_saved_seconds=row["saved_seconds"],
@@ -134,6 +135,6 @@ def copy(row: Row) -> views.CopyInfo:
 
 
 def preemption(row: Row) -> views.PreemptionInfo:
-    info = _pick(row, "id", "cause", "for_queue", "for_job", "queue", "node", "resources", "speculative")
+    info = pick(row, "id", "cause", "for_queue", "for_job", "queue", "node", "resources", "speculative")
     info.update(at=timestamp(row["at"]), job=row["job_id"], lost_seconds=row["lost_seconds"])
     return cast(views.PreemptionInfo, info)

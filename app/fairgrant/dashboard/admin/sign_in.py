@@ -4,7 +4,7 @@ import secrets
 
 from fastapi import APIRouter, Response
 
-from fairgrant.dashboard.visit import Stranger, Visit, Visitor, Word
+from fairgrant.dashboard.visit import AnyVisitor, Visit, Visitor, Word
 from fairgrant.server.auth import sessions
 from fairgrant.server.problems import Problem
 
@@ -15,7 +15,7 @@ _WRONG = "This token is wrong or revoked. Check it, or ask an admin for a new on
 
 
 @router.get("/sign-in")
-async def sign_in_page(visit: Stranger, code: Word = "", next: Word = "") -> Response:
+async def sign_in_page(visit: AnyVisitor, code: Word = "", next: Word = "") -> Response:
     visit.form["next"] = next
     if secret := await visit.server.sql.write(sessions.open_by_link, code) if code else None:
         return _with_cookie(visit, visit.go_back("next"), secret)
@@ -29,7 +29,7 @@ async def sign_in_page(visit: Stranger, code: Word = "", next: Word = "") -> Res
 
 
 @router.post("/sign-in")
-async def sign_in(visit: Stranger) -> Response:
+async def sign_in(visit: AnyVisitor) -> Response:
     await visit.read_form(_FORM_BYTES)
     token = visit.form.get("token", "").strip()
     try:

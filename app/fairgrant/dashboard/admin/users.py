@@ -28,12 +28,11 @@ RowId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
 
 
 @router.get("/users")
-async def users_page(visit: Visitor, search: Word = "", page: PageNumber = 1) -> Response:
+async def users_page(visit: AdminVisitor, search: Word = "", page: PageNumber = 1) -> Response:
     return await _list(visit, search, page)
 
 
 async def _list(visit: Visit, search: str = "", page: int = 1, problem: Problem | None = None) -> Response:
-    visit.require_admin()
     every = sorted(visit.server.accounts.users.items())
     found = [
         user for name, user in every if search.strip().lower() in " ".join([name, *user["groups"]]).lower()

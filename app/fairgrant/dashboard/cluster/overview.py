@@ -123,10 +123,8 @@ async def _use_chart(visit: Visit, queues: tree.Tree, period: charts.Period, res
 @router.get("/")
 async def overview(visit: Visitor, span: Word = "", resource: Word = "") -> Response:
     queues, health = await visit.look(tree.Tree), await visit.look(_health)
-    waiters, own = (
-        await visit.look(_waiting, visit.server.hooks, visit.caller.name),
-        await visit.look(_own_queues, visit.caller.name),
-    )
+    waiters = await visit.look(_waiting, visit.server.hooks, visit.caller.name)
+    own = await visit.look(_own_queues, visit.caller.name)
     period, resource = charts.Period.of(visit, span), queues.resource(resource)
     work = await period.points(visit, "work")
     # With more than fit, the viewer's own matter most, and then those furthest short of their share.

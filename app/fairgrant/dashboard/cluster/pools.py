@@ -37,15 +37,12 @@ _KINDS = {
 
 
 # Not under /pools/, where "new" could be a pool's name.
-@router.get("/new-pool")
+@router.api_route("/new-pool", methods=["GET", "POST"])
 async def new_pool(visit: AdminVisitor) -> Response:
+    if visit.posted:
+        return await _save(visit, None)
     visit.form = fields.write(_KINDS, PoolSettings().model_dump())
     return await _form(visit, None)
-
-
-@router.post("/new-pool")
-async def create_pool(visit: AdminVisitor) -> Response:
-    return await _save(visit, None)
 
 
 @router.get("/pools/{name}")
@@ -54,15 +51,12 @@ async def pool_page(visit: Visitor, name: PoolInPath) -> Response:
     return await visit.page("cluster/pool.html", pool=pool, texts=fields.write(_KINDS, pool), rows=ROWS)
 
 
-@router.get("/pools/{name}/edit")
+@router.api_route("/pools/{name}/edit", methods=["GET", "POST"])
 async def edit_pool(visit: AdminVisitor, name: PoolInPath) -> Response:
+    if visit.posted:
+        return await _save(visit, name)
     (await _edit(visit, name)).open()
     return await _form(visit, name)
-
-
-@router.post("/pools/{name}/edit")
-async def change_pool(visit: AdminVisitor, name: PoolInPath) -> Response:
-    return await _save(visit, name)
 
 
 @router.post("/pools/{name}/{action}")

@@ -56,26 +56,20 @@ def described(queue: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [(_SETTINGS[name][0], texts[name]) for name in shown]
 
 
-@router.get("/queues/new")
+@router.api_route("/queues/new", methods=["GET", "POST"])
 async def new_queue(visit: AdminVisitor, under: Word = "") -> Response:
+    if visit.posted:
+        return await _save(visit, None)
     visit.form = fields.write(_KINDS, _DEFAULTS) | {"path": f"{under}." if under else ""}
     return await _form(visit, None)
 
 
-@router.get("/queues/{path}/edit")
+@router.api_route("/queues/{path}/edit", methods=["GET", "POST"])
 async def edit_queue(visit: AdminVisitor, path: QueueInPath) -> Response:
+    if visit.posted:
+        return await _save(visit, path)
     (await _edit(visit, path)).open()
     return await _form(visit, path)
-
-
-@router.post("/queues/new")
-async def create_queue(visit: AdminVisitor) -> Response:
-    return await _save(visit, None)
-
-
-@router.post("/queues/{path}/edit")
-async def change_queue(visit: AdminVisitor, path: QueueInPath) -> Response:
-    return await _save(visit, path)
 
 
 @router.post("/queues/{path}/remove")

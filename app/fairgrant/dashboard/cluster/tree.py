@@ -8,6 +8,7 @@ from fairgrant.api.units import to_outer
 from fairgrant.api.views import QueueInfo
 from fairgrant.core.model import Cluster, Kind
 from fairgrant.dashboard import formats
+from fairgrant.features.history.shares import part_served
 from fairgrant.server import cluster_views
 
 
@@ -63,8 +64,7 @@ def is_busy(queue: QueueInfo) -> bool:
 
 
 def served(queue: QueueInfo) -> float | None:
-    parts = [queue["used"].get(name, 0) / amount for name, amount in queue["fair_share"].items() if amount]
-    return max(parts, default=None)
+    return part_served(queue["used"], queue["fair_share"])
 
 
 def _is_nearly_served(queue: QueueInfo, waiting: Iterable[Kind]) -> bool:

@@ -6,8 +6,6 @@ from typing import Any, Literal
 from fastapi import APIRouter, Response
 
 from fairgrant.api.views import AttemptState, FailureGroup, JobInfo, Stream
-from fairgrant.core import queries
-from fairgrant.core.model import Cluster
 from fairgrant.dashboard import charts, fields, forecasts
 from fairgrant.dashboard import queries as pages
 from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
@@ -15,7 +13,6 @@ from fairgrant.dashboard.work import job_files, job_views
 from fairgrant.features.retention.routes import delete_job
 from fairgrant.features.shipping import store as shipments
 from fairgrant.features.webhooks import store as webhooks
-from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.http.parameters import JobId
 from fairgrant.server.routes import jobs as api
 from fairgrant.store import jobs
@@ -92,7 +89,7 @@ async def job_page(
         deliveries=await visit.read(webhooks.of_job, job_id) if job["webhook"] else [],
         shipping=await _shipping(visit, job, may_read),
         may_read=may_read,
-        may_control=may_read or await visit.look(_administers, caller, job["queue"]),
+        may_control=may_read or await visit.look(api.may_control, caller, job["owner"], job["queue"]),
     )
 
 
@@ -105,10 +102,6 @@ async def _shipping(visit: Visit, job: JobInfo, may_read: bool) -> dict[str, Any
     rows, _ = await visit.read(shipments.summaries, job["id"], Window(ROWS))
     count, files, size = await visit.read(shipments.totals, job["id"])
     return {"outputs": rows, "count": count, "files": files, "bytes": size}
-
-
-def _administers(cluster: Cluster, caller: Caller, queue: str) -> bool:
-    return queries.administers(caller, queries.nearest_queue(cluster, queue))
 
 
 async def _failures(visit: Visit, job: JobInfo) -> list[FailureGroup]:

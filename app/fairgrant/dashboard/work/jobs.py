@@ -70,24 +70,15 @@ async def jobs_page(visit: Visitor, wanted: Wanted, sort: Word = "", page: PageN
 
 
 @router.api_route("/jobs/cancel", methods=["GET", "POST"])
-async def cancel_jobs(visit: Visitor, wanted: Wanted, up_to: Before = None) -> Response:
-    return await _change_all(visit, "cancel", wanted, up_to)
-
-
 @router.api_route("/jobs/retry", methods=["GET", "POST"])
-async def retry_jobs(visit: Visitor, wanted: Wanted, up_to: Before = None) -> Response:
-    return await _change_all(visit, "retry", wanted, up_to)
-
-
-async def _change_all(
-    visit: Visit, action: bulk.Action, wanted: pages.JobFilter, up_to: int | None
-) -> Response:
+async def change_jobs(visit: Visitor, wanted: Wanted, up_to: Before = None) -> Response:
     """A GET says what would change, and its form posts back for no newer job."""
+    action = visit.path.removeprefix("jobs/")
     if not (filters := _as_query(wanted)):
         raise Problem(422, "invalid", f"filter the jobs page first, to choose the jobs to {action}")
     rows = await visit.server.sql.read(
         lambda connection: jobs.changeable(connection, action, pages.matching(connection, wanted), up_to)
     )
-    done = visit.request.method == "POST"
+    done = visit.posted
     result = await visit.call(bulk.change_all, action, rows, dry_run=not done)
     return await visit.page("work/jobs_bulk.html", action=action, filters=filters, result=result, done=done)

@@ -8,9 +8,8 @@ import shutil
 import sqlite3
 import tarfile
 import tempfile
-import time
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError
 
 from fairgrant.features.backups import copying, restoring
+from fairgrant.server.http import tar
 from fairgrant.store.database import Database, StoreError
 from fairgrant.store.tables import jobs, users
 
@@ -33,40 +33,24 @@ def archive(snapshot: Path, logs: Path, shipped: Path) -> Generator[bytes, None,
     """No file is pruned meanwhile, so read after the snapshot they hold all that it speaks of."""
     with closing(sqlite3.connect(snapshot)) as file:
         last_turn = json.loads(file.execute("SELECT counters FROM leader").fetchone()[0]).get("order", 0)
-    packer, packed = zlib.compressobj(1, wbits=31), bytearray()
-
-    def members() -> Iterator[bytes]:
-        yield from _member(DATABASE, snapshot)
-        for path in logs.glob("*/*"):
-            name = f"logs/{path.relative_to(logs)}"
-            # The restored cluster gives out later turns anew, and their logs must start empty.
-            if (match := _LOG.fullmatch(name)) and int(match[1]) <= last_turn:
-                yield from _member(name, path)
-        for path in shipped.glob("*/*/*"):
-            if _SHIPPED.fullmatch(name := f"shipped/{path.relative_to(shipped)}"):
-                yield from _member(name, path)
-        yield bytes(2 * tarfile.BLOCKSIZE)
-
-    for piece in members():
-        packed += packer.compress(piece)
-        if len(packed) >= _PIECE_BYTES:
-            yield bytes(packed)
-            packed.clear()
-    yield bytes(packed) + packer.flush()
+    files = {DATABASE: snapshot}
+    for path in logs.glob("*/*"):
+        name = f"logs/{path.relative_to(logs)}"
+        # The restored cluster gives out later turns anew, and their logs must start empty.
+        if (match := _LOG.fullmatch(name)) and int(match[1]) <= last_turn:
+            files[name] = path
+    for path in shipped.glob("*/*/*"):
+        if _SHIPPED.fullmatch(name := f"shipped/{path.relative_to(shipped)}"):
+            files[name] = path
+    packer = zlib.compressobj(1, wbits=31)
+    yield from map(packer.compress, tar.stream(map(_member, files, files.values())))
+    yield packer.flush()
 
 
-def _member(name: str, path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        info = tarfile.TarInfo(name)
-        info.size = left = os.fstat(file.fileno()).st_size
-        info.mode, info.mtime = 0o600, int(time.time())
-        yield info.tobuf()
-        while left:
-            if not (piece := file.read(min(left, _PIECE_BYTES))):
-                raise OSError(f"{path} has shrunk")
-            left -= len(piece)
-            yield piece
-        yield bytes(-info.size % tarfile.BLOCKSIZE)
+def _member(name: str, path: Path) -> tuple[tarfile.TarInfo, Path]:
+    info = tarfile.TarInfo(name)
+    info.size, info.mode = path.stat().st_size, 0o600
+    return info, path
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,9 +74,8 @@ class _Backup(Response):
                     "Cache-Control": "no-store",
                     **({"Fairgrant-Incomplete": missing} if missing else {}),
                 }
-                await StreamingResponse(self._pieces(snapshot, began), 200, headers, MEDIA_TYPE)(
-                    scope, receive, send
-                )
+                reply = StreamingResponse(self._pieces(snapshot, began), 200, headers, MEDIA_TYPE)
+                await reply(scope, receive, send)
             finally:
                 self._tidy()
 

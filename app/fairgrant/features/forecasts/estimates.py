@@ -19,7 +19,7 @@ class Estimates:
     def __init__(self, server: Server) -> None:
         self._loop = server.loop
         self._turn = asyncio.Lock()
-        self._rested_at = 0.0  # when all the time spent so far has been paid off
+        self._paid_off_at = 0.0  # when all the time spent so far has been paid off
         self._kept = Recent[int, tuple[float, object, Forecast]](_MOST_KEPT)
         server.hooks.estimate = self.of
 
@@ -32,14 +32,14 @@ class Estimates:
             made_at, made_for, kept = self._kept.get(job_id, (0.0, None, Forecast()))
             is_usable = made_for == state and all(span[1] > now for span in kept if span)
             # A busy loop needs the interpreter's lock, so a forecast would slow it and be long in coming.
-            may_spend = self._rested_at - now < _BURST_SECONDS / _PART and not self._loop.is_busy
+            may_spend = self._paid_off_at - now < _BURST_SECONDS / _PART and not self._loop.is_busy
             if is_usable and now - made_at < (_FRESH_SECONDS if may_spend else _USABLE_SECONDS):
                 return kept
             if not may_spend:
                 return Forecast()
             taken = await self._loop.inspect(snapshot.take)
             made, seconds = await asyncio.to_thread(_work_out, taken, job_id) if taken else (Forecast(), 0)
-            self._rested_at = max(self._rested_at, now) + seconds / _PART
+            self._paid_off_at = max(self._paid_off_at, now) + seconds / _PART
             self._kept.put(job_id, (now, state, made))
             return made
 

@@ -28,9 +28,8 @@ async def start_whatif(loop: Use[Loop], whatifs: Use[WhatIfs], caller: Admin, sp
         try:
             translate.queue_rules(patched({}, changes))
         except ValidationError as error:
-            raise invalid_input(
-                [{**it, "loc": ("queues", path, *it["loc"])} for it in error.errors()]
-            ) from None
+            errors = [{**it, "loc": ("queues", path, *it["loc"])} for it in error.errors()]
+            raise invalid_input(errors) from None
         except ValueError as error:
             raise Problem.invalid((f"queues.{path}.policy", str(error))) from None
     return whatifs.start(caller.name, spec, *period(spec.since, spec.until, now, _DAY), now).info

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
-    Column,
     ColumnElement,
     Connection,
     Integer,
@@ -20,28 +19,25 @@ from sqlalchemy import (
 
 from fairgrant.api.orders import Roster
 from fairgrant.store.database import StoreError
-from fairgrant.store.tables import Id, Json, leader, metadata
+from fairgrant.store.tables import Id, Json, define, leader, primary
 
 # A stage's id and an attempt's number, which together name one incarnation.
 Key = tuple[int, int]
 
 
-def _table(name: str, keys: dict[str, Any], **others: Any) -> Table:
-    keys = {"stage_id": Id, "attempt": Integer, **keys}
-    return Table(
-        name,
-        metadata,
-        *(Column(column, kind, primary_key=True, autoincrement=False) for column, kind in keys.items()),
-        *(Column(column, kind, nullable=False) for column, kind in others.items()),
-    )
+def _table(name: str, **columns: Any) -> Table:
+    return define(name, stage_id=primary(Id), attempt=primary(Integer), **columns)
 
 
 # An incarnation has rows in the other two only if it has one here.
-rosters = _table("gang_rosters", {}, roster=Json)
-positions = _table("gang_positions", {"channel": Text, "rank": Integer}, step=BigInteger)
+rosters = _table("gang_rosters", roster=Json)
+positions = _table("gang_positions", channel=primary(Text), rank=primary(Integer), step=BigInteger)
 values = _table(
     "gang_values",
-    {"channel": Text, "step": BigInteger, "slot": Text, "rank": Integer},
+    channel=primary(Text),
+    step=primary(BigInteger),
+    slot=primary(Text),
+    rank=primary(Integer),
     operation=Text,
     encoding=Text,
     content=LargeBinary,

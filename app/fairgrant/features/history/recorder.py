@@ -15,6 +15,7 @@ from fairgrant.features.history.shares import Share, current_shares
 from fairgrant.features.history.store import Numbers, Point
 from fairgrant.server.context import Server
 from fairgrant.server.problems import Problem
+from fairgrant.server.signals import sleep_unless
 
 COLOURS = 10
 # Samples are saved together, so that an idle server seldom writes. A crash loses at most this much.
@@ -52,10 +53,7 @@ class Recorder:
             while not self._stopping.is_set():
                 with suppress(Problem):
                     self.unsaved += await self._loop.inspect(self._sample)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(
-                        self._stopping.wait(), max(history.STEPS[0], self._cost / _CPU_PART)
-                    )
+                await sleep_unless(self._stopping, max(history.STEPS[0], self._cost / _CPU_PART))
                 waited = self._loop.now() - self.unsaved[0].at if self.unsaved else 0
                 if waited >= SAVE_SECONDS or self._stopping.is_set():
                     await self._save()

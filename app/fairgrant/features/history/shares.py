@@ -1,7 +1,7 @@
 """What each busy queue and user holds, beside what they are entitled to."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from fairgrant.core import queries
@@ -12,12 +12,6 @@ from fairgrant.core.model import Amounts, Cluster, plus
 class Share:
     used: Amounts = field(default_factory=dict)
     share: Amounts = field(default_factory=dict)
-
-    @property
-    def served(self) -> float | None:
-        """The part of its share that it holds, by the resource of which it holds most. None with no share."""
-        parts = [self.used.get(name, 0) / amount for name, amount in self.share.items() if amount]
-        return max(parts, default=None)
 
 
 @dataclass(slots=True)
@@ -45,7 +39,7 @@ def current_shares(cluster: Cluster) -> Shares:
             stakes = [queries.Stake(1, 0, demand.get(resource, 0)) for demand in demands.values()]
             for name, part in zip(demands, queries.divide(total, stakes), strict=True):
                 users[name].share[resource] = users[name].share.get(resource, 0) + part
-    return Shares(queues, dict(users), fairness_index(leaf.served for leaf in leaves))
+    return Shares(queues, dict(users), fairness_index(part_served(leaf.used, leaf.share) for leaf in leaves))
 
 
 def fairness_index(served: Iterable[float | None]) -> float | None:
@@ -53,3 +47,8 @@ def fairness_index(served: Iterable[float | None]) -> float | None:
     parts = [min(part, 1) for part in served if part is not None]
     squares = sum(part * part for part in parts)
     return sum(parts) ** 2 / (len(parts) * squares) if squares else None
+
+
+def part_served(used: Mapping[str, float], share: Mapping[str, float]) -> float | None:
+    """The part of a share that is held, by the resource of which most is held. None with no share."""
+    return max((used.get(name, 0) / amount for name, amount in share.items() if amount), default=None)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from sqlalchemy import Column, Connection, Double, Integer, Table, Text, func, select
+from sqlalchemy import Connection, Double, Integer, Text, func, select
 
-from fairgrant.store.tables import Json, metadata
+from fairgrant.store.tables import Json, define, primary
 
 STEPS = (2, 30, 600, 3600, 21_600)
 POINTS_PER_STEP = 360
@@ -16,22 +16,11 @@ NAMES_PER_POINT = 500
 # By name, a few numbers. A name that is absent counts as zeros.
 Numbers = dict[str, list[float]]
 
-history = Table(
-    "history",
-    metadata,
-    Column("step", Integer, primary_key=True, autoincrement=False),
-    Column("at", Double, primary_key=True),
-    Column("series", Text, primary_key=True),
-    Column("seconds", Double, nullable=False),
-    Column("numbers", Json, nullable=False),
+history = define(
+    "history", step=primary(Integer), at=primary(Double), series=primary(Text), seconds=Double, numbers=Json
 )
 
-queue_colours = Table(
-    "queue_colours",
-    metadata,
-    Column("path", Text, primary_key=True),
-    Column("colour", Integer, nullable=False),
-)
+queue_colours = define("queue_colours", path=primary(Text), colour=Integer)
 
 _POINTS = select(history.c.at, history.c.series, history.c.seconds, history.c.numbers).order_by(history.c.at)
 

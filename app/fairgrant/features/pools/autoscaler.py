@@ -156,7 +156,7 @@ class Autoscaler:
         if not (await self._host.look(may) and (entered := await self._host.change(self, enter))):
             return False
         pool, each, order = entered
-        self.rules.follow_ups.hurried.add(each.provider)
+        self.rules.follow_ups.to_survey.add(each.provider)
         try:
             await self._host.call(self._make_folder)
             given = str(await self._ask(each.provider, "submit", order))
@@ -201,7 +201,7 @@ class Autoscaler:
 
     async def _do_follow_ups(self, now: float) -> None:
         follow_ups, self.rules.follow_ups = self.rules.follow_ups, FollowUps()
-        for name in follow_ups.hurried:
+        for name in follow_ups.to_survey:
             self.provider_state(name).changed_at = now
         for each in follow_ups.failed:
             logs.event(

@@ -19,7 +19,7 @@ UNKNOWN_SECONDS = 30.0
 class FollowUps:
     """What is left to do outside, once the changes are committed."""
 
-    hurried: set[str] = field(default_factory=set)  # providers that should have news soon
+    to_survey: set[str] = field(default_factory=set)  # providers that should have news soon
     failed: list[Allocation] = field(default_factory=list)  # whose output is worth reading
     dropped: list[Allocation] = field(default_factory=list)  # whose logs can go
 
@@ -123,7 +123,7 @@ class Rules:
             return
         if node and node.presence == "offline" and each.node not in self._leaving:
             self._leaving.add(each.node)
-            self.follow_ups.hurried.add(each.provider)
+            self.follow_ups.to_survey.add(each.provider)
         if cluster.now - max(node.seen_at if node else each.started_at or 0, self._began_at) > timeout:
             silence = "was silent for" if each.state == "running" else "did not arrive within"
             self.fail(cluster, pool, each, f"its agent {silence} {format_duration(timeout)}")
@@ -183,7 +183,7 @@ class Rules:
     def _stop(self, each: Allocation, why: str | None) -> None:
         """Its token goes with this commit, so its agent can take no task for the cancel to kill."""
         each.state, each.detail = "stopping", why
-        self.follow_ups.hurried.add(each.provider)
+        self.follow_ups.to_survey.add(each.provider)
 
     def fail(self, cluster: Cluster, pool: Pool, each: Allocation, cause: str) -> None:
         each.failed, each.detail = True, cause

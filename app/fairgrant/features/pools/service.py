@@ -9,7 +9,7 @@ from importlib.metadata import entry_points
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from fairgrant.api.features.pools import MOST_POOLS, PoolSettings
 from fairgrant.core.model import Cluster
@@ -19,12 +19,13 @@ from fairgrant.features.pools.autoscaler import Autoscaler, ProviderState
 from fairgrant.features.pools.records import Allocation, Backoff, Pool
 from fairgrant.features.pools.slurm import Slurm
 from fairgrant.providers import Provider, ProviderError
-from fairgrant.server.auth import audit
+from fairgrant.server.auth import audit, users
 from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem, checking, unavailable
 from fairgrant.server.signals import after
+from fairgrant.store import tables
 
 Answer = TypeVar("Answer")
 
@@ -160,18 +161,14 @@ class Pools:
 
     def _load(self) -> None:
         with self._server.database.engine.connect() as connection:
-            pool_rows, allocation_rows = stored.read(connection)
-        pools = {
-            row["name"]: Pool(
-                row["name"],
-                PoolSettings.model_validate(row["settings"]),
-                row["removed"],
-                Backoff(**row["backoff"]),
-            )
-            for row in pool_rows
-        }
-        for row in allocation_rows:
-            pools[row["pool"]].allocations.append(Allocation(**row))
+            pools = {
+                row.name: Pool(
+                    row.name, PoolSettings.model_validate(row.settings), row.removed, Backoff(**row.backoff)
+                )
+                for row in connection.execute(select(stored.pools))
+            }
+            for row in connection.execute(select(stored.allocations).order_by("submitted_at", "node")):
+                pools[row.pool].allocations.append(Allocation(**row._mapping))
         self.autoscaler = Autoscaler(self, pools, self._server.loop.now())
         self._stored_pools, self._stored_allocations, self._tokens = self._snapshot()
 
@@ -219,9 +216,10 @@ class Pools:
             stored.put(connection, stored.pools, pool_rows)
             stored.put(connection, stored.allocations, allocation_rows)
             if revoked:
-                stored.revoke_tokens(connection, revoked)
+                connection.execute(tables.tokens.delete().where(tables.tokens.c.node.in_(revoked)))
             for node, secret in made.items():
-                stored.add_token(connection, allocation_rows[node]["pool"], node, secret)
+                label = f"pool {allocation_rows[node]['pool']}"
+                users.add_token(connection, "agent", secret, node=node, label=label)
 
         if pool_rows or allocation_rows:
             batch.additions.writes.append(write)

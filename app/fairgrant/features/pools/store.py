@@ -1,48 +1,31 @@
 """Pools, and the allocations that they have asked for."""
 
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Boolean, Column, Connection, Double, RowMapping, Table, Text, select
+from sqlalchemy import Boolean, Column, Connection, Double, Table, Text
 
-from fairgrant.server.auth import users
-from fairgrant.store.tables import Json, metadata, tokens
+from fairgrant.store.tables import Json, define, primary
 
 Row = Mapping[str, Any]
 
-pools = Table(
-    "pools",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("settings", Json, nullable=False),
-    Column("removed", Boolean, nullable=False),
-    Column("backoff", Json, nullable=False),
-)
+pools = define("pools", name=primary(Text), settings=Json, removed=Boolean, backoff=Json)
 
-allocations = Table(
+allocations = define(
     "allocations",
-    metadata,
-    Column("node", Text, primary_key=True),
-    Column("pool", Text, nullable=False),
-    Column("provider", Text, nullable=False),
-    Column("edition", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("failed", Boolean, nullable=False),
-    Column("provider_id", Text),
-    Column("detail", Text),
-    Column("output", Text),
-    Column("submitted_at", Double, nullable=False),
-    Column("started_at", Double),
-    Column("ended_at", Double),
+    node=primary(Text),
+    pool=Text,
+    provider=Text,
+    edition=Text,
+    state=Text,
+    failed=Boolean,
+    provider_id=Column(Text),
+    detail=Column(Text),
+    output=Column(Text),
+    submitted_at=Double,
+    started_at=Column(Double),
+    ended_at=Column(Double),
 )
-
-
-def read(connection: Connection) -> tuple[Sequence[RowMapping], Sequence[RowMapping]]:
-    oldest_first = select(allocations).order_by(allocations.c.submitted_at, allocations.c.node)
-    return connection.execute(select(pools)).mappings().all(), connection.execute(
-        oldest_first
-    ).mappings().all()
 
 
 def put(connection: Connection, table: Table, rows: Mapping[str, Row | None]) -> None:
@@ -52,12 +35,3 @@ def put(connection: Connection, table: Table, rows: Mapping[str, Row | None]) ->
         connection.execute(table.delete().where(key.in_(rows)))
     if kept := [row for row in rows.values() if row]:
         connection.execute(table.insert(), kept)
-
-
-def add_token(connection: Connection, pool: str, node: str, secret: str) -> None:
-    row = {"owner": "agent", "digest": users.digest(secret), "built_in": False, "created_at": time.time()}
-    connection.execute(tokens.insert().values(**row, node=node, label=f"pool {pool}"))
-
-
-def revoke_tokens(connection: Connection, nodes: Iterable[str]) -> None:
-    connection.execute(tokens.delete().where(tokens.c.node.in_(nodes)))

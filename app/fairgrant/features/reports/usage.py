@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from sqlalchemy import BigInteger, Column, Connection, Double, Table, Text, case, func, select
+from sqlalchemy import BigInteger, Connection, Double, Text, case, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from fairgrant.store.tables import attempts, grants, jobs, metadata, requests
+from fairgrant.store.tables import attempts, define, grants, jobs, primary, requests
 
 HOUR = 3600
 GRANTED = "granted:"  # and a resource's name; in its units times seconds
@@ -14,14 +14,13 @@ GRANTED = "granted:"  # and a resource's name; in its units times seconds
 # By hour and measure. `carried` counts attempts that were running as the hour began.
 Usage = dict[tuple[int, str], float]
 
-past_usage = Table(
+past_usage = define(
     "past_usage",
-    metadata,
-    Column("hour", BigInteger, primary_key=True, autoincrement=False),
-    Column("queue", Text, primary_key=True),
-    Column("owner", Text, primary_key=True),
-    Column("measure", Text, primary_key=True),
-    Column("amount", Double, nullable=False),
+    hour=primary(BigInteger),
+    queue=primary(Text),
+    owner=primary(Text),
+    measure=primary(Text),
+    amount=Double,
 )
 
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,6 +19,7 @@ from fairgrant.features.shipping.service import Shipments
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
+from fairgrant.server.signals import sleep_unless
 from fairgrant.store import environments
 
 Write = Callable[[Connection], object]
@@ -53,8 +53,7 @@ class Pruner:
                 pause = 2
             except OSError as error:
                 logs.event("prune.failed", logging.ERROR, cause=str(error))
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), pause)
+            await sleep_unless(self._wake, pause)
 
     async def _apply_retention(
         self, of_jobs: float | None, of_logs: float | None, of_audit: float | None

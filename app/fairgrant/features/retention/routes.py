@@ -8,11 +8,7 @@ from fairgrant.features.retention import store as pruning
 from fairgrant.features.retention.pruner import Pruner
 from fairgrant.server.auth import audit
 from fairgrant.server.auth.accounts import Caller
-from fairgrant.server.http.parameters import (
-    Admin,
-    JobId,
-    Person,
-)
+from fairgrant.server.http.parameters import Admin, JobId, Person
 from fairgrant.server.loop import Loop
 from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem

@@ -7,7 +7,7 @@ rest of its rows, which nothing reads any more, then go a few thousand at a time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, Row, Table, exists, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Row, Table, exists, func, or_, select, tuple_
 
 from fairgrant.features.reports import usage
 from fairgrant.features.shipping.store import outputs, shipments
@@ -19,10 +19,11 @@ from fairgrant.store.tables import (
     attempts,
     commands,
     copies,
+    define,
     grants,
     jobs,
-    metadata,
     preemptions,
+    primary,
     requests,
     stages,
     timeline,
@@ -32,11 +33,10 @@ JOBS_AT_ONCE = 200
 ROWS_AT_ONCE = 5000
 PRUNED_LOG = b"[fairgrant: this log has been pruned]\n"
 
-removals = Table(
+removals = define(
     "removals",
-    metadata,
-    Column("job_id", Id, primary_key=True, autoincrement=False),
-    Column("stage_id", Id, primary_key=True, autoincrement=False),  # one of its stages, or 0
+    job_id=primary(Id),
+    stage_id=primary(Id),  # one of its stages, or 0
 )
 
 BY_JOB = (attempts, grants, requests, copies, commands, preemptions, outputs, shipments)

@@ -3,8 +3,7 @@
 import asyncio
 import math
 import tarfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
@@ -19,6 +18,7 @@ from fairgrant.api.views import Page
 from fairgrant.features.quotas.service import Quotas
 from fairgrant.features.shipping import store as shipments
 from fairgrant.features.shipping.service import Shipments, on_disk, summary
+from fairgrant.server.http import tar
 from fairgrant.server.http.parameters import BYTES, JobId, NameFilter, Paged, Person, RawBody
 from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem
@@ -151,29 +151,15 @@ async def published(sql: Sql, job_id: int, stage: str | None, task: int | None) 
 
 
 def archive(files: blobs.Blobs, entries: Sequence[Entry], name: str) -> Response:
-    def members() -> Iterator[bytes]:
-        for entry in entries:
-            info = tarfile.TarInfo(entry["path"])
-            info.type, info.mtime = _TAR_KINDS[entry["kind"]], int(time.time())
-            info.size, info.linkname = entry.get("size", 0), entry.get("target", "")
-            info.mode = 0o644 if entry["kind"] == "file" and not entry.get("executable") else 0o755
-            yield info.tobuf()
-            if info.size:
-                with open(files.path(entry["hash"]), "rb") as file:
-                    yield from iter(lambda: file.read(limits.MIB), b"")
-                yield bytes(-info.size % tarfile.BLOCKSIZE)
-        yield bytes(2 * tarfile.BLOCKSIZE)
+    def member(entry: Entry) -> tuple[tarfile.TarInfo, str | None]:
+        info = tarfile.TarInfo(entry["path"])
+        info.type, info.size, info.linkname = (
+            _TAR_KINDS[entry["kind"]],
+            entry.get("size", 0),
+            entry.get("target", ""),
+        )
+        info.mode = 0o644 if entry["kind"] == "file" and not entry.get("executable") else 0o755
+        return info, files.path(entry["hash"]) if info.size else None
 
-    def gathered() -> Iterator[bytes]:
-        """Each piece costs a trip to a thread."""
-        held = bytearray()
-        for piece in members():
-            held += piece
-            if len(held) >= limits.MIB:
-                yield bytes(held)
-                held.clear()
-        yield bytes(held)
-
-    return StreamingResponse(
-        gathered(), 200, {"Content-Disposition": f'attachment; filename="{name}.tar"'}, TAR
-    )
+    headers = {"Content-Disposition": f'attachment; filename="{name}.tar"'}
+    return StreamingResponse(tar.stream(map(member, entries)), 200, headers, TAR)

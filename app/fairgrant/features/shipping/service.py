@@ -140,7 +140,7 @@ class Shipments:
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         # The contents of the workspaces and outputs that are being transferred.
         self.in_transit = Recent[Hashable, dict[str, int]](_IN_TRANSIT)
-        self._untidy: set[str] = set()
+        self._to_sweep: set[str] = set()
         self._swept_at = -math.inf
         server.loop.on_load.append(self._forget_sweep)
         server.hooks.around_new_job.append(
@@ -201,7 +201,7 @@ class Shipments:
             batch.additions.writes.append(lambda connection: shipments.name(connection, job.id, ids))
 
     def note_removed(self, owners: Iterable[str]) -> None:
-        self._untidy.update(owners)
+        self._to_sweep.update(owners)
 
     async def sweep(self) -> int:
         """Free what nothing names any more, and count what stays. Returns the bytes freed."""
@@ -209,9 +209,9 @@ class Shipments:
         if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
             self._swept_at = time.monotonic()
             if self.folder.exists():
-                self._untidy.update(server.accounts.users, self._quotas.stored, self.stored)
-        while self._untidy:
-            owner = self._untidy.pop()
+                self._to_sweep.update(server.accounts.users, self._quotas.stored, self.stored)
+        while self._to_sweep:
+            owner = self._to_sweep.pop()
             store = self.store(owner)
             if not store.folder.exists():
                 continue
@@ -224,7 +224,7 @@ class Shipments:
                     await server.loop.write()
                     self.stored[owner], gone = await asyncio.to_thread(store.sweep, ids | offered, contents)
             except Problem:
-                self._untidy.add(owner)
+                self._to_sweep.add(owner)
                 raise
             freed += gone
         return freed

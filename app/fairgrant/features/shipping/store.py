@@ -7,47 +7,29 @@ Only a stage with no declared output sends anything after a failure. Its `path` 
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    Connection,
-    Index,
-    Integer,
-    Select,
-    Table,
-    Text,
-    exists,
-    func,
-    select,
-)
+from sqlalchemy import BigInteger, Connection, Index, Integer, Select, Text, exists, func, select
 
 from fairgrant.api import limits
 from fairgrant.api.shipping import folders
 from fairgrant.api.shipping.shipments import Entry, OutputInfo
 from fairgrant.api.views import Page
 from fairgrant.store.paging import Window
-from fairgrant.store.tables import Id, Json, attempts, jobs, metadata, stages
+from fairgrant.store.tables import Id, Json, attempts, define, jobs, primary, stages
 
-shipments = Table(
-    "shipments",
-    metadata,
-    Column("job_id", Id, primary_key=True, autoincrement=False),
-    Column("shipment", Text, primary_key=True),
-)
+shipments = define("shipments", job_id=primary(Id), shipment=primary(Text))
 
-outputs = Table(
+outputs = define(
     "outputs",
-    metadata,
-    Column("stage_id", Id, primary_key=True, autoincrement=False),
-    Column("task", Integer, primary_key=True, autoincrement=False),
-    Column("number", Integer, primary_key=True, autoincrement=False),
-    Column("job_id", Id, nullable=False),
-    Column("path", Text, nullable=False),
-    Column("files", Integer, nullable=False),
-    Column("bytes", BigInteger, nullable=False),
-    Column("length", Integer, nullable=False),  # of `entries`
-    Column("entries", Json, nullable=False),
     Index("outputs_by_job", "job_id"),
+    stage_id=primary(Id),
+    task=primary(Integer),
+    number=primary(Integer),
+    job_id=Id,
+    path=Text,
+    files=Integer,
+    bytes=BigInteger,
+    length=Integer,  # of `entries`
+    entries=Json,
 )
 
 Key = tuple[int, int, int]  # of an output: its stage's id, its task and its attempt's number

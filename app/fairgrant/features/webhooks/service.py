@@ -9,7 +9,7 @@ import ssl
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, nullcontext
 from functools import cache, partial
 
 import httpx
@@ -22,6 +22,7 @@ from fairgrant.features.webhooks import store as webhooks
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
+from fairgrant.server.signals import sleep_unless
 
 # Before each further try: about a day in all.
 PAUSES_SECONDS = (1, 5, 30, 120, 600, 1800, 7200, 21_600, 54_000)
@@ -87,8 +88,7 @@ class Webhooks:
                     pause = await self._start_due(group)
                 except Problem:
                     pause = 1
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), pause)
+                await sleep_unless(self._wake, pause)
 
     async def _start_due(self, group: asyncio.TaskGroup) -> float:
         """Returns how long to wait before looking again."""

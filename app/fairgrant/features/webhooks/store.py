@@ -13,7 +13,6 @@ from sqlalchemy import (
     Index,
     Integer,
     RowMapping,
-    Table,
     Text,
     bindparam,
     func,
@@ -22,35 +21,31 @@ from sqlalchemy import (
 
 from fairgrant.api.features.operations import DeliveryInfo
 from fairgrant.core.model import Changes, Job
-from fairgrant.store.tables import Id, Json, jobs, metadata
-from fairgrant.store.views import maybe_timestamp, timestamp
+from fairgrant.store.tables import Id, Json, define, jobs, primary
+from fairgrant.store.views import maybe_timestamp, pick, timestamp
 
 SECRET_PREFIX = "whsec_"
 
 # One that has a `next_try_at` is pending. Of the rest, those with an `error` were given up.
-deliveries = Table(
+deliveries = define(
     "deliveries",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("job_id", Id, nullable=False),
-    Column("owner", Text, nullable=False),
-    Column("url", Text, nullable=False),
-    Column("job", Json, nullable=False),
-    Column("tries", Integer, nullable=False),
-    Column("error", Text),
-    Column("created_at", Double, nullable=False),
-    Column("next_try_at", Double),
     Index("deliveries_by_job", "job_id"),
     Index("deliveries_by_next_try", "next_try_at"),
+    id=primary(Text),
+    job_id=Id,
+    owner=Text,
+    url=Text,
+    job=Json,
+    tries=Integer,
+    error=Column(Text),
+    created_at=Double,
+    next_try_at=Column(Double),
 )
 
-webhook_secrets = Table(
+webhook_secrets = define(
     "webhook_secrets",
-    metadata,
-    Column(
-        "owner", Text, ForeignKey("users.name", ondelete="CASCADE", name="secret_owner"), primary_key=True
-    ),
-    Column("secret", Text, nullable=False),
+    owner=Column(Text, ForeignKey("users.name", ondelete="CASCADE", name="secret_owner"), primary_key=True),
+    secret=Text,
 )
 
 _WANTED = select(jobs.c.name, jobs.c.webhook).where(jobs.c.id == bindparam("id"))
@@ -103,19 +98,14 @@ def note_try(connection: Connection, delivery_id: str, error: str | None, next_t
 def of_job(connection: Connection, job_id: int) -> list[DeliveryInfo]:
     query = select(deliveries).where(deliveries.c.job_id == job_id).order_by(deliveries.c.created_at)
     return [
-        {
-            "id": row.id,
-            "job": job_id,
-            "url": row.url,
-            "job_state": row.job["state"],
-            "state": "pending" if row.next_try_at else "failed" if row.error else "delivered",
-            "tries": row.tries,
-            "error": row.error,
-            "created_at": timestamp(row.created_at),
-            "next_try_at": maybe_timestamp(row.next_try_at),
-        }
-        for row in connection.execute(query)
+        pick(row, "id", "url", "tries", "error", "created_at", "next_try_at")
+        | {"job": job_id, "job_state": row["job"]["state"], "state": _state(row)}
+        for row in connection.execute(query).mappings()
     ]
+
+
+def _state(row: RowMapping) -> str:
+    return "pending" if row["next_try_at"] else "failed" if row["error"] else "delivered"
 
 
 def failing(connection: Connection) -> Counter[str]:

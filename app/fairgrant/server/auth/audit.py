@@ -3,7 +3,7 @@
 import time
 from typing import cast
 
-from sqlalchemy import Column, Connection, Double, Index, RowMapping, Table, Text, func, select
+from sqlalchemy import Column, Connection, Double, Index, RowMapping, Text, func, select
 
 from fairgrant import logs
 from fairgrant.api.features.operations import AuditEntry
@@ -12,21 +12,19 @@ from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.auth.sign_ins import origin
 from fairgrant.server.loop import Batch
 from fairgrant.store.paging import Window
-from fairgrant.store.tables import Id, Json, metadata
+from fairgrant.store.tables import Json, define, serial
 from fairgrant.store.views import timestamp
 
-audit = Table(
+audit = define(
     "audit",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("at", Double, nullable=False),
-    Column("actor", Text, nullable=False),
-    Column("address", Text),
-    Column("action", Text, nullable=False),
-    Column("subject", Text),
-    Column("detail", Json, nullable=False),
     Index("audit_by_time", "at"),
-    sqlite_autoincrement=True,
+    id=serial(),
+    at=Double,
+    actor=Text,
+    address=Column(Text),
+    action=Text,
+    subject=Column(Text),
+    detail=Json,
 )
 
 

@@ -4,27 +4,25 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from sqlalchemy import Column, Connection, Double, ForeignKey, Index, RowMapping, Table, Text, select
+from sqlalchemy import Column, Connection, Double, ForeignKey, Index, RowMapping, Text, select
 
 from fairgrant.server.auth.users import digest
-from fairgrant.store.tables import Id, metadata, tokens
+from fairgrant.store.tables import Id, define, serial, tokens
 
 LINK_SECONDS = 10 * 60
 SESSION_SECONDS = 14 * 86_400
 # Past this many of a kind on one token, the oldest end.
 PER_TOKEN = 100
 
-sessions = Table(
+sessions = define(
     "sessions",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("token_id", Id, ForeignKey("tokens.id", ondelete="CASCADE", name="session_token"), nullable=False),
-    Column("kind", Text, nullable=False),
-    Column("digest", Text, nullable=False),
-    Column("created_at", Double, nullable=False),
-    Column("expires_at", Double, nullable=False),
     Index("sessions_by_digest", "digest", unique=True),
-    sqlite_autoincrement=True,
+    id=serial(),
+    token_id=Column(Id, ForeignKey("tokens.id", ondelete="CASCADE", name="session_token"), nullable=False),
+    kind=Text,
+    digest=Text,
+    created_at=Double,
+    expires_at=Double,
 )
 
 _BROWSERS = (

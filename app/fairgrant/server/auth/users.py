@@ -3,14 +3,14 @@
 import itertools
 import secrets
 import time
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Column, Connection, Row, select
 
 from fairgrant.api.views import NewToken, Role, TokenInfo, UserInfo
 from fairgrant.connection.proof import digest as digest
 from fairgrant.store.tables import metadata, tokens, users
-from fairgrant.store.views import maybe_timestamp, timestamp
+from fairgrant.store.views import pick
 
 # So long, an expired token is still listed, and its holder is told that it has expired.
 _EXPIRED_KEPT_SECONDS = 30 * 86_400
@@ -22,16 +22,8 @@ def new_secret() -> str:
 
 
 def all_users(connection: Connection) -> dict[str, UserInfo]:
-    return {
-        row.name: {
-            "name": row.name,
-            "role": row.role,
-            "groups": row.groups,
-            "account": row.account,
-            "created_at": timestamp(row.created_at),
-        }
-        for row in connection.execute(select(users))
-    }
+    rows = connection.execute(select(users)).mappings()
+    return {row["name"]: pick(row, "name", "role", "groups", "account", "created_at") for row in rows}
 
 
 def tokens_by_digest(connection: Connection) -> dict[str, Row[Any]]:
@@ -47,8 +39,7 @@ def add_user(
 
 
 def change_user(connection: Connection, name: str, changes: dict[str, Any]) -> None:
-    if changes:
-        connection.execute(users.update().where(users.c.name == name).values(changes))
+    connection.execute(users.update().where(users.c.name == name).values(changes))
 
 
 def remove_user(connection: Connection, name: str) -> None:
@@ -76,15 +67,8 @@ def change_owner(connection: Connection, old: str, new: str) -> None:
 
 
 def _describe(row: Row[Any]) -> TokenInfo:
-    return {
-        "id": row.id,
-        "user": row.owner,
-        "label": row.label,
-        "node": row.node,
-        "built_in": row.built_in,
-        "created_at": timestamp(row.created_at),
-        "expires_at": maybe_timestamp(row.expires_at),
-    }
+    shown = pick(row._mapping, "id", "label", "node", "built_in", "created_at", "expires_at")
+    return cast(TokenInfo, shown | {"user": row.owner})
 
 
 def list_tokens(connection: Connection, owner: str | None) -> list[TokenInfo]:
@@ -92,11 +76,11 @@ def list_tokens(connection: Connection, owner: str | None) -> list[TokenInfo]:
     return [_describe(row) for row in connection.execute(query.order_by(tokens.c.id))]
 
 
-def add_token(connection: Connection, owner: str, built_in: str | None = None, **columns: Any) -> NewToken:
-    secret, now = built_in or new_secret(), time.time()
+def add_token(connection: Connection, owner: str, secret: str | None = None, **columns: Any) -> NewToken:
+    secret, now = secret or new_secret(), time.time()
     long_expired = tokens.c.expires_at < now - _EXPIRED_KEPT_SECONDS
     connection.execute(tokens.delete().where(long_expired, tokens.c.node.is_(None)))
-    row = {"owner": owner, "digest": digest(secret), "built_in": built_in is not None, "created_at": now}
+    row = {"owner": owner, "digest": digest(secret), "built_in": False, "created_at": now}
     connection.execute(tokens.insert().values(row | columns))
     added = connection.execute(select(tokens).where(tokens.c.digest == row["digest"])).one()
     return {**_describe(added), "token": secret}
@@ -115,10 +99,8 @@ def remove_token(connection: Connection, token_id: int) -> None:
 
 def set_built_in(connection: Connection, secrets_by_role: dict[Role, str]) -> None:
     """Make sure that the users `admin` and `agent` exist, with the tokens that the server started with."""
-    known, owners = (
-        all_users(connection),
-        {key: row.owner for key, row in tokens_by_digest(connection).items()},
-    )
+    known = all_users(connection)
+    owners = {key: row.owner for key, row in tokens_by_digest(connection).items()}
     changed = {role: secret for role, secret in secrets_by_role.items() if owners.get(digest(secret)) != role}
     current = [digest(secret) for role, secret in secrets_by_role.items() if role not in changed]
     connection.execute(tokens.delete().where(tokens.c.built_in, tokens.c.digest.not_in(current)))
@@ -127,4 +109,4 @@ def set_built_in(connection: Connection, secrets_by_role: dict[Role, str]) -> No
     for role, secret in changed.items():
         if role not in known:
             add_user(connection, role, role, [])
-        add_token(connection, role, secret)
+        add_token(connection, role, secret, built_in=True)

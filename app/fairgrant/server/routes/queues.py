@@ -14,14 +14,7 @@ from fairgrant.core.model import Cluster, QueueRules
 from fairgrant.server import cluster_views
 from fairgrant.server.auth import audit
 from fairgrant.server.auth.accounts import Caller
-from fairgrant.server.http.parameters import (
-    Admin,
-    Limit,
-    NameCursor,
-    Person,
-    QueueInPath,
-    page_by_name,
-)
+from fairgrant.server.http.parameters import Admin, Limit, NameCursor, Person, QueueInPath, page_by_name
 from fairgrant.server.loop import Batch, Loop
 from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem, checking

@@ -4,13 +4,7 @@ from fastapi import APIRouter
 from sqlalchemy import ColumnElement, Table, select
 
 from fairgrant.api.views import CopyInfo, GrantInfo, Page, PreemptionInfo, RequestInfo
-from fairgrant.server.http.parameters import (
-    JobFilter,
-    NameFilter,
-    Paged,
-    Person,
-    WithEnded,
-)
+from fairgrant.server.http.parameters import JobFilter, NameFilter, Paged, Person, WithEnded
 from fairgrant.server.parts import Use
 from fairgrant.server.sql import Sql
 from fairgrant.store import views
