@@ -16,7 +16,7 @@ from click.shell_completion import CompletionItem
 from fairgrant.api.units import format_queue
 from fairgrant.cli import COMPLETE_VARIABLE
 from fairgrant.cli.shared.commands import command
-from fairgrant.cli.shared.options import JOB, connect
+from fairgrant.cli.shared.options import JOB, choice, connect
 from fairgrant.cli.shared.output import printable
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ _FOR_OWNERS = ("cancel", "hold", "release", "retry", "remove", "logs", "fetch", 
     "fairgrant completion fish > ~/.config/fish/completions/fairgrant.fish",
     url=False,
 )
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@click.argument("shell", type=choice("bash", "zsh", "fish"))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
     """Print the script that completes commands, options, job ids, queues and nodes."""

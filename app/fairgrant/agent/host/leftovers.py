@@ -42,10 +42,10 @@ def remove_turn(plan: wire.Plan) -> None:
         remove(account["scratch"], account["ids"])
 
 
-def remove_scratch(prefix: str) -> None:
-    """Each folder as its owner. Anyone can make one of such a name."""
-    for folder in glob.glob(f"{glob.escape(prefix)}*") if os.geteuid() == 0 else ():
+def remove_all(prefix: str) -> None:
+    """The folders whose paths begin so, each as its owner. Anyone can make one of such a name."""
+    for folder in glob.glob(f"{glob.escape(prefix)}*"):
         with suppress(OSError):
             status = os.lstat(folder)
-            if status.st_uid:
-                remove(folder, (status.st_uid, status.st_gid, []))
+            if os.geteuid() in (0, status.st_uid):
+                remove(folder, None if status.st_uid == os.geteuid() else (status.st_uid, status.st_gid, []))

@@ -84,7 +84,7 @@ class StateFolder:
                 environment = b"\0" + Path("/proc", name, "environ").read_bytes()
                 if any(mark in environment for mark in marks) and int(name) != os.getpid():
                     linux.send([int(name)], signal.SIGKILL)
-        leftovers.remove_scratch(self.scratch_prefix)
+        leftovers.remove_all(self.scratch_prefix)
 
     def clear_scratch(self) -> None:
         for folder in (self.logs, self.progress):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import marshal
 import math
@@ -81,13 +80,7 @@ class Transfers:
     def recover(self) -> None:
         """Remove what the run before left, each workspace as its owner."""
         outputs.remove(str(self._outboxes))
-        for folder in glob.glob(f"{glob.escape(self._prefix)}*"):
-            with suppress(OSError):
-                status = os.lstat(folder)
-                if status.st_uid == os.geteuid():
-                    leftovers.remove(folder, None)
-                elif os.geteuid() == 0:
-                    leftovers.remove(folder, (status.st_uid, status.st_gid, []))
+        leftovers.remove_all(self._prefix)
         with suppress(OSError):
             self._cache.load()
 

@@ -10,13 +10,13 @@ import click
 from fairgrant.api import wording
 from fairgrant.cli.access.tokens import expiry_option, hand_over
 from fairgrant.cli.shared.commands import command, group
-from fairgrant.cli.shared.options import connect, split_names
+from fairgrant.cli.shared.options import choice, connect, split_names
 from fairgrant.cli.shared.output import finish_if_json, note, print_table, say
 
 if TYPE_CHECKING:
     from fairgrant.api.views import Role, UserInfo
 
-_ROLE = click.Choice(["user", "admin", "agent"], case_sensitive=False)
+_ROLE = choice("user", "admin", "agent")
 
 _groups_option = click.option(
     "--group", "groups", metavar="GROUP,...", multiple=True, help="The first is the primary group."

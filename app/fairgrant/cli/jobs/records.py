@@ -11,7 +11,7 @@ import click
 from fairgrant.api import wording
 from fairgrant.api.units import format_duration, format_queue, format_resources, format_size
 from fairgrant.cli.shared.commands import command
-from fairgrant.cli.shared.options import JOB, connect, job_argument, limit_option
+from fairgrant.cli.shared.options import JOB, choice, connect, job_argument, limit_option
 from fairgrant.cli.shared.output import print_limited, print_table
 
 # A heading, and the field or the function that fills its column.
@@ -49,7 +49,7 @@ _WHOSE: Columns = {"ID": "id", "JOB": "job", "STAGE": "stage", "QUEUE": _formatt
 @job_argument
 @click.option("--stage", metavar="NAME", help="Only this stage's.")
 @click.option("--task", "-t", type=click.IntRange(0), metavar="N", help="Only this task's.")
-@click.option("--state", type=click.Choice(_ATTEMPT_STATES, case_sensitive=False), help="Only in this state.")
+@click.option("--state", type=choice(*_ATTEMPT_STATES), help="Only in this state.")
 @click.option("--node", metavar="NAME", help="Only on this node.")
 @limit_option
 def attempts(job_id: int, **options: Any) -> None:

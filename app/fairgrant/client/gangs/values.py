@@ -32,9 +32,7 @@ def encode(value: object) -> gangs.Value:
             raise Refused(f"a value must be bytes, or what JSON can hold: {error}") from None
     if (size := gangs.size_of(encoded)) > gangs.VALUE_BYTES:
         limit = f"the limit of {gangs.VALUE_BYTES // 1024} KiB"
-        raise Refused(
-            f"a value of {size:,} bytes is past {limit}; send it by NCCL, Gloo or a file", "too_large"
-        )
+        raise Refused(f"a value of {size:,} bytes is past {limit}; use NCCL, Gloo or a file", "too_large")
     return encoded
 
 

@@ -48,9 +48,7 @@ def fetch(
     except blobs.BadPiece as cause:
         raise FairgrantError(f"cannot fetch job {job}: {cause}; check the server's disk", "damaged") from None
     except OSError as error:
-        message = (
-            f"cannot write {error.filename or destination}: {error.strerror}; check permissions and space"
-        )
+        message = f"cannot write {error.filename or destination}: {error.strerror}; check access and space"
         raise Refused(message, "cannot_write") from None
 
 
