@@ -7,6 +7,7 @@ import queue
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -214,9 +215,13 @@ class LogPrinter:
         # Daemons, so that Ctrl-C or a broken pipe does not wait for the task to end.
         for stream in self._streams:
             threading.Thread(target=follow, args=[stream], daemon=True).start()
-        for _ in self._streams:
-            if error := outcomes.get():
-                raise error
+        left = len(self._streams)
+        while left:
+            # A signal that lands on another thread is handled only once this one wakes.
+            with suppress(queue.Empty):
+                if error := outcomes.get(timeout=0.25):
+                    raise error
+                left -= 1
 
     def _follow(self, attempt: AttemptInfo, stream: Stream) -> None:
         before = b""

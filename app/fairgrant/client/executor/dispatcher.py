@@ -1,7 +1,6 @@
 """The threads that carry calls to the relay, reports from it, and outcomes to their futures."""
 
 import pickle
-from functools import partial
 
 from fairgrant.api.features import relay
 from fairgrant.api.limits import MIB
@@ -17,8 +16,8 @@ _UNANSWERED_BYTES = 256 * MIB
 class Dispatcher:
     def __init__(self, pool: Pool, transport: Transport, job: int) -> None:
         self._pool = pool
-        path = f"{PREFIX}/drivers/{job}/relay"
-        self._send = partial(transport.send, path=path, patience=WAITING_PATIENCE_SECONDS)
+        self._transport = transport
+        self._path = f"{PREFIX}/drivers/{job}/relay"
         self._is_stopped = False
 
     def stop(self) -> None:
@@ -30,7 +29,9 @@ class Dispatcher:
         pool = self._pool
         while not self._is_stopped:
             if messages := self._collect():
-                self._send("POST", body=relay.pack(messages))
+                self._transport.send(
+                    "POST", self._path, relay.pack(messages), patience=WAITING_PATIENCE_SECONDS
+                )
             else:
                 pool.for_dispatcher.wait()
 
@@ -38,7 +39,7 @@ class Dispatcher:
         cursor = ""
         while not self._is_stopped:
             query = {"cursor": cursor, "wait": relay.HOLD_SECONDS}
-            reply = self._send("GET", query=query)
+            reply = self._transport.send("GET", self._path, query=query, patience=WAITING_PATIENCE_SECONDS)
             before, cursor = cursor, reply.headers[relay.CURSOR_HEADER]
             if relay.relay_of(before) != relay.relay_of(cursor):
                 self._pool.send_again()
