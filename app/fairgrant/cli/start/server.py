@@ -39,10 +39,8 @@ def _path_prefix(text: str) -> str:
     return f"/{path}" if path else ""
 
 
-def _option(name: str, kind: Any, help: str, **settings: Any) -> Decorator:
-    """One that FAIRGRANT_ and its name can also give. A default is shown in the help."""
+def _option(name: str, variable: str, kind: Any, help: str, **settings: Any) -> Decorator:
     settings["show_default"] = bool(settings.get("default"))
-    variable = f"FAIRGRANT_{name[2:].replace('-', '_').upper()}"
     return click.option(name, type=kind, help=help, envvar=variable, **settings)
 
 
@@ -50,17 +48,22 @@ _HOST = "The address to listen on; 0.0.0.0 lets other machines in, over TLS."
 _PORT = "The port to listen on; 0 picks a free one."
 _TIMEOUT = "How long a node may be silent before its tasks go elsewhere."
 _PREFIX = "The path under which a proxy serves it, like /fairgrant."
+_CERTIFICATE = "Serve HTTPS with this certificate, and any chain after it."
 _PLAIN = "Serve without TLS beyond loopback too, for a proxy that adds it."
 
 _server_options = stacked(
     storage_options("For tokens, logs and the default database.", "A postgresql:// or sqlite:/// URL."),
-    _option("--host", str, _HOST, default="127.0.0.1"),
-    _option("--port", click.IntRange(0, 65535), _PORT, metavar="N", default=local.DEFAULT_PORT),
-    _option("--node-timeout", Parsed("duration", _node_timeout), _TIMEOUT, default="60s"),
-    _option("--path-prefix", Parsed("path", _path_prefix), _PREFIX, default=""),
-    _option("--tls-cert", EXISTING_FILE, "Serve HTTPS with this certificate, and any chain after it."),
-    _option("--tls-key", EXISTING_FILE, "Its key, if not in that file."),
-    _option("--plain-http", None, _PLAIN, is_flag=True),
+    _option("--host", "FAIRGRANT_HOST", str, _HOST, default="127.0.0.1"),
+    _option(
+        "--port", "FAIRGRANT_PORT", click.IntRange(0, 65535), _PORT, metavar="N", default=local.DEFAULT_PORT
+    ),
+    _option(
+        "--node-timeout", "FAIRGRANT_NODE_TIMEOUT", Parsed("duration", _node_timeout), _TIMEOUT, default="60s"
+    ),
+    _option("--path-prefix", "FAIRGRANT_PATH_PREFIX", Parsed("path", _path_prefix), _PREFIX, default=""),
+    _option("--tls-cert", "FAIRGRANT_TLS_CERT", EXISTING_FILE, _CERTIFICATE),
+    _option("--tls-key", "FAIRGRANT_TLS_KEY", EXISTING_FILE, "Its key, if not in that file."),
+    _option("--plain-http", "FAIRGRANT_PLAIN_HTTP", None, _PLAIN, is_flag=True),
     logging_options.logging_options,
 )
 

@@ -74,11 +74,11 @@ def dump_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
 
 
 def freeze(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-    """Pickled now if they could be changed. Those that cannot be pickled fail when their call is sent."""
-    if kwargs or not _PLAIN.issuperset(map(type, args)):
-        with suppress(Exception):
-            return dump((args, kwargs))
-    return args, kwargs
+    """As they are now. Those that cannot be pickled fail later, when their call is sent."""
+    try:
+        return dump_arguments(args, kwargs)
+    except Exception:
+        return args, kwargs
 
 
 def value_outcome(value: object) -> bytes:
