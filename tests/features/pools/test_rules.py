@@ -291,6 +291,7 @@ def test_nodes_that_were_to_end_are_forgotten_a_while_after(site):
     world = site.world
     for name, ends_at in {"left": 86_400, "lost": 1000, "drained": 1000, "lasting": None}.items():
         world.add_node(name, cpu=1).ends_at = ends_at
+        world.cluster.changes.nodes[name] = None
     world.do(commands.Drain("drained"))
     world.lose("lost")
     for name in ("left", "drained", "lasting"):
