@@ -15,7 +15,7 @@ from fairgrant import translate
 from fairgrant.api.queues import Configuration
 from fairgrant.core import commands
 from fairgrant.core.model import Offer, StageRules
-from fairgrant.server.process import COLLECTOR_THRESHOLDS
+from fairgrant.server.startup.process import COLLECTOR_THRESHOLDS
 from fairgrant.simulator.machine import Run, Simulation
 
 GIB = 2**30

@@ -40,10 +40,8 @@ from fairgrant.features.users import routes as users
 from fairgrant.features.users.removal import Removal
 from fairgrant.features.webhooks import routes as webhooks
 from fairgrant.features.webhooks.service import Webhooks
-from fairgrant.server import app, process
-from fairgrant.server.children import Child
+from fairgrant.server import app
 from fairgrant.server.context import Server
-from fairgrant.server.process import Process
 from fairgrant.server.routes import (
     agents,
     bulk,
@@ -55,6 +53,9 @@ from fairgrant.server.routes import (
     settings,
     submit,
 )
+from fairgrant.server.startup import process
+from fairgrant.server.startup.children import Child
+from fairgrant.server.startup.process import Process
 
 # Routes are tried in order, so the busiest come first.
 _BUSY = (agents, relay, gangs, submit, jobs, bulk, logs, queues, nodes, pools, records, reports, drivers)

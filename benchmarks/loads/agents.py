@@ -37,6 +37,8 @@ async def simulated_agents(port, token, count, slots, until):
         "capacity": {"cpu": slots, "memory": slots * 2**32},
         "labels": {},
         "version": version("fairgrant"),
+        "accounts": "shared",
+        "enforcement": "watchdog",
     }
     for number in range(count):
         name = f"node{number}"

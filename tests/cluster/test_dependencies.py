@@ -38,6 +38,7 @@ def test_a_restart_remembers_how_long_a_stages_tasks_take(cluster):
     agent.stop()
     cluster.restart()
     offer = {"capacity": {"cpu": 1}, "labels": {}, "host": "h", "version": "0"}
+    offer |= {"accounts": "shared", "enforcement": "watchdog"}
     body = {"protocol": sync.VERSION, "cluster": None, "agent": "x", "run": 1, "sequence": 1, "applied": 0}
     body |= {"offer": offer, "state": "ready", "turns": [], "launches": [], "hold": False}
     reply = cluster.api.post("/nodes/brief/sync", json=body | {"clock": 0, "ends_at": 0.9})

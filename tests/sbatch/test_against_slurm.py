@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from fairgrant.api.features import scripts
 from fairgrant.api.jobs import JobSpec
-from fairgrant.api.sbatch import batch
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "slurm"
 SCRIPTS = sorted(path.name for path in EXAMPLES.iterdir() if path.name != "samples.txt")
@@ -115,7 +115,7 @@ def test_directives_mean_what_they_do_to_slurm(slurm, tmp_path):
         stage = spec.stages[0]
         clock = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):00", theirs["TimeLimit"])
         minutes = clock and (int(clock[1] or 0) * 24 + int(clock[2])) * 60 + int(clock[3])
-        spans = batch.describe(spec, stage.script.directives())["array"]
+        spans = scripts.describe(spec, stage.script.directives())["array"]
         assert spec.title == re.search("JobName=(.*)", shown)[1], directive
         assert stage.time_limit == (minutes and minutes * 60), directive
         assert stage.resources["cpu"] == int(theirs["NumCPUs"]), directive

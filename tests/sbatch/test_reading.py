@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from fairgrant.api.features import scripts
 from fairgrant.api.jobs import JobSpec
-from fairgrant.api.sbatch import batch, values
+from fairgrant.api.sbatch import values
 
 GIB = 2**30
 
@@ -17,11 +18,11 @@ def read(directives, sbatch="", body="true", **fields):
 
 
 def on_node(spec):
-    return batch.describe(spec, spec.stages[0].script.directives())
+    return scripts.describe(spec, spec.stages[0].script.directives())
 
 
 def warnings(spec):
-    return batch.warnings(spec, spec.stages[0].script.directives())
+    return scripts.warnings(spec, spec.stages[0].script.directives())
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,7 @@ class Life:
         self.runners = {}
         self._alarm, self._wake_at = None, math.inf
         offer = {"capacity": {"cpu": CPU}, "labels": {}, "host": machine.name, "version": ""}
+        offer |= {"accounts": "shared", "enforcement": "watchdog"}
         planner = Planner(machine.name, [], {})
         self.agent = loop.Agent(machine.name, offer, planner, _Addresses(), machine.folder, self, None)
         self.agent._recover()

@@ -85,12 +85,6 @@ def _serve(settings: Settings, environment: dict[bytes, bytes], *, in_allocation
         del capacity["gpu"]
     monitor = gpus.GpuMonitor(devices)
     monitor.start()
-    offer: Offer = {
-        "capacity": capacity,
-        "labels": gpus.labels(monitor.readings) | dict(settings.labels),
-        "host": socket.gethostname(),
-        "version": version("fairgrant"),
-    }
     addresses = Addresses(settings.address)
     locate = _locator(settings)
     link, target = Link(name, locate), locate()
@@ -102,10 +96,17 @@ def _serve(settings: Settings, environment: dict[bytes, bytes], *, in_allocation
     environment |= {key.encode(): os.fsencode(value) for key, value in passed_on.items() if value}
     folder = _open_folder(settings.state or default_folder(name), parent)
     link.identity = folder.agent
-    offer["accounts"] = mode = accounts.mode(trust_everyone=settings.trust_everyone)
-    offer["account"] = local.own_account()
+    mode = accounts.mode(trust_everyone=settings.trust_everyone)
     delegated = _take_cgroup(settings.cgroups, folder)
-    offer["enforcement"] = "cgroups" if delegated else "watchdog"
+    offer: Offer = {
+        "capacity": capacity,
+        "labels": gpus.labels(monitor.readings) | dict(settings.labels),
+        "host": socket.gethostname(),
+        "version": version("fairgrant"),
+        "accounts": mode,
+        "account": local.own_account(),
+        "enforcement": "cgroups" if delegated else "watchdog",
+    }
     token_file = None if settings.token_file == _STANDARD_INPUT else settings.token_file
     isolation = Isolation(accounts.Accounts(mode), folder, token_file, delegated, settings.max_processes)
     planner, limit = Planner(name, devices, environment, isolation), lifetime if is_limited else None

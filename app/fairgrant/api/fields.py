@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
@@ -133,3 +134,38 @@ Environment = Annotated[
     dict[Annotated[Text, AfterValidator(_matching(r"[^=]+", "a name without ="))], Text],
     Field(max_length=10_000),
 ]
+
+
+_PORTS = {"http": 80, "https": 443}
+_HOST = re.compile(r"(?:[a-z0-9_][a-z0-9_.-]{0,252}|\[[0-9a-f:.]{2,45}\])(?::([1-9][0-9]{0,4}))?")
+
+
+def _host(text: str) -> str:
+    match = _HOST.fullmatch(text.strip().lower())
+    if not match or int(match[1] or 0) > 65535:
+        raise ValueError(f"{text!r:.80} is not a host; write it like hooks.example.org or 10.0.0.5:8000")
+    return match[0]
+
+
+def hosts_of(url: str) -> list[str]:
+    """The entries of `webhook_hosts` that would allow this URL, the plainest first."""
+    parts = urlsplit(url)
+    name = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname or ""
+    usual = _PORTS[parts.scheme]
+    port = parts.port or usual
+    return [name, f"{name}:{port}"] if port == usual else [f"{name}:{port}"]
+
+
+def _webhook(url: str) -> str:
+    # No more than a host and a port may precede the path, so that every parser reads the same host.
+    match = re.fullmatch(r"https?://([^/?]*)[!-~]*", url, re.IGNORECASE)
+    try:
+        if match and match[1] == match[1].strip() and _host(match[1]) and hosts_of(url):
+            return url
+    except ValueError:
+        pass
+    raise ValueError("this is not a usable URL; write https://host/path in ASCII, with no space or user")
+
+
+Webhook = Annotated[str, Field(max_length=2000), AfterValidator(_webhook)]
+WebhookHost = Annotated[str, AfterValidator(_host)]

@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from fairgrant.api import limits, outputs, placeholders
-from fairgrant.api.features.settings import Webhook
-from fairgrant.api.fields import Id, Name, Names, Priority, Title
+from fairgrant.api.fields import Id, Name, Names, Priority, Title, Webhook
 from fairgrant.api.stages import DEFAULTS, Script, Speculation, StageFields, as_script
 from fairgrant.api.submitter import Submitter
 

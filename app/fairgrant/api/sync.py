@@ -42,9 +42,9 @@ class Offer(TypedDict):
     labels: dict[str, str]
     host: str
     version: str
-    accounts: NotRequired[Accounts]
-    account: NotRequired[str]  # the agent's own
-    enforcement: NotRequired[Enforcement]
+    accounts: Accounts
+    account: NotRequired[str]  # the agent's own, which one that awaits its upgrade does not send
+    enforcement: Enforcement
 
 
 class GpuReading(TypedDict):

@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from fairgrant.api import units, wording
-from fairgrant.store.views import timestamp
+from fairgrant.store.reading.views import timestamp
 
 _RESOURCES = {"cpu": "CPU", "memory": "Memory", "gpu": "GPU"}
 

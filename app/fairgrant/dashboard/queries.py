@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Index, RowMapping, case, func, select
 
 from fairgrant.api.views import AttemptInfo, GrantInfo, RequestInfo
-from fairgrant.store import attempts as attempt_store
-from fairgrant.store import jobs as job_store
-from fairgrant.store import views
-from fairgrant.store.attempts import NOT_WON
+from fairgrant.store.reading import attempts as attempt_store
+from fairgrant.store.reading import jobs as job_store
+from fairgrant.store.reading import views
+from fairgrant.store.reading.attempts import NOT_WON
 from fairgrant.store.tables import attempts, copies, grants, jobs, preemptions, requests, stages
 
 SAMPLE = 500

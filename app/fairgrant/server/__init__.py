@@ -1,6 +1,6 @@
 """The server. Start at `loop`: routes hand it events, and it alone changes the core.
 
-The process     process, children, app, leadership
+The process     startup/, app, leadership
 Its parts       context lists them, and parts hands them to routes: loop, signals, sql, settings, log_files
 A request       http/, auth/, routes/, problems
 An agent        agents/

@@ -19,7 +19,7 @@ from fairgrant.core.model import (
     QueueRules,
     plus,
 )
-from fairgrant.store.views import maybe_timestamp, timestamp
+from fairgrant.store.reading.views import maybe_timestamp, timestamp
 
 _DEFAULTS = QueueSettings().model_dump()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from fairgrant.store import attempts
+from fairgrant.store.reading import attempts
 
 _TURNS_PER_FOLDER = 4096
 _SPARED_BYTES = 256 << 20

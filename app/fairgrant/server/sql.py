@@ -9,9 +9,9 @@ from sqlalchemy import Connection, RowMapping
 
 from fairgrant.server.problems import unavailable
 from fairgrant.server.recent import Recent
-from fairgrant.store import jobs
 from fairgrant.store.database import Database
 from fairgrant.store.errors import OUTAGES
+from fairgrant.store.reading import jobs
 
 Answer = TypeVar("Answer")
 Arguments = ParamSpec("Arguments")

@@ -21,6 +21,7 @@ class BareAgent:
     def sync(self, *turns, hold=False, **changes):
         self.sequence += 1
         offer = {"capacity": {"cpu": 1}, "labels": {"is": self.name}, "host": "h", "version": "0.1.0"}
+        offer |= {"accounts": "shared", "enforcement": "watchdog"}
         body = {
             "protocol": sync.VERSION,
             "cluster": None,

@@ -22,7 +22,7 @@ from fairgrant.cli.start.logging_options import announce
 from fairgrant.connection import local
 
 if TYPE_CHECKING:
-    from fairgrant.server.process import Process
+    from fairgrant.server.startup.process import Process
 
 
 def _node_timeout(text: str) -> float:
@@ -75,7 +75,7 @@ def _started(data: Path | None, **settings: Any) -> Iterator[Process]:
     # A thread that reads or commits needs the interpreter's lock again after every row or statement.
     sys.setswitchinterval(0.0002)
     from fairgrant.serve import start
-    from fairgrant.server.process import CannotStart, Options
+    from fairgrant.server.startup.process import CannotStart, Options
 
     logging_options.set_up("warning", "%(asctime)s %(levelname)s %(message)s")
     options = Options((data or local.default_data_folder()).absolute(), **settings)
@@ -122,7 +122,7 @@ def up(ctx: click.Context, /, demo: bool, **node: Any) -> None:
     from tempfile import TemporaryDirectory
 
     from fairgrant.serve import agent_command, demo_commands
-    from fairgrant.server.process import Options
+    from fairgrant.server.startup.process import Options
 
     given = {field.name: node.pop(field.name) for field in fields(Options)}
     with ExitStack() as stack:

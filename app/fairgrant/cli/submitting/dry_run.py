@@ -12,9 +12,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from fairgrant.api import placeholders, wording
+from fairgrant.api.features import scripts
 from fairgrant.api.fields import describe_errors
 from fairgrant.api.jobs import JobSpec, StageSpec
-from fairgrant.api.sbatch import batch
 from fairgrant.api.units import format_duration, format_resources
 from fairgrant.cli.shared.output import counted, note, printable
 from fairgrant.cli.submitting import sweeps
@@ -30,8 +30,8 @@ def show(fields: dict[str, Any], file: str | None, as_json: bool) -> None:
     spec = _checked(fields, file)
     script = spec.stages[0].script
     directives = script and script.directives()
-    warnings = batch.warnings(spec, directives) if directives else []
-    spans = batch.describe(spec, directives)["array"] if directives else []
+    warnings = scripts.warnings(spec, directives) if directives else []
+    spans = scripts.describe(spec, directives)["array"] if directives else []
     indexes = chain(*(range(*span) for span in spans), repeat(None))
     for warning in warnings:
         note(warning)

@@ -17,7 +17,7 @@ from fairgrant.features.quotas.routes import list_limits
 from fairgrant.features.retention import routes as api
 from fairgrant.server.problems import Problem, validated
 from fairgrant.server.routes import settings
-from fairgrant.store.paging import Window
+from fairgrant.store.reading.paging import Window
 
 router = APIRouter()
 

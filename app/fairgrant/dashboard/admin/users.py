@@ -16,7 +16,7 @@ from fairgrant.features.webhooks import routes as webhooks
 from fairgrant.server.auth import sessions
 from fairgrant.server.http.parameters import LARGEST_ID, NameInPath
 from fairgrant.server.problems import Problem, validated
-from fairgrant.store.paging import Window
+from fairgrant.store.reading.paging import Window
 
 router = APIRouter()
 

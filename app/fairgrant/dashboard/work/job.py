@@ -15,8 +15,8 @@ from fairgrant.features.shipping import store as shipments
 from fairgrant.features.webhooks import store as webhooks
 from fairgrant.server.http.parameters import JobId
 from fairgrant.server.routes import jobs as api
-from fairgrant.store import jobs
-from fairgrant.store.paging import Window
+from fairgrant.store.reading import jobs
+from fairgrant.store.reading.paging import Window
 
 router = APIRouter()
 

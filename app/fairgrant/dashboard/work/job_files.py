@@ -14,8 +14,8 @@ from fairgrant.server.http.parameters import BYTES, JobId
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes import jobs as api
 from fairgrant.server.routes import logs
-from fairgrant.store import attempts
-from fairgrant.store.paging import Window
+from fairgrant.store.reading import attempts
+from fairgrant.store.reading.paging import Window
 
 router = APIRouter()
 

@@ -11,7 +11,7 @@ from fairgrant.dashboard.visit import Before, PageNumber, Visit, Visitor, Word
 from fairgrant.server.http.parameters import named_queue
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes import bulk
-from fairgrant.store import jobs
+from fairgrant.store.reading import jobs
 
 router = APIRouter()
 

@@ -15,7 +15,7 @@ from fairgrant.dashboard import queries as pages
 from fairgrant.dashboard.visit import Visit, Visitor, Word
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes.jobs import get_job
-from fairgrant.store import views
+from fairgrant.store.reading import views
 
 router = APIRouter()
 

@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from fairgrant.api import limits
-from fairgrant.api.features.settings import Webhook
 from fairgrant.api.fields import (
     Body,
     Duration,
@@ -18,6 +17,7 @@ from fairgrant.api.fields import (
     TaskSize,
     Text,
     Title,
+    Webhook,
 )
 from fairgrant.api.jobs import check_command
 from fairgrant.api.stages import Command

@@ -28,7 +28,7 @@ from fairgrant.server.http.parameters import BYTES, LARGEST_ID, JobId, OwnTask, 
 from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.signals import after
-from fairgrant.store import jobs
+from fairgrant.store.reading import jobs
 
 router = APIRouter(prefix="/drivers", include_in_schema=False)
 

@@ -23,8 +23,8 @@ from fairgrant.server.routes import submit
 from fairgrant.server.routes.jobs import get_job, readable
 from fairgrant.server.signals import after
 from fairgrant.server.sql import Sql
-from fairgrant.store import jobs
 from fairgrant.store.ledger import ROW_BYTES
+from fairgrant.store.reading import jobs
 from fairgrant.store.rows import Submission
 
 router = APIRouter(prefix="/drivers", tags=["drivers"])

@@ -17,7 +17,7 @@ from fairgrant.api.features.whatifs import WhatIfSpec
 from fairgrant.features.forecasts.periods import read_period
 from fairgrant.server.problems import Problem
 from fairgrant.store.database import Database
-from fairgrant.store.views import timestamp
+from fairgrant.store.reading.views import timestamp
 
 MOST_RUNNING = 2
 MOST_KEPT = 20

@@ -18,7 +18,7 @@ from fairgrant.features.gangs.models import FromMember
 from fairgrant.server.context import Server
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem, unavailable
-from fairgrant.store import jobs
+from fairgrant.store.reading import jobs
 
 
 @dataclass(slots=True, eq=False)

@@ -17,8 +17,8 @@ from fairgrant.server.http.parameters import Paged, Person, seconds_of
 from fairgrant.server.loop import Loop
 from fairgrant.server.parts import Use
 from fairgrant.server.sql import Sql
-from fairgrant.store.paging import Window
-from fairgrant.store.views import timestamp
+from fairgrant.store.reading.paging import Window
+from fairgrant.store.reading.views import timestamp
 
 Item = TypeVar("Item")
 

@@ -12,7 +12,7 @@ from fairgrant.features.pools.demand import AgentModel, suited
 from fairgrant.features.pools.records import Allocation, Backoff, Pool
 from fairgrant.server.hooks import Worded
 from fairgrant.server.wording import span
-from fairgrant.store.views import maybe_timestamp, timestamp
+from fairgrant.store.reading.views import maybe_timestamp, timestamp
 
 # The first are false or beside the point when an agent that suits is to be had.
 _NO_NODE = (

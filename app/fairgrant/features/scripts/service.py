@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from sqlalchemy import Connection, select
 
 from fairgrant.api import limits
+from fairgrant.api.features import scripts
 from fairgrant.api.jobs import JobSpec, StageSpec
 from fairgrant.api.orders import Batch
 from fairgrant.api.queues import full_path
-from fairgrant.api.sbatch import batch
 from fairgrant.api.sbatch.directives import Directives
 from fairgrant.core.model import Cluster, Job
 from fairgrant.server import loop
@@ -41,7 +41,7 @@ class Scripts:
         assert spec.stages[0].script
         directives = spec.stages[0].script.directives()
         await self._loop.inspect(lambda cluster: _fit(cluster, spec, directives))
-        extras.update(batch=batch.describe(spec, directives), warnings=batch.warnings(spec, directives))
+        extras.update(batch=scripts.describe(spec, directives), warnings=scripts.warnings(spec, directives))
         if _copies_share_files(spec.stages[0], extras["batch"]):
             extras["warnings"].append(_SHARED_FILES)
         if not (directives.dependencies and directives.dependencies.singleton):

@@ -20,7 +20,7 @@ from fairgrant.server.loop import Loop
 from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem
 from fairgrant.server.sql import Sql
-from fairgrant.store import jobs
+from fairgrant.store.reading import jobs
 
 router = APIRouter(prefix="/nodes/{name}/turns/{turn}", include_in_schema=False)
 

@@ -13,7 +13,7 @@ from fairgrant.api import limits
 from fairgrant.api.shipping import folders
 from fairgrant.api.shipping.shipments import Entry, OutputInfo
 from fairgrant.api.views import Page
-from fairgrant.store.paging import Window
+from fairgrant.store.reading.paging import Window
 from fairgrant.store.tables import Id, Json, attempts, define, jobs, primary, stages
 
 shipments = define("shipments", job_id=primary(Id), shipment=primary(Text))

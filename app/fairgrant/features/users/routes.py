@@ -30,7 +30,7 @@ from fairgrant.server.http.parameters import (
 from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem
 from fairgrant.server.sql import Sql
-from fairgrant.store.views import maybe_timestamp, timestamp
+from fairgrant.store.reading.views import maybe_timestamp, timestamp
 
 router = APIRouter(tags=["users"])
 

@@ -16,7 +16,7 @@ import httpx
 from sqlalchemy import Connection, RowMapping
 
 from fairgrant import logs
-from fairgrant.api.features.settings import hosts_of
+from fairgrant.api.fields import hosts_of
 from fairgrant.features.metrics.service import Metrics
 from fairgrant.features.webhooks import store as webhooks
 from fairgrant.server.context import Server

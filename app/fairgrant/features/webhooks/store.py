@@ -21,8 +21,8 @@ from sqlalchemy import (
 
 from fairgrant.api.features.operations import DeliveryInfo
 from fairgrant.core.model import Changes, Job
+from fairgrant.store.reading.views import maybe_timestamp, pick, timestamp
 from fairgrant.store.tables import Id, Json, define, jobs, primary
-from fairgrant.store.views import maybe_timestamp, pick, timestamp
 
 SECRET_PREFIX = "whsec_"
 

@@ -11,7 +11,8 @@ from fairgrant.core.model import Attempt, Cluster, Grant, Shape
 from fairgrant.server.auth.accounts import Accounts
 from fairgrant.server.loop import Loop
 from fairgrant.server.sql import Sql
-from fairgrant.store import environments, jobs, publishing
+from fairgrant.store import environments, publishing
+from fairgrant.store.reading import jobs
 from fairgrant.store.tables import ITEMS_PER_CHUNK
 from fairgrant.translate import Definition
 

@@ -53,8 +53,7 @@ def as_command(name: str, message: sync.SyncRequest, now: float) -> commands.Syn
 
 def _offer_of(message: sync.SyncRequest) -> Offer:
     given = message["offer"]
-    # An agent of protocol 1 leaves these out.
-    rights = given.get("accounts", "shared"), given.get("enforcement", "watchdog"), given.get("account", "")
+    rights = given["accounts"], given["enforcement"], given.get("account", "")
     resources = tuple(given["capacity"].items()), tuple(given["labels"].items())
     return _offer(*resources, given["host"], given["version"], *rights, message["protocol"] < sync.VERSION)
 

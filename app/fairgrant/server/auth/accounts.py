@@ -20,7 +20,7 @@ from fairgrant.server.problems import Problem, unavailable
 from fairgrant.store import settings
 from fairgrant.store.database import Database
 from fairgrant.store.errors import OUTAGES
-from fairgrant.store.views import timestamp
+from fairgrant.store.reading.views import timestamp
 
 Answer = TypeVar("Answer")
 

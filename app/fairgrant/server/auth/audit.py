@@ -11,9 +11,9 @@ from fairgrant.api.views import Page
 from fairgrant.server.auth.accounts import Caller
 from fairgrant.server.auth.sign_ins import origin
 from fairgrant.server.loop import Batch
-from fairgrant.store.paging import Window
+from fairgrant.store.reading.paging import Window
+from fairgrant.store.reading.views import timestamp
 from fairgrant.store.tables import Json, define, serial
-from fairgrant.store.views import timestamp
 
 audit = define(
     "audit",

@@ -9,8 +9,8 @@ from sqlalchemy import Column, Connection, Row, select
 
 from fairgrant.api.views import NewToken, Role, TokenInfo, UserInfo
 from fairgrant.connection.proof import digest as digest
+from fairgrant.store.reading.views import pick
 from fairgrant.store.tables import metadata, tokens, users
-from fairgrant.store.views import pick
 
 # So long, an expired token is still listed, and its holder is told that it has expired.
 _EXPIRED_KEPT_SECONDS = 30 * 86_400

@@ -19,7 +19,7 @@ from fairgrant.server.auth import node_access
 from fairgrant.server.auth.accounts import Accounts, Caller
 from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem, checking
-from fairgrant.store.paging import Window
+from fairgrant.store.reading.paging import Window
 
 Item = TypeVar("Item")
 

@@ -20,7 +20,7 @@ from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem
 from fairgrant.server.routes.jobs import change, may_control, reopen
 from fairgrant.server.sql import Sql
-from fairgrant.store import jobs
+from fairgrant.store.reading import jobs
 
 Action = Literal["cancel", "retry"]
 

@@ -40,8 +40,9 @@ from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem
 from fairgrant.server.signals import after
 from fairgrant.server.sql import Sql
-from fairgrant.store import attempts, jobs, load
-from fairgrant.store.views import timestamp
+from fairgrant.store import load
+from fairgrant.store.reading import attempts, jobs
+from fairgrant.store.reading.views import timestamp
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 

@@ -21,7 +21,7 @@ from fairgrant.server.problems import Problem, unavailable
 from fairgrant.server.routes.jobs import readable
 from fairgrant.server.signals import Signals, after
 from fairgrant.server.sql import Sql
-from fairgrant.store import attempts, jobs
+from fairgrant.store.reading import attempts, jobs
 
 router = APIRouter(tags=["jobs"])
 

@@ -7,7 +7,7 @@ from fairgrant.api.views import CopyInfo, GrantInfo, Page, PreemptionInfo, Reque
 from fairgrant.server.http.parameters import JobFilter, NameFilter, Paged, Person, WithEnded
 from fairgrant.server.parts import Use
 from fairgrant.server.sql import Sql
-from fairgrant.store import views
+from fairgrant.store.reading import views
 from fairgrant.store.tables import copies, grants, preemptions, requests
 
 router = APIRouter(tags=["records"])

@@ -25,8 +25,9 @@ from fairgrant.server.loop import Batch, Loop
 from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem, checking, unavailable
 from fairgrant.server.sql import Sql
-from fairgrant.store import jobs, load, rows, views
+from fairgrant.store import load, rows
 from fairgrant.store.environments import Environment
+from fairgrant.store.reading import jobs, views
 from fairgrant.store.rows import Submission
 from fairgrant.store.tables import ITEMS_PER_CHUNK
 from fairgrant.translate import Definition

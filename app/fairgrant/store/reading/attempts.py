@@ -8,8 +8,9 @@ from sqlalchemy import Connection, RowMapping, case, exists, func, select, text
 
 from fairgrant.api.placeholders import describe_task
 from fairgrant.api.views import AttemptInfo, FailureGroup, Page
-from fairgrant.store import jobs, tables, views
-from fairgrant.store.paging import Window
+from fairgrant.store import tables
+from fairgrant.store.reading import jobs, views
+from fairgrant.store.reading.paging import Window
 from fairgrant.store.tables import ITEMS_PER_CHUNK, attempts
 
 MOST_FAILURE_GROUPS = 100

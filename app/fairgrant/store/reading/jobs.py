@@ -9,9 +9,9 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, exists,
 
 from fairgrant.api.views import JobInfo, Page
 from fairgrant.core.model import User
-from fairgrant.store import views
 from fairgrant.store.direct import Lookup, execute
-from fairgrant.store.paging import Window
+from fairgrant.store.reading import views
+from fairgrant.store.reading.paging import Window
 from fairgrant.store.tables import commands, items, jobs, stages
 from fairgrant.translate import Definition
 

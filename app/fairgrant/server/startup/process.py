@@ -24,9 +24,9 @@ from fairgrant import translate
 from fairgrant.api.views import Role
 from fairgrant.connection import local
 from fairgrant.server.auth import private_files, sessions, users
-from fairgrant.server.children import Child, supervise
 from fairgrant.server.context import Server
 from fairgrant.server.http.standby import prepare_folder
+from fairgrant.server.startup.children import Child, supervise
 from fairgrant.store.database import Database, StoreError
 from fairgrant.store.errors import OUTAGES
 

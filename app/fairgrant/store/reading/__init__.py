@@ -1,0 +1,1 @@
+"""Reading jobs and their history for the routes, a page at a time."""
