@@ -49,8 +49,7 @@ def record_format(afresh):
         for kind, url in (("sqlite", None), ("postgresql", postgres.create_database())):
             with Cluster(Path(folder, kind), database=url, program=scene.PROGRAM) as cluster:
                 formats.pack(cluster, scene.play(cluster), draft / f"{kind}.tar.gz")
-        if afresh and formats.FOLDER.exists():
-            shutil.rmtree(formats.FOLDER)
+        shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(draft, target)
     click.echo(f"Format {target.name} is in {target}.")
 

@@ -8,8 +8,10 @@ import threading
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest import mock
 
 from fairgrant import Client
+from fairgrant.client import submitter
 from fairgrant.features.webhooks import store as webhooks
 from fairgrant.server.auth import sessions, users
 from fairgrant.store import settings, tables
@@ -26,6 +28,8 @@ PROGRAM = [
 # Recordings are public, so every secret in them is a plain placeholder. Later versions need the same ones.
 TOKENS = {name: f"placeholder-for-the-token-of-{name}" for name in ("admin", "agent", "ana", "ben")}
 _WEBHOOK_SECRET = webhooks.SECRET_PREFIX + "A" * 32
+# In place of the environment of whoever records.
+SUBMITTER = {"env": {"SITE": "lab"}, "withheld": ["HUB_TOKEN"], "umask": 0o027, "limits": {"nofile": 512}}
 AGENTS = {"a": ["--gpu=1", "--label=disk=ssd"], "b": ["--resource=licence=2"]}
 # Live tasks end at once under an agent that has LATER set.
 BLOCK = '[ -n "$LATER" ] || exec sleep 3600'
@@ -67,7 +71,8 @@ def play(cluster):
     start(cluster)
     _configure(cluster)
     add_agents(cluster)
-    with Client(cluster.url, TOKENS["ana"]) as ana:
+    captured = mock.patch.object(submitter, "capture", return_value=SUBMITTER)
+    with captured, Client(cluster.url, TOKENS["ana"]) as ana:
         _ended_work(cluster, ana)
         _failed_pool(cluster.client)
         _live_work(cluster, ana)

@@ -59,6 +59,10 @@ def test_a_recorded_cluster_opens_whole_and_finishes_its_work(name, kind, make_c
         database.open()
     assert_whole(before, formats.rows(cluster))
 
+    if name == "0010":
+        # Its server did not count the logs of running tasks, and each of the gang's members has printed "3".
+        (ana,) = (each for each in replies["/limits"]["items"] if each["user"] == "ana")
+        ana["stored_bytes"] += 2 * len(b"3\n")
     scene.start(cluster)
     # Shipped files are counted in the background, just after the start.
     wait_until(lambda: not any(losses(replies["/limits"], scene.ask(cluster, "/limits"))), "users' totals")

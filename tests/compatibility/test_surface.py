@@ -18,6 +18,9 @@ def test_nothing_that_was_recorded_is_gone_or_asks_for_more(request):
         missing("the public surface has not been recorded; run `make surface`")
     present = surface.current(request.getfixturevalue("cluster").url)
     assert surface.breaks(surface.read(), present, surface.announced()) == []
+    # Inherited Python names differ with the interpreter's version.
+    new = [line for line in present - surface.read() if not line.startswith("python ")]
+    assert new == [], "what is new is not protected yet; run `make surface`"
 
 
 def test_a_removal_passes_only_if_the_changelog_names_it():

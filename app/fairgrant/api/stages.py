@@ -1,7 +1,8 @@
 """A stage's fields, in two halves.
 
 The *placement* half is the core's, and `translate` turns it into rules. The *execution* half is the rest.
-It is stored, shown and sent to the runner as it stands. A new field goes in `StageFields` and `Execution`.
+It is stored, returned by REST and sent to the runner as it stands.
+A new field of that half goes in both `StageFields` and `Execution`.
 """
 
 from collections.abc import Mapping

@@ -16,7 +16,7 @@ from fairgrant.core.lifecycle.gangs import members as gang_members
 from fairgrant.core.lifecycle.lifetimes import seconds_needed
 from fairgrant.core.lifecycle.membership import find_node
 from fairgrant.core.lifecycle.slots import BACKLOG_SECONDS
-from fairgrant.core.schedule.admission import job_limit
+from fairgrant.core.schedule.admission import barred
 from fairgrant.core.schedule.placement import objection as node_objection
 from fairgrant.core.schedule.placement import usable as usable_nodes
 from fairgrant.core.schedule.shares import Stake, divide, fair_shares, recent_demands
@@ -31,6 +31,7 @@ __all__ = [
     "Stake",
     "account_objection",
     "administers",
+    "barred",
     "baseline",
     "declared_queues",
     "divide",
@@ -42,7 +43,6 @@ __all__ = [
     "gang_members",
     "has_exited",
     "is_closed_to",
-    "job_limit",
     "may_submit",
     "nearest_queue",
     "node_objection",

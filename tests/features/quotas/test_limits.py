@@ -99,6 +99,8 @@ def test_a_running_tasks_log_counts_and_is_cut_at_its_owners_limit(cluster, ana)
     gate = cluster.gate()
     job = ana.submit(["sh", "-c", f"head -c 2000000 /dev/zero; {gate.block}; head -c 9000000 /dev/zero"])
     wait_until(lambda: ana.limits()[0]["stored_bytes"] > 2_000_000)
+    cluster.restart()
+    assert ana.limits()[0]["stored_bytes"] > 2_000_000
 
     gate.open()
 

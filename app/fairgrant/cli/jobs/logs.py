@@ -151,7 +151,7 @@ class LogPrinter:
                 self._print_if_kept(attempt, follow)
             shown = attempt
             if attempt["log_cut"] and self._tail is None:
-                cause = "it passed the limit on logs, or the node's disk was full"
+                cause = "it passed the limit on a log or on your stored bytes, or the node's disk was full"
                 self._fault = (
                     f"The log of {wording.task_name(self._job.info, attempt)} is not whole: {cause}."
                 )

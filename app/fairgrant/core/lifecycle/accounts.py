@@ -39,7 +39,7 @@ def objection(cluster: Cluster, owner: str, node: Node) -> str | None:
     return f"unable to use the account of {owner}" if owner in node.refusals else None
 
 
-def admitted_where_room_is(cluster: Cluster, request: Request) -> bool:
+def may_use_the_free_nodes(cluster: Cluster, request: Request) -> bool:
     owner = request.stage.job.owner
     return any(not objection(cluster, owner, node) for node in cluster.nodes.with_room(request.kind))
 

@@ -37,8 +37,12 @@ class InBacklog:
     tasks: int
 
 
+class Barred:
+    """A reason that stops a whole job, whatever room there is. `admission.barred` gives these."""
+
+
 @dataclass(frozen=True, slots=True)
-class JobLimit:
+class JobLimit(Barred):
     queue: str | None  # None for a user's limit across all queues
     user: str | None  # None for a queue's limit over all users
     limit: int

@@ -8,8 +8,11 @@ from fairgrant.core.model.reasons import JobLimit, QueueAtMaximum
 from fairgrant.core.schedule import placement
 
 
-def job_limit(cluster: Cluster, job: Job, coming: Iterable[Job] = ()) -> JobLimit | None:
-    """The limit on running jobs that this one would pass, were those `coming` before it to start."""
+def barred(cluster: Cluster, job: Job, coming: Iterable[Job] = ()) -> JobLimit | None:
+    """What stops the job whatever room there is, were those `coming` before it to start.
+
+    Rounds, claims, preemption, shares and pools all ask this, so a new rule of that kind belongs here.
+    """
     if job.admitted:
         return None
     for queue, user, limit in _job_limits(cluster, job):
@@ -56,6 +59,6 @@ def queue_maximum(request: Request) -> QueueAtMaximum | None:
 def could_start(cluster: Cluster, request: Request) -> bool:
     """Whether the request would start if other work made room for it."""
     cap = queue_maximum(request)
-    if (cap is not None and cap.wanted > cap.maximum) or job_limit(cluster, request.stage.job):
+    if (cap is not None and cap.wanted > cap.maximum) or barred(cluster, request.stage.job):
         return False
     return any(placement.usable(cluster, request))

@@ -19,7 +19,7 @@ def serve(granter: Granter) -> None:
             request.wanted <= kept
             or node.state != "ready"
             or placement.objection(cluster, request, node)
-            or admission.job_limit(cluster, request.stage.job)
+            or admission.barred(cluster, request.stage.job)
         ):
             continue
         if node.room.fits(request.kind.shape) and not admission.queue_maximum(request):

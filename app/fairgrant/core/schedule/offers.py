@@ -11,7 +11,7 @@ from fairgrant.core.schedule.reservations import Reservations
 def examine(cluster: Cluster, request: Request, reservations: Reservations) -> Slots | Obstacle:
     """The slots that a request would get now, or what stops it."""
     job = request.stage.job
-    if limit := admission.job_limit(cluster, job, reservations) or admission.queue_maximum(request):
+    if limit := admission.barred(cluster, job, reservations) or admission.queue_maximum(request):
         return limit
     if barrier := reservations.queue_barrier(request):
         return barrier

@@ -123,7 +123,7 @@ class _Plan:
     def _reclaim_for(self, request: Request, within_share: bool) -> bool:
         """Claim room for as much of a request as starvation allows, and say whether that was all of it."""
         cluster, job = self._cluster, request.stage.job
-        if not job.admitted and self._would_pass_job_limit(request):
+        if self._would_be_barred(request):
             return False
         claimed = sum(claim.request is request for claim in cluster.claims)
         for _ in range(not claimed if request.kind.gang else request.wanted - claimed):
@@ -190,10 +190,10 @@ class _Plan:
         cluster.claims = list(self._claims)
         self._claims_left -= 1
 
-    def _would_pass_job_limit(self, request: Request) -> bool:
+    def _would_be_barred(self, request: Request) -> bool:
         """Whether jobs that are already being made room for would use up a limit on running jobs."""
         coming = dict.fromkeys(claim.request.stage.job for claim in self._cluster.claims)
-        return admission.job_limit(self._cluster, request.stage.job, coming) is not None
+        return admission.barred(self._cluster, request.stage.job, coming) is not None
 
     def _count_stops_and_claims(self) -> None:
         if self._settled:

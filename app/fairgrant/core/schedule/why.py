@@ -95,7 +95,7 @@ def _of_request(cluster: Cluster, request: Request, fair: Shares) -> Iterator[re
         answer = replace(answer, backfills=False)
     if not isinstance(answer, dict):
         yield answer
-    if isinstance(answer, reasons.JobLimit):
+    if isinstance(answer, reasons.Barred):
         return
     starts = {
         place.name: reservation.start

@@ -151,7 +151,7 @@ class _Packing:
             return "time" in misfits
         headroom = self._headroom(job, kind)
         if headroom < (kind.gang or 1) or (
-            job not in self._jobs and queries.job_limit(cluster, job, self._jobs)
+            job not in self._jobs and queries.barred(cluster, job, self._jobs)
         ):
             return False
         self._wanted.update(models)

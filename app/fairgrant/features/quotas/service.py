@@ -20,10 +20,16 @@ from fairgrant.server.hooks import Worded
 from fairgrant.server.loop import Batch
 from fairgrant.server.problems import Problem
 from fairgrant.store import ledger
-from fairgrant.store.tables import jobs
+from fairgrant.store.tables import attempts, jobs
 
 # The start of a log is taken even past the limit, since it is what shows why a task failed.
 FREE_LOG_BYTES = 2**20
+_STREAMS = ("stdout", "stderr")
+_RUNNING = (
+    select(jobs.c.owner, *attempts.c["grant_id", "turn", "task"])
+    .join_from(attempts, jobs, jobs.c.id == attempts.c.job_id)
+    .where(attempts.c.ended_at.is_(None))
+)
 
 
 class Quotas:
@@ -53,8 +59,13 @@ class Quotas:
             ):
                 waiting[owner].add(job_id)
             self.stored, self._waiting = ledger.totals(connection), waiting
-        # Each log is counted again, whole, at its next push.
-        self._pushed, self._pushes = Counter(), {}
+            running = connection.execute(_RUNNING).all()
+        pushed, pushes, size_of = Counter[str](), {}, self._server.log_files.size
+        for owner, grant_id, turn, task in running:
+            if sizes := {(task, it): size for it in _STREAMS if (size := size_of(turn, task, it))}:
+                pushes[grant_id] = sizes
+                pushed[owner] += sum(sizes.values())
+        self._pushed, self._pushes = pushed, pushes
 
     def _admit_log(self, grant: Grant, task: int, stream: str, size: int) -> None:
         owner, pushes = grant.stage.job.owner, self._pushes.setdefault(grant.id, {})
@@ -70,7 +81,7 @@ class Quotas:
         """Once an attempt has ended, the ledger has its logs."""
         for attempt in changes.attempts:
             if attempt.ended_at is not None and (pushes := self._pushes.get(attempt.grant.id)):
-                sizes = (pushes.pop((attempt.task, stream), 0) for stream in ("stdout", "stderr"))
+                sizes = (pushes.pop((attempt.task, stream), 0) for stream in _STREAMS)
                 self._pushed[attempt.grant.stage.job.owner] -= sum(sizes)
         for grant in changes.grants:
             if grant.ended_at is not None:

@@ -56,7 +56,7 @@ class WaitingLine:
         stops_kind = (
             isinstance(obstacle, JobLimit | QueueAtMaximum)
             or not self._room.admits(request.kind, job.user.waiting[request.kind])
-            or not accounts.admitted_where_room_is(cluster, request)
+            or not accounts.may_use_the_free_nodes(cluster, request)
         )
         assert request.group is not None
         if isinstance(obstacle, NoRoom | AwaitsBetterNode) or (
