@@ -200,6 +200,8 @@ def test_a_jobs_page_offers_its_outputs_to_its_owner_alone(apart, project, tree,
     file = owner.get(f"jobs/{job.id}/outputs?stage=main&task=0")
     assert (file.text, file.headers["Content-Type"]) == ("<script>", "application/octet-stream")
     assert file.headers["Content-Disposition"].startswith("attachment;")
+    unnamed = succeeds(apart.ship(project(), "echo made > new"))
+    assert "New and changed files Task 0 1 5 B" in owner.words(f"jobs/{unnamed.id}")
 
     for number, source in enumerate(
         [owner.get(f"jobs/{tree.id}/outputs"), apart.api.get(f"/jobs/{tree.id}/outputs/archive")]

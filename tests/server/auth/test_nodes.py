@@ -125,6 +125,7 @@ def test_an_older_agent_finishes_its_task_gets_no_more_and_is_named(make_cluster
 
     assert cluster.get("/nodes/a")["outdated"]
     assert "older than the server, so upgrade it" in cluster.cli("nodes").stdout
+    assert "a; upgrade the agent" in cluster.cli("doctor", check=False).stdout
     assert "upgraded" in cluster.cli("why", waiting).stdout
     assert [each["reason"] for each in cluster.attempts(waiting)] == ["agent_outdated"]
     newer = BareAgent(cluster, "b", "b")

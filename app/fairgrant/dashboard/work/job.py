@@ -97,7 +97,7 @@ async def _shipping(visit: Visit, job: JobInfo, may_read: bool) -> dict[str, Any
     by_driver = await visit.read(shipments.of_job, job["id"]) if job["driver"] else ()
     if not (by_driver or any(stage["ship"] for stage in job["stages"])):
         return None
-    if not (may_read and any(stage["ship"] and stage["output"] for stage in job["stages"])):
+    if not may_read:
         return {"outputs": None}
     rows, _ = await visit.read(shipments.summaries, job["id"], Window(ROWS))
     count, files, size = await visit.read(shipments.totals, job["id"])

@@ -87,8 +87,8 @@ def _nodes(cluster: Cluster, autoscaler: Autoscaler) -> Iterator[Check]:
         ([node.name for node in nodes if node.state == "lost"], "lost", "check the machine and its agent"),
         ([node.name for node in present if node.quarantines], "quarantined", "`fairgrant nodes` says why"),
         (
-            [node.name for node in present if node.offer.version != ours],
-            f"not on {ours}",
+            [node.name for node in present if node.offer.outdated or node.offer.version != ours],
+            f"not on the server's version, {ours}",
             "upgrade the agent",
         ),
     ):
@@ -99,6 +99,7 @@ def _nodes(cluster: Cluster, autoscaler: Autoscaler) -> Iterator[Check]:
 def _accounts(cluster: Cluster, users: list[str], mapped: Collection[str]) -> Iterator[Check]:
     """For the users who are not admins: whose rights they borrow, and whether they can run at all."""
     nodes = [node for node in cluster.nodes.by_name.values() if node.presence == "present"]
+    nodes = [node for node in nodes if not node.offer.outdated]  # those get no tasks
     unmapped = [user for user in users if user not in mapped]
     for mode, borrowers, account in (
         ("shared", users, "the agent's account"),
