@@ -11,8 +11,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks import report
-from benchmarks.measure import Options, require
+from benchmarks.support import report
+from benchmarks.support.measure import Options, require
 from tests.harness import Cluster, Postgres
 
 DATABASES = {"sqlite": "SQLite", "postgresql": "PostgreSQL"}

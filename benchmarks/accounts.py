@@ -2,7 +2,7 @@
 
 import os
 
-from benchmarks.measure import Figure, in_turns, ratios, require, seconds
+from benchmarks.support.measure import Figure, in_turns, ratios, require, seconds
 
 TASKS = 2000
 

@@ -10,7 +10,7 @@ import random
 import time
 from collections import Counter
 
-from benchmarks.measure import require
+from benchmarks.support.measure import require
 from fairgrant import translate
 from fairgrant.api.queues import Configuration
 from fairgrant.core import commands

@@ -4,7 +4,7 @@ import contextlib
 import random
 import time
 
-from benchmarks.measure import Figure, require
+from benchmarks.support.measure import Figure, require
 from fairgrant import Client
 from tests.harness import Postgres, wait_until
 

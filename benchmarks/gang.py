@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 
-from benchmarks.measure import Figure, in_turns, require
+from benchmarks.support.measure import Figure, in_turns, require
 from tests.harness import is_alive, wait_until
 
 SIZE = 8

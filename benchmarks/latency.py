@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.measure import Figure, in_turns, ratios, require, seconds
+from benchmarks.support.measure import Figure, in_turns, ratios, require, seconds
 from tests.harness import wait_until
 
 

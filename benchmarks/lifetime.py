@@ -5,8 +5,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import observe, scale, stored
-from benchmarks.measure import Figure, require
+from benchmarks import scale
+from benchmarks.support import observe, stored
+from benchmarks.support.measure import Figure, require
 from tests.harness import wait_until
 
 LIVE_JOBS, PAST_ATTEMPTS = 100_000, 1_000_000

@@ -8,9 +8,9 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks import contenders, observe
-from benchmarks.measure import Figure, in_turns, ratios, require, seconds
-from benchmarks.peers import Peer
+from benchmarks.support import contenders, observe
+from benchmarks.support.measure import Figure, in_turns, ratios, require, seconds
+from benchmarks.support.peers import Peer
 from fairgrant import Executor
 
 PEERS = ("Ray", "Dask", "HyperQueue")
@@ -23,7 +23,8 @@ def _beside_peers(cluster):
     cluster.start().add_agent("a", cpu=contenders.SLOTS)
     with contextlib.ExitStack() as stack:
         yield {
-            name: stack.enter_context(Peer("benchmarks.contenders", name, cluster.folder)) for name in PEERS
+            name: stack.enter_context(Peer("benchmarks.support.contenders", name, cluster.folder))
+            for name in PEERS
         }
 
 

@@ -5,8 +5,8 @@ import shutil
 import threading
 import time
 
-from benchmarks import stored
-from benchmarks.measure import Figure, in_turns, ratios, require, seconds
+from benchmarks.support import stored
+from benchmarks.support.measure import Figure, in_turns, ratios, require, seconds
 from tests.dashboard.browser import browser_at, watched
 from tests.dashboard.visitor import Visitor
 from tests.harness import Cluster

@@ -5,7 +5,7 @@ import random
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.measure import Figure, require, seconds
+from benchmarks.support.measure import Figure, require, seconds
 
 LOG = Path(__file__).resolve().parents[2] / "shared/data/traces/KTH-SP2-1996-2.swf.gz"
 TEAMS = ("a", "b", "c")

@@ -5,11 +5,11 @@ import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks import observe
 from benchmarks.loads.agents import simulated_agents
 from benchmarks.loads.background import Background
 from benchmarks.loads.clients import submitters
-from benchmarks.measure import Figure, in_turns, ratios, require
+from benchmarks.support import observe
+from benchmarks.support.measure import Figure, in_turns, ratios, require
 
 AGENTS = 1000
 CLIENTS = 32

@@ -4,7 +4,7 @@ import itertools
 import os
 import subprocess
 
-from benchmarks.measure import Figure, in_turns, ratios, require, seconds
+from benchmarks.support.measure import Figure, in_turns, ratios, require, seconds
 
 FILES, FILE_BYTES = 2000, 2000
 LARGE_BYTES = 128 << 20

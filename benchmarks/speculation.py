@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import click
 
-from benchmarks.measure import Figure, require, seconds
 from benchmarks.speculation_trials import SLOWDOWN, Rule, Trouble, synthetic, trial
+from benchmarks.support.measure import Figure, require, seconds
 
 TRACE = Path(__file__).resolve().parents[2] / "shared/data/traces/wfinstances_task_runtimes.csv.gz"
 RIVALS = [

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import median
 from unittest import mock
 
-from benchmarks.measure import require
+from benchmarks.support.measure import require
 from fairgrant.core.schedule import speculation
 from tests.core.world import FOREVER, Run, World
 

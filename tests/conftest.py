@@ -27,7 +27,7 @@ LONGEST = [
     "dashboard/test_live.py",
     "simulation/test_simulation.py",
     "cluster/test_mass_cancel.py",
-    "cluster/test_server_crash.py",
+    "cluster/crashes/test_server_crash.py",
 ]
 
 Cluster.forks = os.environ.get("FORKS") != "no"

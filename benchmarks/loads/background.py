@@ -7,7 +7,7 @@ import os
 
 import uvloop
 
-from benchmarks.measure import require
+from benchmarks.support.measure import require
 
 
 class Background:

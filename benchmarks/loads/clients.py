@@ -8,7 +8,7 @@ from time import monotonic
 from pydantic_core import from_json, to_json
 
 from benchmarks.loads.wire import Connections
-from benchmarks.measure import require
+from benchmarks.support.measure import require
 
 READS_A_SECOND = 20
 # What people and their scripts ask for while work goes on, and how often in twenty reads.

@@ -95,12 +95,12 @@ def word(reason: reasons.Reason, job: int) -> tuple[str, str]:
                 f"It is next in line: room is reserved for it on {named(nodes)}, and is free {when}.",
             )
         case reasons.Starved(queue, seconds):
-            outlook = (
+            prospect = (
                 f"it preempts other queues' tasks in {span(seconds)}, unless it has its share by then"
                 if seconds
                 else "no preemption would make room: the tasks in the way are protected or within their share"
             )
-            return "starved", f"Queue {_short(queue)} is below its share, and {outlook}."
+            return "starved", f"Queue {_short(queue)} is below its share, and {prospect}."
         case reasons.NoBackfill(queue, first):
             return "no_backfill", (
                 f"Job {first} is first in {_short(queue)}, whose backfill is none, so nothing passes it. "

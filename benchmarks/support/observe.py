@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.loads.background import Background
 from benchmarks.loads.clients import reader
-from benchmarks.measure import Figure, require
+from benchmarks.support.measure import Figure, require
 from tests.harness import sql
 
 WINDOW_SECONDS = 4

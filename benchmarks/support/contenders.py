@@ -9,8 +9,8 @@ import sys
 import tempfile
 import time
 
-from benchmarks import peers
-from benchmarks.measure import require, seconds
+from benchmarks.support import peers
+from benchmarks.support.measure import require, seconds
 
 SLOTS = 2
 
@@ -133,6 +133,6 @@ def _hyperqueue():
 
 if __name__ == "__main__":
     # Through the module's real name, so that functions travel by reference, as they do for the others.
-    from benchmarks import contenders
+    from benchmarks.support import contenders
 
     peers.serve(getattr(contenders, f"_{sys.argv[1].lower()}")())

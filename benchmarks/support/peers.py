@@ -9,10 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.measure import require
+from benchmarks.support.measure import require
 
-ROOT = Path(__file__).resolve().parents[1]
-PINS = ROOT / "benchmarks" / "peers.txt"
+ROOT = Path(__file__).resolve().parents[2]
+PINS = Path(__file__).with_name("peers.txt")
 ENVIRONMENT = ROOT / "build" / "peers"
 
 # Loopback is the only network there, and every process of the peer's ends with the first.

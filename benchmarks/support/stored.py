@@ -5,7 +5,7 @@ import time
 
 from sqlalchemy import select
 
-from benchmarks.observe import database_of
+from benchmarks.support.observe import database_of
 from fairgrant.features.history import store as history
 from fairgrant.store import tables
 

@@ -1,0 +1,1 @@
+"""What the benchmarks share: timing, reporting, stored histories, and the other tools to compare with."""
