@@ -6,11 +6,15 @@ import os
 import re
 import resource
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 from fairgrant.client.errors import Refused
 
-_LIMITS = ("as", "core", "cpu", "data", "fsize", "memlock", "nofile", "nproc", "rss", "stack")
+_LIMITS = {
+    name: getattr(resource, f"RLIMIT_{name.upper()}")
+    for name in ("as", "core", "cpu", "data", "fsize", "memlock", "nofile", "nproc", "rss", "stack")
+}
 # Fairgrant's secrets, and what describes this login or allocation and would be wrong on a node.
 _NEVER = (
     r"(?i:FAIRGRANT_).*|(SLURM|SBATCH_|SRUN_|SSH_|XDG_SESSION_).*|CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER"
@@ -42,20 +46,31 @@ def capture(*, inherit: bool, as_script: bool = False, named: Collection[str] = 
     for name in named:
         if name not in os.environ:
             raise Refused(f"env: {name!r} is not set here; give it a value, like {name}=1")
+    variables = os.environ.items() if inherit else ((name, os.environ[name]) for name in named)
+    env, withheld = _sort_out(tuple(variables), as_script, tuple(named))
+    return {
+        "env": dict(env),
+        "withheld": list(withheld),
+        "umask": _umask(),
+        "limits": {name: resource.getrlimit(number)[0] for name, number in _LIMITS.items()},
+    }
+
+
+# A program that submits many jobs seldom changes its environment between them.
+@lru_cache(maxsize=1)
+def _sort_out(
+    variables: tuple[tuple[str, str], ...], as_script: bool, named: tuple[str, ...]
+) -> tuple[dict[str, str], list[str]]:
+    """The variables to send, and the names of the secrets among the rest."""
     left_out = [_NEVER]
     if not as_script:
-        left_out += [_OF_THE_SESSION, *([_OF_A_GANG] if "FAIRGRANT_RANK" in os.environ else [])]
+        left_out += [_OF_THE_SESSION, *([_OF_A_GANG] if "FAIRGRANT_RANK" in dict(variables) else [])]
     is_left_out = re.compile("|".join(left_out)).fullmatch
-    env = {name: value for name, value in os.environ.items() if not is_left_out(name)} if inherit else {}
+    env = {name: value for name, value in variables if name in named or not is_left_out(name)}
     withheld = [] if as_script else [it for it in env if looks_secret(it, env[it]) and it not in named]
-    env |= {name: os.environ[name] for name in named}
-    return {
-        # JSON cannot carry bytes that are not UTF-8.
-        "env": {it: value for it, value in env.items() if it not in withheld and _is_text(it + value)},
-        "withheld": sorted(name[:200] for name in withheld if _is_text(name)),
-        "umask": _umask(),
-        "limits": {it: resource.getrlimit(getattr(resource, f"RLIMIT_{it.upper()}"))[0] for it in _LIMITS},
-    }
+    # JSON cannot carry bytes that are not UTF-8.
+    sent = {it: value for it, value in env.items() if it not in withheld and _is_text(it + value)}
+    return sent, sorted(name[:200] for name in withheld if _is_text(name))
 
 
 def _is_text(text: str) -> bool:
@@ -64,8 +79,8 @@ def _is_text(text: str) -> bool:
 
 def _umask() -> int:
     """Asking os.umask would change it for a moment, under this program's other threads."""
-    with open("/proc/self/status", "rb") as status:
-        return next(int(line[6:], 8) for line in status if line.startswith(b"Umask:"))
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        return int(status.read(512).partition(b"\nUmask:")[2].split()[0], 8)
 
 
 def with_submitter(job: Mapping[str, Any]) -> dict[str, Any]:

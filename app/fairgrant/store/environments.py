@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 from sqlalchemy import Connection, bindparam, exists, select
@@ -73,5 +73,9 @@ def erase_unused(connection: Connection) -> None:
 def submitter_of(connection: Connection, job_id: int) -> Submitter:
     """With no variables if they have been erased."""
     (row,) = _OF_JOB.rows(connection, id=job_id)
-    facts = row["submitter"] or {"umask": None, "limits": {}}
-    return {"env": from_json(row["variables"] or "{}"), "umask": facts["umask"], "limits": facts["limits"]}
+    return as_submitter(row["submitter"], row["variables"])
+
+
+def as_submitter(facts: Mapping[str, Any] | None, variables: str | None) -> Submitter:
+    facts = facts or {"umask": None, "limits": {}}
+    return {"env": from_json(variables or "{}"), "umask": facts["umask"], "limits": facts["limits"]}

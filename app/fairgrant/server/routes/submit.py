@@ -25,7 +25,7 @@ from fairgrant.server.loop import Batch, Loop
 from fairgrant.server.parts import Use
 from fairgrant.server.problems import Problem, checking, unavailable
 from fairgrant.server.sql import Sql
-from fairgrant.store import load, rows
+from fairgrant.store import environments, load, rows
 from fairgrant.store.environments import Environment
 from fairgrant.store.reading import jobs, views
 from fairgrant.store.rows import Submission
@@ -137,6 +137,10 @@ def to_store(submitter: Submitter | None) -> tuple[rows.Row | None, Environment 
 def _accepted(sql: Sql, batch: Batch, job: Job) -> JobInfo:
     """Describe a job from the rows just written, and keep at hand what its first orders will need."""
     added = batch.additions
+    if job.grants:
+        facts, environment = added.jobs[job.id].submitter, added.jobs[job.id].environment
+        submitter = environments.as_submitter(facts, environment.text if environment else None)
+        sql.cache.put((environments.submitter_of, job.id), submitter)
     for stage in job.stages.values():
         if stage.grants:
             sql.cache.put((jobs.definition, stage.id), added.stages[stage.id])
