@@ -12,9 +12,10 @@ from fairgrant.store import tables
 QUEUES = [f"root.team{number // 20}.group{number % 20}" for number in range(200)]
 BUSY_QUEUES = QUEUES[::4]
 _DAY = 86_400
+_USERS = 31
 _WHO = {
     "name": "'sweep-' || (i * 7919 % 10007)",
-    "owner": "'user' || (i % 31)",
+    "owner": f"'user' || (i % {_USERS})",
     "queue": "'root.team' || (i % 200 / 20) || '.group' || (i % 20)",
     "idempotency_key": "NULL",
 }
@@ -27,6 +28,8 @@ def fill(cluster, attempts):
     """
     queues = {path: {} for path in QUEUES}
     cluster.start().api.put("/configuration", json={"queues": queues}).raise_for_status()
+    for number in range(_USERS):
+        cluster.add_user(f"user{number}")
     agent = cluster.add_agent("a")
     cluster.wait(cluster.submit(["echo", "done"], speculate=True))
     agent.stop()
