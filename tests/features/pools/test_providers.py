@@ -9,25 +9,26 @@ from tests.harness import wait_until
 
 PROVIDER = """
 import subprocess
-import psutil
 from fairgrant.providers import Provider, Status
+
+STARTED = {}
 
 class Local(Provider):
     def submit(self, order):
-        env = {"ORDER": order.name}
         with order.log.open("w") as log:
-            child = subprocess.Popen(["bash", "-s"], stdin=subprocess.PIPE, stderr=log, env=env)
+            child = subprocess.Popen(["bash", "-s"], stdin=subprocess.PIPE, stderr=log, env={})
+        STARTED[str(child.pid)] = order.name, child
         with child.stdin:
             child.stdin.write(order.script.encode())
         return str(child.pid)
 
     def survey(self):
-        found = (each.as_dict(["pid", "environ"]) for each in psutil.Process().children())
-        return [Status(str(it["pid"]), it["environ"]["ORDER"], "running") for it in found if it["environ"]]
+        started = list(STARTED.items())
+        return [Status(pid, name, "running") for pid, (name, child) in started if child.poll() is None]
 
     def cancel(self, ids):
         for pid in ids:
-            psutil.Process(int(pid)).terminate()
+            STARTED[pid][1].terminate()
 """
 
 
